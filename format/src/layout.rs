@@ -1,0 +1,274 @@
+//! The fixed structures of a recording. Each is a whole number of little-endian words.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The file with the process's description and its detached spans.
+pub const PROCESS_FILE: &str = "process";
+/// The file with the name table.
+pub const NAMES_FILE: &str = "names";
+/// The empty file that the process keeps locked while it lives.
+pub const LOCK_FILE: &str = "lock";
+/// A ring's file is this prefix and its number.
+pub const RING_FILE_PREFIX: &str = "ring-";
+
+/// Changes when a reader of the earlier version could not read the files.
+pub const MAJOR_VERSION: u32 = 1;
+/// Changes when something is added that earlier readers skip.
+pub const MINOR_VERSION: u32 = 0;
+
+macro_rules! layout {
+    ($(#[$meta:meta])* $name:ident[$words:literal] { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+        #[repr(C, align(8))]
+        pub struct $name {
+            $($(#[$doc])* pub $field: $type,)*
+        }
+
+        const _: () = assert!(size_of::<$name>() == $words * 8);
+
+        impl $name {
+            /// The size in words.
+            pub const WORDS: usize = $words;
+
+            /// The structure as words.
+            #[inline(always)]
+            pub fn words(&self) -> &[u64; $words] {
+                bytemuck::cast_ref(self)
+            }
+
+            /// Reads the structure from the start of `words`, if they are enough.
+            #[inline(always)]
+            pub fn from_words(words: &[u64]) -> Option<Self> {
+                words.first_chunk::<$words>().map(|words| bytemuck::cast(*words))
+            }
+        }
+    };
+}
+
+/// The index of the word that holds a field of a structure.
+#[macro_export]
+macro_rules! word_of {
+    ($type:ty, $field:ident) => {
+        ::core::mem::offset_of!($type, $field) / 8
+    };
+}
+
+layout! {
+    /// Three clocks read at one moment.
+    Anchor[3] {
+        /// The recording's clock.
+        ticks: u64,
+        /// The monotonic clock.
+        monotonic_ns: u64,
+        /// The wall clock.
+        unix_ns: u64,
+    }
+}
+
+layout! {
+    /// The thread that writes a ring.
+    ThreadState[2] {
+        /// From 1, and unique in the process. 0 says that the ring's thread has exited.
+        serial: u32,
+        /// The operating system's id, which can repeat.
+        os_id: u32,
+        /// Its name in the name table, or 0.
+        name: u32,
+        /// Its device in the name table, or 0 for the process's default.
+        device: u32,
+    }
+}
+
+layout! {
+    /// The step that a thread is in.
+    StepState[3] {
+        /// The caller's id.
+        id: u64,
+        /// Which step of the process this is, from 1. [`StepState::BY_ID`] if the caller gave only
+        /// an id, and 0 outside any step.
+        serial: u64,
+        /// Its session in the name table, or 0.
+        session: u32,
+        /// One more than the step's own level, or 0 if it has none.
+        level: u32,
+    }
+}
+
+impl StepState {
+    /// The serial of a step that was named by its id alone.
+    pub const BY_ID: u64 = u64::MAX;
+    /// Outside any step.
+    pub const NONE: Self = Self { id: 0, serial: 0, session: 0, level: 0 };
+}
+
+layout! {
+    /// The start of the `process` file. The description follows it.
+    ProcessHeader[32] {
+        /// [`ProcessHeader::MAGIC`].
+        magic: u64,
+        /// See [`MAJOR_VERSION`].
+        major: u32,
+        /// See [`MINOR_VERSION`].
+        minor: u32,
+        /// A reader must refuse a recording with a bit here that it does not know.
+        required_features: u64,
+        /// A reader may ignore these bits.
+        optional_features: u64,
+        /// The recording's random id.
+        id: u64,
+        /// The length of the description.
+        description_words: u64,
+        /// When recording started.
+        started: Anchor,
+        /// When the process exited normally, or zeros. `unix_ns` is written last.
+        exited: Anchor,
+        /// How many ring files have been created.
+        rings: u64,
+        /// In a copy of a running process's recording, when it was made. Else zeros.
+        copied: Anchor,
+        /// Events that were dropped and are counted in no ring.
+        dropped: u64,
+        /// Zeros.
+        reserved: [u64; 15],
+    }
+}
+
+impl ProcessHeader {
+    /// Starts the file.
+    pub const MAGIC: u64 = u64::from_le_bytes(*b"STEPTRC\n");
+    /// The word where the slots of detached spans start.
+    pub const SLOTS_AT: usize = 1024;
+    /// The most slots that the file holds.
+    pub const MAX_SLOTS: usize = 4096;
+
+    /// The header of a new recording.
+    pub fn new(id: u64, started: Anchor, description_words: usize) -> Self {
+        Self {
+            magic: Self::MAGIC,
+            major: MAJOR_VERSION,
+            minor: MINOR_VERSION,
+            id,
+            description_words: description_words as u64,
+            started,
+            ..Self::default()
+        }
+    }
+}
+
+layout! {
+    /// The start of a ring's file. Its slots follow, and then its blocks.
+    RingHeader[16] {
+        /// [`RingHeader::MAGIC`], written last.
+        magic: u64,
+        /// The id of the recording.
+        recording: u64,
+        /// The ring's number in the recording.
+        number: u64,
+        /// The size of a block.
+        block_words: u64,
+        /// How many slots the ring has.
+        slots: u64,
+        /// How many blocks the ring has. It grows only until the ring first wraps.
+        blocks: u64,
+        /// The sequence number of the newest block, or of the one before it.
+        newest: u64,
+        /// Events that the ring's threads dropped.
+        dropped: u64,
+        /// When the ring filled up in `stop` mode, on the monotonic clock, or 0.
+        stopped_ns: u64,
+        /// Zeros.
+        reserved: [u64; 7],
+    }
+}
+
+impl RingHeader {
+    /// Starts the file.
+    pub const MAGIC: u64 = u64::from_le_bytes(*b"STEPRING");
+    /// The largest block that this version writes.
+    pub const MAX_BLOCK_WORDS: usize = 4096;
+    /// The most slots that this version gives a ring.
+    pub const MAX_SLOTS: usize = 128;
+
+    /// The word where the block with this index starts.
+    pub const fn block_at(&self, index: u64) -> usize {
+        Self::WORDS + self.slots as usize * crate::slot::WORDS + (index * self.block_words) as usize
+    }
+
+    /// The index of the block that holds, or held, this sequence number.
+    pub fn index_of(&self, sequence: u64) -> u64 {
+        sequence.wrapping_sub(1) % self.blocks.max(1)
+    }
+}
+
+layout! {
+    /// The start of a block: all that is needed to decode its records.
+    BlockHeader[12] {
+        /// From 1. It is 0 in a block that is empty or being rewritten.
+        sequence: u64,
+        /// The words committed, header included, in both halves.
+        committed: u64,
+        /// How many events the ring took before this block.
+        events_before: u64,
+        /// What the first records count their ticks from.
+        anchor: Anchor,
+        /// The thread of the first records.
+        thread: ThreadState,
+        /// The step of the first records.
+        step: StepState,
+        /// See [`BlockHeader::checksum`].
+        check: u64,
+    }
+}
+
+impl BlockHeader {
+    /// A hash of the ring's identity and of the header, but for `committed` and `check`.
+    pub fn checksum(&self, recording: u64, ring: u64) -> u64 {
+        let fixed = Self { committed: recording, check: ring, ..*self };
+        fixed.words().iter().fold(0, |hash, &word| mix(hash, word))
+    }
+}
+
+/// Folds a word into a hash.
+#[inline(always)]
+pub const fn mix(hash: u64, word: u64) -> u64 {
+    let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    product ^ product >> 32
+}
+
+layout! {
+    /// Names a span by the place of its begin record.
+    SpanRef[2] {
+        /// The ring's number.
+        ring: u32,
+        /// [`SpanRef::DETACHED`] and [`SpanRef::SHORTENED`].
+        flags: u32,
+        /// The block's sequence number times the block size, plus the offset in the block.
+        position: u64,
+    }
+}
+
+impl SpanRef {
+    /// The span has left its thread's stack.
+    pub const DETACHED: u32 = 1;
+    /// The attributes after this `Origin` are fewer or shorter than those of the begin record.
+    pub const SHORTENED: u32 = 2;
+}
+
+layout! {
+    /// A copy of a begin record that decodes without its block. Its attributes follow it.
+    Origin[10] {
+        /// The span.
+        span: SpanRef,
+        /// `ticks` of the anchor in force at the begin.
+        anchor_ticks: u64,
+        /// `monotonic_ns` of that anchor.
+        anchor_ns: u64,
+        /// The thread that began the span.
+        thread: ThreadState,
+        /// The step that it began in.
+        step: StepState,
+        /// The begin record's head, with the length of the attributes that follow here.
+        head: u64,
+    }
+}
