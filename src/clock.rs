@@ -1,0 +1,151 @@
+//! The recording's clock: the cycle counter where the kernel trusts it, else the monotonic clock.
+//!
+//! Nothing is calibrated. Anchors pair ticks with the OS clocks, and the decoder interpolates.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use steptrace_format::layout::Anchor;
+
+use crate::published::Published;
+use crate::settings::Clock;
+use crate::sys;
+
+/// Written before any recording is published, so whoever has a ring sees its final value.
+static USE_COUNTER: AtomicBool = AtomicBool::new(false);
+static CHOICE: Published<bool> = Published::new();
+static ORIGIN: Published<Anchor> = Published::new();
+
+/// Chooses the clock. The first call in a process decides.
+pub(crate) fn choose(clock: Clock) {
+    if CHOICE.get().is_none() {
+        let counter = clock == Clock::Auto && counter::EXISTS && sys::kernel_trusts_counter();
+        CHOICE.replace(None, if counter { &true } else { &false });
+    }
+    USE_COUNTER.store(CHOICE.get() == Some(&true), Relaxed);
+    if ORIGIN.get().is_none() {
+        ORIGIN.replace(None, Box::leak(Box::new(anchor())));
+    }
+}
+
+pub(crate) fn name() -> &'static str {
+    if USE_COUNTER.load(Relaxed) { "counter" } else { "os" }
+}
+
+#[inline(always)]
+pub(crate) fn now() -> u64 {
+    if USE_COUNTER.load(Relaxed) { counter::read() } else { os_ticks() }
+}
+
+#[cold]
+#[inline(never)]
+fn os_ticks() -> u64 {
+    sys::monotonic_ns()
+}
+
+/// Keeps the next reading after all that came before, so that an effect is never timed before its
+/// cause on another thread.
+#[inline(always)]
+pub(crate) fn fence() {
+    counter::fence();
+}
+
+#[inline]
+pub(crate) fn now_fenced() -> u64 {
+    fence();
+    now()
+}
+
+pub(crate) fn unix_ns(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
+}
+
+/// Reads the three clocks, again if the thread was interrupted between them.
+pub(crate) fn anchor() -> Anchor {
+    const TIGHT_TICKS: u64 = 1000;
+    const ATTEMPTS: usize = 4;
+    let mut best = (u64::MAX, Anchor::default());
+    for _ in 0..ATTEMPTS {
+        let before = now_fenced();
+        let monotonic_ns = sys::monotonic_ns();
+        let middle = if USE_COUNTER.load(Relaxed) { now_fenced() } else { monotonic_ns };
+        let unix_ns = unix_ns(SystemTime::now());
+        let width = now().wrapping_sub(before);
+        let ticks = if USE_COUNTER.load(Relaxed) { before.midpoint(middle) } else { monotonic_ns };
+        if width <= best.0 {
+            best = (width, Anchor { ticks, monotonic_ns, unix_ns });
+        }
+        if width < TIGHT_TICKS {
+            break;
+        }
+    }
+    best.1
+}
+
+/// For how many ticks `anchor` serves: at most a second, and at most the time since `started`, so
+/// that the decoder never extrapolates further than it has measured.
+pub(crate) fn window(anchor: &Anchor, started: &Anchor) -> u32 {
+    const SHORTEST: u64 = 1 << 16;
+    let ticks = anchor.ticks.abs_diff(started.ticks);
+    let seconds = anchor.monotonic_ns.saturating_sub(started.monotonic_ns) / 1_000_000_000;
+    (ticks / (seconds + 1)).clamp(SHORTEST, i32::MAX as u64) as u32
+}
+
+/// The wall-clock time of a recent reading.
+pub(crate) fn unix_ns_at(ticks: u64) -> u64 {
+    let now = anchor();
+    let origin = ORIGIN.get().unwrap_or(&now);
+    let elapsed_ns = now.monotonic_ns.saturating_sub(origin.monotonic_ns) as f64;
+    let ns_per_tick = elapsed_ns / now.ticks.saturating_sub(origin.ticks).max(1) as f64;
+    now.unix_ns.saturating_sub((now.ticks.saturating_sub(ticks) as f64 * ns_per_tick) as u64)
+}
+
+#[cfg(target_arch = "x86_64")]
+mod counter {
+    pub(super) const EXISTS: bool = true;
+
+    #[inline(always)]
+    pub(super) fn read() -> u64 {
+        // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+        unsafe { std::arch::x86_64::_rdtsc() }
+    }
+
+    #[inline(always)]
+    pub(super) fn fence() {
+        // SAFETY: SSE2 is part of x86-64.
+        unsafe { std::arch::x86_64::_mm_lfence() }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod counter {
+    use std::arch::asm;
+
+    pub(super) const EXISTS: bool = true;
+
+    #[inline(always)]
+    pub(super) fn read() -> u64 {
+        let ticks;
+        // SAFETY: Linux lets programs read the virtual counter, and the read touches no memory.
+        unsafe { asm!("mrs {}, cntvct_el0", out(reg) ticks, options(nomem, nostack, preserves_flags)) };
+        ticks
+    }
+
+    #[inline(always)]
+    pub(super) fn fence() {
+        // SAFETY: a barrier has no effect but on ordering.
+        unsafe { asm!("isb", options(nostack, preserves_flags)) };
+    }
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod counter {
+    pub(super) const EXISTS: bool = false;
+
+    pub(super) fn read() -> u64 {
+        0
+    }
+
+    pub(super) fn fence() {}
+}

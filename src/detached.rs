@@ -1,0 +1,148 @@
+//! Spans that can end on any thread.
+//!
+//! While one is open, a copy of its begin lies in a slot of the process. Its end repeats that copy,
+//! so the span decodes even when the ring that began it has wrapped.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use steptrace_format::layout::SpanRef;
+use steptrace_format::slot::{self, Saved};
+
+use crate::collector::Audience;
+use crate::emit::{self, AMENDMENT_WORDS};
+use crate::gate::{COMPILED_IN, Route};
+use crate::site::Site;
+use crate::thread::{self, LANES, State};
+use crate::value::{Arg, encode_to_fit};
+use crate::{clock, lifecycle, sys};
+
+/// A span that ends when this guard drops, on whichever thread that is.
+///
+/// The default is a guard of no span, as the macros return when recording is off.
+#[must_use = "the span ends when this guard drops; bind it to a name such as `_span`"]
+#[derive(Default)]
+pub struct DetachedSpan(Option<Open>);
+
+struct Open {
+    lanes: [Option<Held>; LANES],
+    audience: Option<Audience>,
+    generation: u32,
+}
+
+struct Held {
+    span: SpanRef,
+    slot: Option<u16>,
+    /// Tells the decoder how many amendments to wait for, since any ring can hold them.
+    amendments: AtomicU32,
+}
+
+/// Begins a detached span.
+#[inline(never)]
+pub fn begin_detached(site: &Site, route: Route, args: &[Arg<'_>]) -> DetachedSpan {
+    emit::begin(site, route, args).detach()
+}
+
+#[inline]
+fn detach(state: &mut State, lane: usize, token: u64) -> Option<Held> {
+    let hint = state.lanes[lane].slot_hint;
+    let (writer, position) = state.lanes[lane].resolve(token)?;
+    let (recording, mut slot) = (thread::recording(lane)?, None);
+    writer.detach(position, |saved| slot = recording.claim_slot(hint, saved));
+    let span = writer.span_ref(position, SpanRef::DETACHED);
+    state.lanes[lane].slot_hint = slot.unwrap_or(hint);
+    Some(Held { span, slot: slot.map(|index| index as u16), amendments: AtomicU32::new(0) })
+}
+
+impl Held {
+    #[inline]
+    fn end(&self, lane: usize, state: Option<&mut State>, ticks: u64) {
+        let Some(recording) = thread::recording(lane) else { return };
+        let mut saved = Saved::default();
+        let begin = match self.slot {
+            Some(index) => {
+                saved.load(recording.slot(index.into()));
+                saved.words()
+            }
+            None => self.span.words(),
+        };
+        let writer = state.and_then(|state| state.attached_writer(lane));
+        match (writer.and_then(|writer| writer.late_end(begin, self.amendments.load(Relaxed), ticks)), self.slot) {
+            (Some(()), Some(index)) => recording.release_slot(index.into()),
+            (None, Some(index)) => slot::end_in_place(recording.slot(index.into()), sys::monotonic_ns()),
+            (_, None) => {}
+        }
+    }
+}
+
+impl Open {
+    /// The lanes that hold the span. In a forked child there are none.
+    #[inline]
+    fn held(&self) -> impl Iterator<Item = (usize, &Held)> {
+        let inherited = self.generation != lifecycle::generation();
+        self.lanes
+            .iter()
+            .enumerate()
+            .filter_map(move |(lane, held)| Some((lane, held.as_ref().filter(|_| !inherited)?)))
+    }
+
+    #[inline(never)]
+    fn end(&self) {
+        let ended = thread::with_state(|state| {
+            // What the span waited for may have come from another thread.
+            let ticks = clock::now_fenced();
+            self.held().for_each(|(lane, held)| held.end(lane, Some(state), ticks));
+        });
+        if ended.is_none() {
+            self.held().for_each(|(lane, held)| held.end(lane, None, 0));
+        }
+        self.audience.iter().for_each(Audience::end);
+    }
+}
+
+impl DetachedSpan {
+    pub(crate) fn from_token(token: u64) -> Self {
+        Self(thread::with_state(|state| {
+            let span = emit::take_span(state, token);
+            let lanes = std::array::from_fn(|lane| detach(state, lane, span.tokens[lane]));
+            Open { lanes, audience: span.audience, generation: lifecycle::generation() }
+        }))
+    }
+
+    /// Whether the span is being recorded, for skipping the preparation of its fields.
+    #[inline(always)]
+    pub fn is_recording(&self) -> bool {
+        COMPILED_IN && self.0.is_some()
+    }
+
+    pub(crate) fn amend(&self, args: &[Arg<'_>]) {
+        let Some(open) = &self.0 else { return };
+        thread::with_state(|state| {
+            let mut buffer = [0; AMENDMENT_WORDS];
+            let attributes = encode_to_fit(args, &mut buffer);
+            for (lane, held) in open.held() {
+                if state.attached_writer(lane).and_then(|writer| writer.amend(held.span, attributes)).is_some() {
+                    held.amendments.fetch_add(1, Relaxed);
+                }
+            }
+        });
+        open.audience.iter().for_each(|audience| audience.amend(args));
+    }
+}
+
+impl Drop for DetachedSpan {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if COMPILED_IN && let Some(open) = &self.0 {
+            open.end();
+        }
+    }
+}
+
+impl fmt::Debug for DetachedSpan {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("DetachedSpan").field("is_recording", &self.is_recording()).finish()
+    }
+}
+
+crate::span::span_methods!(DetachedSpan);

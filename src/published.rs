@@ -1,0 +1,38 @@
+//! A reference that is set rarely, read without waiting, and can be cleared in a forked child.
+
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::atomic::AtomicU64;
+
+use steptrace_format::handoff;
+
+pub(crate) struct Published<T: 'static> {
+    address: AtomicU64,
+    holds: PhantomData<&'static T>,
+}
+
+fn address_of<T>(value: Option<&'static T>) -> u64 {
+    value.map_or(0, |value| ptr::from_ref(value).expose_provenance() as u64)
+}
+
+impl<T> Published<T> {
+    pub(crate) const fn new() -> Self {
+        Self { address: AtomicU64::new(0), holds: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Option<&'static T> {
+        let address = handoff::observe(&self.address) as usize;
+        // SAFETY: the address is null or comes from a `&'static T`, whose value was published with it.
+        unsafe { ptr::with_exposed_provenance::<T>(address).as_ref() }
+    }
+
+    pub(crate) fn set(&self, value: Option<&'static T>) {
+        handoff::publish(&self.address, address_of(value));
+    }
+
+    /// Sets `new` if the reference is still `current`.
+    pub(crate) fn replace(&self, current: Option<&'static T>, new: &'static T) -> bool {
+        handoff::publish_if(&self.address, address_of(current), address_of(Some(new)))
+    }
+}

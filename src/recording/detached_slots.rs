@@ -1,0 +1,48 @@
+//! The slots in the `process` file, which hold the detached spans that are open.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use steptrace_format::layout::ProcessHeader;
+use steptrace_format::slot::{self, Saved};
+
+use super::Recording;
+
+impl Recording {
+    #[inline]
+    pub(crate) fn slot(&self, index: usize) -> &[AtomicU64] {
+        let at = ProcessHeader::SLOTS_AT + index * slot::WORDS;
+        self.process.words().get(at..at + slot::WORDS).unwrap_or(&[])
+    }
+
+    /// Puts a span in a free slot, trying those from `hint` on first.
+    #[inline]
+    pub(crate) fn claim_slot(&self, hint: usize, saved: &Saved) -> Option<usize> {
+        if slot::claim(self.slot(hint), saved) { Some(hint) } else { self.search_slots(hint, saved) }
+    }
+
+    #[inline(never)]
+    fn search_slots(&self, hint: usize, saved: &Saved) -> Option<usize> {
+        while !self.slots_full.load(Relaxed) {
+            let words = self.process.words().len();
+            let count = words.saturating_sub(ProcessHeader::SLOTS_AT) / slot::WORDS;
+            let mut candidates = (hint.min(count)..count).chain(0..hint.min(count));
+            if let Some(index) = candidates.find(|&index| slot::claim(self.slot(index), saved)) {
+                return Some(index);
+            }
+            if count >= ProcessHeader::MAX_SLOTS {
+                self.slots_full.store(true, Relaxed);
+            } else {
+                self.process.reserve(ProcessHeader::SLOTS_AT + (count + 1) * slot::WORDS, &self.space)?;
+            }
+        }
+        None
+    }
+
+    #[inline]
+    pub(crate) fn release_slot(&self, index: usize) {
+        slot::release(self.slot(index));
+        if self.slots_full.load(Relaxed) {
+            self.slots_full.store(false, Relaxed);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Reading the settings from environment variables.
+
+use std::path::PathBuf;
+
+use steptrace_format::syntax::{self, Expected};
+
+use super::{Builder, Clock, Sampling, WhenFull};
+use crate::{Filter, sys};
+
+/// A variable's text, unless it is unset or blank.
+fn text(name: &str) -> Option<String> {
+    let value = sys::variable(name)?;
+    Some(syntax::trim(&value.to_string_lossy()).to_owned()).filter(|text| !text.is_empty())
+}
+
+/// A variable's value. One that cannot be understood is reported and ignored.
+fn parsed<T>(name: &str, parse: impl FnOnce(&str) -> Result<T, Expected>) -> Option<T> {
+    let text = text(name)?;
+    let shown: String = text.chars().take(80).collect();
+    parse(&text).inspect_err(|expected| sys::warn(format_args!("ignoring {name}={shown:?}: {expected}"))).ok()
+}
+
+fn size(name: &str, least: u64) -> Option<u64> {
+    let bytes = parsed(name, syntax::parse_size)?;
+    if bytes < least {
+        sys::warn(format_args!("{name} is only {bytes} bytes; using the least, {} KiB", least >> 10));
+    }
+    Some(bytes)
+}
+
+fn parse_clock(text: &str) -> Result<Clock, Expected> {
+    match syntax::normalize(text).as_str() {
+        "auto" => Ok(Clock::Auto),
+        "os" => Ok(Clock::Os),
+        _ => Err(Expected("auto or os")),
+    }
+}
+
+fn parse_when_full(text: &str) -> Result<WhenFull, Expected> {
+    match syntax::normalize(text).as_str() {
+        "overwrite" => Ok(WhenFull::Overwrite),
+        "stop" => Ok(WhenFull::Stop),
+        _ => Err(Expected("overwrite or stop")),
+    }
+}
+
+fn dir() -> Option<PathBuf> {
+    let value = sys::variable("STEPTRACE_DIR")?;
+    let Some(text) = value.to_str().map(syntax::trim) else { return Some(value.into()) };
+    // A shell expands `~`, but a service file or a container's settings do not.
+    match (text.strip_prefix("~/"), sys::variable("HOME")) {
+        (Some(rest), Some(home)) => Some(PathBuf::from(home).join(rest)),
+        _ => (!text.is_empty()).then(|| text.into()),
+    }
+}
+
+/// The first number that torchrun, MPI or Slurm gives.
+fn launcher_number(names: &[&str]) -> Option<u64> {
+    names.iter().find_map(|name| text(name)?.parse().ok())
+}
+
+fn launcher_run() -> Option<String> {
+    let torchrun = || text("TORCHELASTIC_RUN_ID").filter(|id| id != "none");
+    let slurm = || Some(format!("{}.{}", text("SLURM_JOB_ID")?, text("SLURM_STEP_ID").unwrap_or("batch".to_owned())));
+    torchrun().or_else(|| text("PMIX_NAMESPACE")).or_else(|| text("OMPI_MCA_ess_base_jobid")).or_else(slurm)
+}
+
+impl Builder {
+    /// The defaults, changed by the `STEPTRACE` variables. It is at level 1 if `STEPTRACE` is unset.
+    ///
+    /// A value that cannot be understood gives one line on stderr, and is ignored.
+    pub fn from_env() -> Self {
+        Self::with_variables(parsed("STEPTRACE", syntax::parse_levels).map_or(Filter::level(1), Filter))
+    }
+
+    /// The environment's settings, if it switches recording on.
+    pub(crate) fn if_switched_on() -> Option<Self> {
+        let filter = parsed("STEPTRACE", syntax::parse_levels).map(Filter);
+        filter.filter(|&filter| filter != Filter::OFF).map(Self::with_variables)
+    }
+
+    pub(crate) fn clock_from_env() -> Clock {
+        text("STEPTRACE_CLOCK").and_then(|text| parse_clock(&text).ok()).unwrap_or_default()
+    }
+
+    fn with_variables(filter: Filter) -> Self {
+        let default = Self::new();
+        let buffer = size("STEPTRACE_BUFFER", Self::SMALLEST_BUFFER).unwrap_or(default.buffer);
+        let budget = size("STEPTRACE_BUDGET", Self::SMALLEST_BUDGET).unwrap_or(default.budget);
+        let rank = parsed("STEPTRACE_RANK", |text| text.parse().map_err(|_| Expected("a whole number from 0")));
+        let settings = Self {
+            filter,
+            dir: dir().unwrap_or(default.dir),
+            when_full: parsed("STEPTRACE_WHEN_FULL", parse_when_full).unwrap_or_default(),
+            clock: parsed("STEPTRACE_CLOCK", parse_clock).unwrap_or_default(),
+            sampling: parsed("STEPTRACE_SAMPLE", Sampling::parse).unwrap_or_default(),
+            run: text("STEPTRACE_RUN").or_else(launcher_run),
+            rank: rank.or_else(Self::rank_from_env),
+            ranks: launcher_number(&["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"]),
+            host: text("STEPTRACE_HOST"),
+            ..default
+        };
+        settings.buffer(buffer).budget(budget)
+    }
+
+    /// The rank that the environment gives, read without any warning.
+    pub(crate) fn rank_from_env() -> Option<u64> {
+        launcher_number(&["STEPTRACE_RANK", "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"])
+    }
+}

@@ -1,0 +1,202 @@
+//! The guard of a span on one thread, and the methods that all guards share.
+
+use std::marker::PhantomData;
+
+use crate::detached::DetachedSpan;
+use crate::emit;
+use crate::gate::COMPILED_IN;
+use crate::value::Arg;
+
+/// A span that ends when this guard drops. Guards may drop in any order.
+///
+/// It belongs to the thread that began it. For work that ends elsewhere, see [`Span::detach`].
+/// The default is a guard of no span, as the macros return when recording is off.
+#[must_use = "the span ends when this guard drops; bind it to a name such as `_span`"]
+#[derive(Debug, Default)]
+pub struct Span {
+    /// 0 if nothing is recorded.
+    token: u64,
+    not_send: PhantomData<*const ()>,
+}
+
+impl Span {
+    #[inline(always)]
+    pub(crate) fn from_token(token: u64) -> Self {
+        Self { token, not_send: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn into_token(self) -> u64 {
+        std::mem::ManuallyDrop::new(self).token
+    }
+
+    /// Whether the span is being recorded, for skipping the preparation of its fields.
+    #[inline(always)]
+    pub fn is_recording(&self) -> bool {
+        COMPILED_IN && self.token != 0
+    }
+
+    /// Takes the span off this thread, so that it can end on any. It is no longer the parent of
+    /// this thread's later spans.
+    ///
+    /// ```
+    /// let request = steptrace::region!("request").detach();
+    /// std::thread::spawn(move || request.end()).join().unwrap();
+    /// ```
+    #[inline]
+    pub fn detach(self) -> DetachedSpan {
+        if self.is_recording() { DetachedSpan::from_token(self.into_token()) } else { DetachedSpan::default() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn amend(&self, args: &[Arg<'_>]) {
+        emit::amend(self.token, args);
+    }
+}
+
+impl Drop for Span {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.is_recording() {
+            emit::end(self.token);
+        }
+    }
+}
+
+/// Gives a guard with `is_recording` and `amend` the methods that add to its span.
+macro_rules! span_methods {
+    ($guard:ty) => {
+        const _: () = {
+            use steptrace_format::key;
+            use $crate::value::Arg;
+            use $crate::{Allocation, AsName, AsValue, Flow, Integer, MemoryUse, Output, Timestamp};
+
+            impl $guard {
+                /// Ends the span now, as dropping the guard does.
+                #[inline(always)]
+                pub fn end(self) {}
+
+                #[inline(always)]
+                fn add<'a, const N: usize>(&self, args: impl FnOnce() -> [Arg<'a>; N]) {
+                    if self.is_recording() {
+                        self.amend(&args());
+                    }
+                }
+
+                /// Adds a field, or gives one a new value.
+                #[inline]
+                pub fn field(&self, name: impl AsName, value: impl AsValue) {
+                    self.add(|| [Arg::field(name.name_value(), &value)]);
+                }
+
+                /// Marks the span as failed.
+                #[inline]
+                pub fn fail(&self, reason: &str) {
+                    self.add(|| [Arg::new(key::FAILED, reason)]);
+                }
+
+                /// Sets the size of a transfer or a collective, once it is known.
+                #[inline]
+                pub fn bytes(&self, bytes: impl Integer) {
+                    self.add(|| [Arg::new(key::BYTES, &bytes)]);
+                }
+
+                /// Starts a flow at this span, for other work to follow.
+                #[inline]
+                pub fn flow(&self) -> Flow {
+                    let flow = if self.is_recording() { Flow::start() } else { Flow::default() };
+                    self.add(|| [Arg::uint(key::FLOW_OUT, flow.id)]);
+                    flow
+                }
+
+                /// Notes that this span waited for `flow`, or was caused by it.
+                #[inline]
+                pub fn follows(&self, flow: Flow) {
+                    if flow.id != 0 {
+                        self.add(|| [Arg::uint(key::FLOW_IN, flow.id)]);
+                    }
+                }
+
+                /// Gives the time at which the op was ready to run.
+                #[inline]
+                pub fn scheduled_at(&self, time: impl Timestamp) {
+                    self.add(|| [Arg::new(key::SCHEDULED, &time)]);
+                }
+
+                /// Notes that the op's inputs are prepared and its kernel starts now.
+                #[inline]
+                pub fn kernel_start(&self) {
+                    self.add(|| [Arg::now(key::KERNEL_START)]);
+                }
+
+                /// Notes that the op's kernel ends now.
+                #[inline]
+                pub fn kernel_end(&self) {
+                    self.add(|| [Arg::now(key::KERNEL_END)]);
+                }
+
+                /// Adds an input of the op: `n`, `n:1`, or `^n` for a control input.
+                #[inline]
+                pub fn input(&self, input: impl AsName) {
+                    self.add(|| [Arg::name(key::INPUT, &input)]);
+                }
+
+                /// Adds an output of the op.
+                #[inline(always)]
+                pub fn output(&self, output: Output<'_>) {
+                    if self.is_recording() {
+                        output.with_args(|args| self.amend(args));
+                    }
+                }
+
+                /// Adds the op's use of one allocator.
+                #[inline]
+                pub fn memory(&self, memory: MemoryUse<'_>) {
+                    self.add(|| memory.args());
+                }
+
+                /// Gives the op's scratch memory, and the memory that it keeps between steps.
+                #[inline]
+                pub fn memory_stats(&self, temporary_bytes: u64, persistent_bytes: u64) {
+                    self.add(|| {
+                        [
+                            Arg::uint(key::TEMPORARY_BYTES, temporary_bytes),
+                            Arg::uint(key::PERSISTENT_BYTES, persistent_bytes),
+                        ]
+                    });
+                }
+
+                /// Notes that the op allocates `bytes` now. Their release can come after the op ends.
+                #[inline]
+                pub fn allocate(&self, allocator: impl AsName, bytes: u64) -> Allocation {
+                    self.allocate_with(&allocator, bytes, || Arg::now(key::ALLOCATED_AT))
+                }
+
+                /// Does as [`Self::allocate`], with the caller's own time.
+                #[inline]
+                pub fn allocate_at(&self, allocator: impl AsName, bytes: u64, time: impl Timestamp) -> Allocation {
+                    self.allocate_with(&allocator, bytes, || Arg::new(key::ALLOCATED_AT, &time))
+                }
+
+                #[inline]
+                fn allocate_with<'a>(
+                    &self,
+                    allocator: &'a impl AsName,
+                    bytes: u64,
+                    time: impl FnOnce() -> Arg<'a>,
+                ) -> Allocation {
+                    let allocation = if self.is_recording() { Allocation::new(bytes) } else { Allocation::default() };
+                    self.add(|| {
+                        let [link, bytes] = allocation.args();
+                        [Arg::name(key::ALLOCATION, allocator), link, bytes, time()]
+                    });
+                    allocation
+                }
+            }
+        };
+    };
+}
+
+pub(crate) use span_methods;
+
+span_methods!(Span);

@@ -1,0 +1,101 @@
+//! What Linux does better than the portable way.
+
+use std::ffi::CStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+
+use memmap2::{Advice, MmapOptions, MmapRaw, RemapOptions};
+use steptrace_format::layout::mix;
+
+pub(crate) fn kernel_trusts_counter() -> bool {
+    // The architecture guarantees its counter. The TSC is trusted while the kernel offers it.
+    cfg!(target_arch = "aarch64")
+        || fs::read_to_string("/sys/devices/system/clocksource/clocksource0/available_clocksource")
+            .is_ok_and(|sources| sources.split_whitespace().any(|source| source == "tsc"))
+}
+
+/// Gives the file real space from `from` to `to`, so that a store to it cannot raise SIGBUS.
+pub(super) fn reserve_space(file: &File, from: u64, to: u64) -> io::Result<()> {
+    // Frequent signals can interrupt every attempt, and then writing takes over.
+    for _ in 0..8 {
+        // SAFETY: the descriptor is open, and the call touches no memory.
+        if unsafe { libc::fallocate(file.as_raw_fd(), 0, from as libc::off_t, (to - from) as libc::off_t) } == 0 {
+            return Ok(());
+        }
+        let error = io::Error::last_os_error();
+        match error.raw_os_error() {
+            Some(libc::EINTR) => {}
+            Some(libc::EOPNOTSUPP | libc::ENOSYS) => break,
+            _ => return Err(error),
+        }
+    }
+    super::append_zeros(file, to)
+}
+
+/// Faults pages in with one call, which is cheaper than one fault each.
+pub(super) fn populate(map: &MmapRaw, from: usize, to: usize) {
+    let _ = map.advise_range(Advice::PopulateWrite, from, to - from);
+}
+
+/// Lengthens a mapping, which may move it. `&mut` proves that nothing points into it.
+pub(super) fn lengthen(map: &mut MmapRaw, _: &File, bytes: usize) -> io::Result<()> {
+    // SAFETY: `Mapping` hands out only the words that have space in the file.
+    unsafe { map.remap(bytes, RemapOptions::new().may_move(true)) }
+}
+
+/// Keeps the file's lock even if the host closes every descriptor, as daemons do.
+pub(super) fn hold_open_through_mapping(file: &File) {
+    if let Ok(map) = MmapOptions::new().len(1).map_raw_read_only(file)
+        && map.advise(Advice::DontFork).is_ok()
+    {
+        std::mem::forget(map);
+    }
+}
+
+pub(crate) fn thread_id() -> u32 {
+    // SAFETY: the call has no arguments and cannot fail.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+pub(crate) fn with_thread_name<R>(read: impl FnOnce(&str) -> R) -> R {
+    const KERNEL_LIMIT: usize = 15;
+    if thread_id() == std::process::id() {
+        return read("main");
+    }
+    let mut buffer = [0u8; KERNEL_LIMIT + 1];
+    // SAFETY: the call writes at most 16 bytes.
+    unsafe { libc::prctl(libc::PR_GET_NAME, buffer.as_mut_ptr()) };
+    let name = CStr::from_bytes_until_nul(&buffer).map_or(&[][..], CStr::to_bytes);
+    // `thread::current` is not safe to call at every moment of a thread's life, so it is only asked
+    // for a name that the kernel may have cut.
+    if name.len() == KERNEL_LIMIT
+        && let Some(whole) = std::thread::current().name()
+    {
+        return read(whole);
+    }
+    read(steptrace_format::text::valid_prefix(name))
+}
+
+pub(crate) fn boot_id() -> Option<String> {
+    Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
+}
+
+/// Ids for this process and its ancestors, made of what is not reused: a pid, its start time and
+/// its namespace.
+pub(crate) fn lineage() -> Vec<u64> {
+    const GENERATIONS: usize = 16;
+    let namespace = fs::metadata("/proc/self/ns/pid").map_or(0, |metadata| metadata.ino());
+    let mut next = "self".to_owned();
+    let ancestor = || {
+        let status = fs::read(format!("/proc/{next}/stat")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let pid = status.split(' ').next()?.parse().ok()?;
+        let mut fields = status.rsplit_once(") ")?.1.split(' ');
+        next = fields.nth(1)?.to_owned();
+        let started = fields.nth(17)?.parse().ok()?;
+        Some([namespace, pid, started].into_iter().fold(0, mix))
+    };
+    std::iter::from_fn(ancestor).take(GENERATIONS).collect()
+}

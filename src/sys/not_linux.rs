@@ -1,0 +1,44 @@
+//! Plain mappings and the OS clock, for systems other than Linux.
+
+use std::fs::File;
+use std::io;
+
+use memmap2::{MmapOptions, MmapRaw};
+
+pub(crate) fn kernel_trusts_counter() -> bool {
+    false
+}
+
+pub(super) fn reserve_space(file: &File, _from: u64, to: u64) -> io::Result<()> {
+    super::append_zeros(file, to)
+}
+
+pub(super) fn populate(_: &MmapRaw, _from: usize, _to: usize) {}
+
+pub(super) fn lengthen(map: &mut MmapRaw, file: &File, bytes: usize) -> io::Result<()> {
+    super::prepare_to_map(file, bytes as u64)?;
+    *map = MmapOptions::new().len(bytes).map_raw(file)?;
+    Ok(())
+}
+
+#[cfg(unix)]
+pub(super) fn hold_open_through_mapping(_: &File) {}
+
+pub(crate) fn thread_id() -> u32 {
+    0
+}
+
+pub(crate) fn with_thread_name<R>(read: impl FnOnce(&str) -> R) -> R {
+    read(std::thread::current().name().unwrap_or(""))
+}
+
+pub(crate) fn boot_id() -> Option<String> {
+    None
+}
+
+pub(crate) fn lineage() -> Vec<u64> {
+    #[cfg(unix)]
+    return vec![std::process::id().into(), std::os::unix::process::parent_id().into()];
+    #[cfg(not(unix))]
+    return vec![std::process::id().into()];
+}

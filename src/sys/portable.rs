@@ -1,0 +1,90 @@
+//! What the standard library offers, for systems other than Unix.
+
+use std::ffi::OsString;
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::OnceLock;
+use std::time::Instant;
+
+pub(crate) struct KeepErrno;
+
+impl KeepErrno {
+    pub(crate) fn new() -> Self {
+        Self
+    }
+}
+
+pub(crate) fn monotonic_ns() -> u64 {
+    static ORIGIN: OnceLock<Instant> = OnceLock::new();
+    ORIGIN.get_or_init(Instant::now).elapsed().as_nanos() as u64 + 1
+}
+
+pub(crate) fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name)
+}
+
+pub(crate) fn host_name() -> Option<String> {
+    std::env::var("COMPUTERNAME").ok()
+}
+
+pub(super) fn check_file_size(_bytes: u64) -> io::Result<()> {
+    Ok(())
+}
+
+pub(super) fn write_stderr(line: &[u8]) {
+    let _ = io::stderr().write_all(line);
+}
+
+pub(crate) fn create_private_folder(path: &Path, with_parents: bool) -> io::Result<()> {
+    DirBuilder::new().recursive(with_parents).create(path)
+}
+
+pub(crate) fn file_options() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true);
+    options
+}
+
+/// A mapped file cannot be replaced here.
+pub(super) fn file_identity(_: &File) -> io::Result<(u64, u64)> {
+    Ok((0, 0))
+}
+
+/// A mapping cannot be longer than its file here.
+pub(super) fn prepare_to_map(file: &File, bytes: u64) -> io::Result<()> {
+    file.set_len(bytes)
+}
+
+/// The lock that shows that this process lives.
+pub(crate) struct LifeLock {
+    _file: File,
+}
+
+impl LifeLock {
+    pub(crate) fn hold(file: File) -> io::Result<Self> {
+        file.lock().map(|()| Self { _file: file })
+    }
+
+    pub(crate) fn abandon(&self) {}
+}
+
+pub(crate) fn hook_process(_in_child: extern "C" fn(), at_exit: extern "C" fn()) {
+    unsafe extern "C" {
+        safe fn atexit(hook: extern "C" fn()) -> std::ffi::c_int;
+    }
+    static HOOKED: std::sync::Once = std::sync::Once::new();
+    HOOKED.call_once(|| _ = atexit(at_exit));
+}
+
+/// Has [`crate::thread::on_exit`] called when this thread exits.
+pub(crate) fn hook_thread_exit() {
+    struct Hook;
+    impl Drop for Hook {
+        fn drop(&mut self) {
+            crate::thread::on_exit();
+        }
+    }
+    thread_local!(static HOOK: Hook = const { Hook });
+    let _ = HOOK.try_with(|_| ());
+}

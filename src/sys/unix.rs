@@ -1,0 +1,183 @@
+//! The calls that all Unix systems share.
+
+use std::ffi::{CStr, CString, OsStr, OsString, c_void};
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{IntoRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+/// Puts `errno` back when dropped.
+pub(crate) struct KeepErrno(libc::c_int);
+
+fn errno() -> *mut libc::c_int {
+    #[cfg(any(target_os = "android", target_os = "netbsd", target_os = "openbsd"))]
+    use libc::__errno as location;
+    #[cfg(target_os = "linux")]
+    use libc::__errno_location as location;
+    #[cfg(any(target_vendor = "apple", target_os = "freebsd"))]
+    use libc::__error as location;
+    // SAFETY: the call has no preconditions.
+    unsafe { location() }
+}
+
+impl KeepErrno {
+    pub(crate) fn new() -> Self {
+        // SAFETY: the pointer is to this thread's `errno`.
+        Self(unsafe { *errno() })
+    }
+}
+
+impl Drop for KeepErrno {
+    fn drop(&mut self) {
+        // SAFETY: the pointer is to this thread's `errno`.
+        unsafe { *errno() = self.0 };
+    }
+}
+
+pub(crate) fn monotonic_ns() -> u64 {
+    // SAFETY: a zeroed `timespec` is valid, and the call only fills it.
+    let time = unsafe {
+        let mut time = std::mem::zeroed();
+        libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time);
+        time
+    };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// Reads a variable without the standard library's lock, which the interrupted code may hold.
+pub(crate) fn variable(name: &str) -> Option<OsString> {
+    let name = CString::new(name).ok()?;
+    // SAFETY: the name is a C string. Changing the environment beside a reader is the changer's fault.
+    let value = unsafe { libc::getenv(name.as_ptr()) };
+    // SAFETY: `getenv` returns null or a C string.
+    (!value.is_null()).then(|| OsStr::from_bytes(unsafe { CStr::from_ptr(value) }.to_bytes()).to_owned())
+}
+
+pub(crate) fn host_name() -> Option<String> {
+    let mut name = [0u8; 256];
+    // SAFETY: the call writes at most the given length.
+    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
+    Some(CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned())
+}
+
+/// Fails if a file of this size would raise SIGXFSZ.
+pub(super) fn check_file_size(bytes: u64) -> io::Result<()> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the call only fills `limit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    if bytes as libc::rlim_t > limit.rlim_cur { Err(io::Error::from_raw_os_error(libc::EFBIG)) } else { Ok(()) }
+}
+
+fn status(descriptor: RawFd) -> Option<libc::stat> {
+    let mut status = MaybeUninit::uninit();
+    // SAFETY: `fstat` accepts any number, and has filled `status` when it returns 0.
+    unsafe { (libc::fstat(descriptor, status.as_mut_ptr()) == 0).then(|| status.assume_init()) }
+}
+
+/// Stays silent where the write would raise SIGXFSZ or SIGPIPE, or would block.
+pub(super) fn write_stderr(line: &[u8]) {
+    let Some(status) = status(libc::STDERR_FILENO) else { return };
+    let is_file = status.st_mode & libc::S_IFMT == libc::S_IFREG;
+    if is_file && check_file_size(status.st_size as u64 + line.len() as u64).is_err() {
+        return;
+    }
+    let mut poll = libc::pollfd { fd: libc::STDERR_FILENO, events: libc::POLLOUT, revents: 0 };
+    // SAFETY: the pointers and lengths describe `poll` and `line`.
+    unsafe {
+        if libc::poll(&mut poll, 1, 0) != 0 && poll.revents & (libc::POLLERR | libc::POLLHUP) == 0 {
+            libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len());
+        }
+    }
+}
+
+/// Creates a folder that only its owner can open.
+pub(crate) fn create_private_folder(path: &Path, with_parents: bool) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).recursive(with_parents).create(path)
+}
+
+/// Options for a recording's files: private to their owner, and never through a link.
+pub(crate) fn file_options() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).append(true).mode(0o600).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    options
+}
+
+/// Tells a file from another that later takes its path.
+pub(super) fn file_identity(file: &File) -> io::Result<(u64, u64)> {
+    file.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+/// A mapping may reach past the end of its file, so there is nothing to do.
+pub(super) fn prepare_to_map(_: &File, _bytes: u64) -> io::Result<()> {
+    Ok(())
+}
+
+/// The lock that shows that this process lives. It lasts until the process exits or execs.
+pub(crate) struct LifeLock {
+    descriptor: RawFd,
+    inode: u64,
+}
+
+impl LifeLock {
+    pub(crate) fn hold(file: File) -> io::Result<Self> {
+        file.lock()?;
+        super::hold_open_through_mapping(&file);
+        Ok(Self { inode: file.metadata()?.ino(), descriptor: file.into_raw_fd() })
+    }
+
+    /// Keeps a forked child from making its dead parent look alive.
+    pub(crate) fn abandon(&self) {
+        // The host may have closed the descriptor and reused its number.
+        if status(self.descriptor).is_some_and(|status| status.st_ino as u64 == self.inode && status.st_size == 0) {
+            // SAFETY: the descriptor is the lock's, and nothing uses it again.
+            unsafe { libc::close(self.descriptor) };
+        }
+    }
+}
+
+/// Has `in_child` called in each forked child, and `at_exit` at a normal exit.
+pub(crate) fn hook_process(in_child: extern "C" fn(), at_exit: extern "C" fn()) {
+    static HOOKED: AtomicBool = AtomicBool::new(false);
+    if HOOKED.swap(true, Relaxed) {
+        return;
+    }
+    // SAFETY: `dladdr` only fills `library`. Pinning the library keeps the hooks valid for ever.
+    unsafe {
+        let mut library: libc::Dl_info = std::mem::zeroed();
+        if libc::dladdr(in_child as *const c_void, &mut library) != 0 && !library.dli_fname.is_null() {
+            libc::dlopen(library.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+        }
+        libc::pthread_atfork(None, None, Some(in_child));
+        libc::atexit(at_exit);
+    }
+}
+
+/// Has [`crate::thread::on_exit`] called when this thread exits.
+///
+/// A pthread key's destructor runs after those of thread-local variables, so these can still
+/// record, and it does not run on the main thread, so `atexit` handlers can too.
+pub(crate) fn hook_thread_exit() {
+    /// One more than the key, or 0.
+    static KEY: AtomicU64 = AtomicU64::new(0);
+    extern "C" fn destructor(_: *mut c_void) {
+        crate::thread::on_exit();
+    }
+    // SAFETY: the key comes from `pthread_key_create`, and its value is never dereferenced.
+    unsafe {
+        let mut key = 0;
+        if KEY.load(Relaxed) == 0
+            && libc::pthread_key_create(&mut key, Some(destructor)) == 0
+            && !steptrace_format::handoff::publish_if(&KEY, 0, key as u64 + 1)
+        {
+            libc::pthread_key_delete(key);
+        }
+        if let Some(key) = steptrace_format::handoff::observe(&KEY).checked_sub(1) {
+            libc::pthread_setspecific(key as libc::pthread_key_t, std::ptr::dangling());
+        }
+    }
+}

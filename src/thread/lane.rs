@@ -1,0 +1,112 @@
+//! A thread's way into one recording.
+
+use steptrace_format::layout::{RingHeader, StepState, ThreadState};
+use steptrace_format::writer::Need;
+
+use crate::recording::{OwnedRing, Recording, RingWriter};
+use crate::{capture, lifecycle};
+
+/// The lane of the recording in files.
+pub(crate) const FILE: usize = 0;
+/// The lane of the recording in anonymous memory.
+pub(crate) const CAPTURE: usize = 1;
+pub(crate) const LANES: usize = 2;
+
+/// Events to drop after a ring could not be created, before the next attempt.
+const RETRY_AFTER: u32 = 1 << 16;
+
+/// A guard holds a token for its span: the begin's position plus the lane's bias. Tokens never
+/// repeat on a thread, so one from an earlier ring, as before a fork, cannot end another span.
+pub(crate) struct Lane {
+    ring: Option<OwnedRing>,
+    /// Whether the ring has the thread's current identity and step.
+    in_sync: bool,
+    bias: u64,
+    /// The lowest token of the current ring.
+    first_token: u64,
+    retry_in: u32,
+    /// The detached slot that this thread used last.
+    pub(crate) slot_hint: usize,
+}
+
+pub(crate) fn recording(lane: usize) -> Option<&'static Recording> {
+    if lane == FILE { lifecycle::recording() } else { capture::recording() }
+}
+
+impl Lane {
+    pub(super) const fn new() -> Self {
+        Self { ring: None, in_sync: false, bias: 0, first_token: 1, retry_in: 0, slot_hint: 0 }
+    }
+
+    /// The writer, whichever step it is in.
+    #[inline(always)]
+    pub(crate) fn writer(&mut self) -> Option<&mut RingWriter> {
+        self.ring.as_mut().map(OwnedRing::writer)
+    }
+
+    /// The writer, if an event can go to it as it is.
+    #[inline(always)]
+    pub(crate) fn writer_in_sync(&mut self) -> Option<&mut RingWriter> {
+        if self.in_sync { self.writer() } else { None }
+    }
+
+    #[inline(always)]
+    pub(crate) fn token(&self, position: u64) -> u64 {
+        position.wrapping_add(self.bias)
+    }
+
+    /// The position of a token. That of a stale token is in no current block.
+    #[inline(always)]
+    pub(crate) fn position(&self, token: u64) -> u64 {
+        token.wrapping_sub(self.bias)
+    }
+
+    /// The writer and the position of a token, unless the token is stale.
+    #[inline]
+    pub(crate) fn resolve(&mut self, token: u64) -> Option<(&mut RingWriter, u64)> {
+        let position = self.position(token);
+        if token >= self.first_token { Some((self.writer()?, position)) } else { None }
+    }
+
+    /// Notes a change of the thread's identity or step. The ring hears of it with the next event,
+    /// so a worker that leaves a step and enters it again writes nothing.
+    #[inline]
+    pub(super) fn compare(&mut self, thread: &ThreadState, step: &StepState) {
+        self.in_sync = self.writer().is_some_and(|writer| writer.step() == step && writer.thread() == thread);
+    }
+
+    /// Writes the thread's identity and step, where the ring has others.
+    pub(super) fn sync(&mut self, thread: &ThreadState, step: &StepState) {
+        if let Some(writer) = self.writer() {
+            if writer.thread() != thread {
+                writer.set_thread(*thread, Need::Ordinary);
+            }
+            if writer.step() != step {
+                writer.set_step(*step);
+            }
+        }
+        self.compare(thread, step);
+    }
+
+    pub(super) fn attach(&mut self, recording: &'static Recording, thread: ThreadState) {
+        self.ring = recording.adopt_ring().or_else(|| {
+            let (waiting, retry_in) = (self.retry_in > 0, self.retry_in.checked_sub(1).unwrap_or(RETRY_AFTER));
+            self.retry_in = retry_in;
+            if waiting { None } else { recording.create_ring(thread) }
+        });
+        if let Some(position) = self.writer().map(|writer| writer.position()) {
+            self.bias = self.first_token.wrapping_sub(position);
+            self.slot_hint = thread.serial as usize % 8;
+            self.retry_in = 0;
+        }
+    }
+
+    /// Takes the ring away, and makes its tokens stale.
+    pub(super) fn take_ring(&mut self) -> Option<OwnedRing> {
+        if let Some(position) = self.writer().map(|writer| writer.position()) {
+            self.first_token = self.token(position) + 2 * RingHeader::MAX_BLOCK_WORDS as u64;
+        }
+        (self.in_sync, self.retry_in) = (false, 0);
+        self.ring.take()
+    }
+}

@@ -1,0 +1,135 @@
+//! What the recorder keeps for each thread.
+
+mod lane;
+mod state;
+
+use std::cell::{Cell, UnsafeCell};
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
+
+pub(crate) use lane::{CAPTURE, FILE, LANES, recording};
+pub(crate) use state::{SharedSpan, State};
+
+use crate::gate::COMPILED_IN;
+use crate::name::AsName;
+use crate::value::name_id;
+
+/// How the thread's step changes what is recorded.
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(4))]
+pub(crate) struct Policy {
+    /// The step is not sampled, so the file gets nothing.
+    pub(crate) skipped: bool,
+    /// The file gets at least this level, in the categories that are on.
+    pub(crate) raised: u8,
+    /// Anonymous memory gets this level.
+    pub(crate) captured: u8,
+}
+
+struct Thread {
+    /// Not 0 while `state` is lent out. An event from a signal handler or an allocator sees this.
+    busy: Cell<u8>,
+    in_collector: Cell<bool>,
+    policy: Cell<Policy>,
+    /// It has no destructor, so it works in other destructors. `on_exit` empties it.
+    state: UnsafeCell<ManuallyDrop<State>>,
+}
+
+thread_local! {
+    static THREAD: Thread = const {
+        Thread {
+            busy: Cell::new(0),
+            in_collector: Cell::new(false),
+            policy: Cell::new(Policy { skipped: false, raised: 0, captured: 0 }),
+            state: UnsafeCell::new(ManuallyDrop::new(State::new())),
+        }
+    };
+}
+
+#[inline(always)]
+fn with_thread<R>(read: impl FnOnce(&Thread) -> R) -> R {
+    // Calling `read` outside of `with` lets it inline whatever its size.
+    let thread = THREAD.with(std::ptr::from_ref);
+    // SAFETY: the variable has no destructor, so it lasts as long as this thread.
+    read(unsafe { &*thread })
+}
+
+/// Lends out the thread's state. Returns `None` from inside another such call.
+#[inline(always)]
+pub(crate) fn with_state<R>(work: impl FnOnce(&mut State) -> R) -> Option<R> {
+    with_thread(
+        #[inline(always)]
+        |thread| {
+            if thread.busy.get() != 0 {
+                return None;
+            }
+            thread.busy.set(1);
+            // These two fences order the work against this thread's own signal handlers.
+            compiler_fence(SeqCst);
+            // SAFETY: `busy` was clear, so no other borrow exists, and none starts until it is clear.
+            let result = work(unsafe { &mut *thread.state.get() });
+            compiler_fence(SeqCst);
+            thread.busy.set(thread.busy.get().wrapping_sub(1));
+            Some(result)
+        },
+    )
+}
+
+#[inline(always)]
+pub(crate) fn policy() -> Policy {
+    with_thread(|thread| thread.policy.get())
+}
+
+#[inline]
+fn set_policy(policy: Policy) {
+    with_thread(|thread| thread.policy.set(policy));
+}
+
+pub(crate) fn is_in_collector() -> bool {
+    with_thread(|thread| thread.in_collector.get())
+}
+
+/// Runs callbacks, which must not panic, and keeps their own events from any collector.
+pub(crate) fn in_collector(callbacks: impl FnOnce()) {
+    with_thread(|thread| {
+        let outer = thread.in_collector.replace(true);
+        callbacks();
+        thread.in_collector.set(outer);
+    });
+}
+
+/// Lets go of the cached registry, so that a removed collector can be dropped.
+pub(crate) fn forget_registry() {
+    with_state(State::forget_registry);
+}
+
+pub(crate) fn on_exit() {
+    let _errno = crate::sys::KeepErrno::new();
+    with_state(State::exit);
+}
+
+/// Forgets the parent's rings, in a forked child.
+pub(crate) fn abandon_rings() {
+    if with_state(State::abandon_rings).is_none() {
+        // The fork came from inside the recorder. Staying busy keeps this thread out of the rings.
+        with_thread(|thread| thread.busy.set(2));
+    }
+}
+
+/// Names this thread in recordings. Until then it has the name that it was spawned with.
+pub fn set_thread_name(name: impl AsName) {
+    if COMPILED_IN {
+        let id = name_id(name.name_value()).unwrap_or(0);
+        with_state(|state| state.change_identity(|thread| thread.name = id));
+    }
+}
+
+/// Sets the device of this thread's later activities, unless they name their own.
+///
+/// Until then it is `/job:localhost/replica:0/task:RANK/device:CPU:0`.
+pub fn set_thread_device(device: impl AsName) {
+    if COMPILED_IN {
+        let id = name_id(device.name_value()).unwrap_or(0);
+        with_state(|state| state.change_identity(|thread| thread.device = id));
+    }
+}

@@ -1,0 +1,196 @@
+//! The part of a thread's record that only one call at a time may touch.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use arc_swap::{ArcSwapOption, Cache};
+use steptrace_format::layout::ThreadState;
+
+use super::lane::{self, LANES, Lane};
+use crate::collector::Audience;
+use crate::recording::RingWriter;
+use crate::registry::{REGISTRY, Registry};
+use crate::step::StepContext;
+use crate::{name, sys};
+
+/// An open span that is in more than the file's ring.
+#[derive(Clone, Default)]
+pub(crate) struct SharedSpan {
+    /// Its token in each lane, or 0.
+    pub(crate) tokens: [u64; LANES],
+    pub(crate) audience: Option<Audience>,
+}
+
+#[repr(C)]
+pub(crate) struct State {
+    pub(crate) lanes: [Lane; LANES],
+    identity: ThreadState,
+    step: StepContext,
+    /// The steps entered and not yet left, with their tickets, oldest first.
+    entered: Vec<(u64, StepContext)>,
+    last_ticket: u64,
+    shared: Vec<SharedSpan>,
+    free_shared: Vec<usize>,
+    registry: Option<Cache<&'static ArcSwapOption<Registry>, Option<Arc<Registry>>>>,
+    unique_ids: std::ops::Range<u64>,
+    exit_hooked: bool,
+}
+
+impl State {
+    pub(super) const fn new() -> Self {
+        Self {
+            lanes: [Lane::new(), Lane::new()],
+            identity: ThreadState { serial: 0, os_id: 0, name: 0, device: 0 },
+            step: StepContext::NONE,
+            entered: Vec::new(),
+            last_ticket: 0,
+            shared: Vec::new(),
+            free_shared: Vec::new(),
+            registry: None,
+            unique_ids: 0..0,
+            exit_hooked: false,
+        }
+    }
+
+    /// Done before the thread first holds anything. The room made here lets a signal handler enter
+    /// steps and record into several lanes without allocating.
+    #[inline]
+    fn prepare(&mut self) {
+        const ROOM: usize = 8;
+        if !self.exit_hooked {
+            let _errno = sys::KeepErrno::new();
+            self.exit_hooked = true;
+            sys::hook_thread_exit();
+            self.entered.reserve(ROOM);
+            self.shared.reserve(ROOM);
+            self.free_shared.reserve(ROOM);
+        }
+    }
+
+    /// The lane's writer, in whichever step, after getting a ring if the lane has none.
+    #[inline]
+    pub(crate) fn attached_writer(&mut self, lane: usize) -> Option<&mut RingWriter> {
+        if self.lanes[lane].writer().is_none() {
+            self.attach(lane);
+        }
+        self.lanes[lane].writer()
+    }
+
+    /// The lane's writer, ready for an event of this thread in its step.
+    pub(crate) fn synced_writer(&mut self, lane: usize) -> Option<&mut RingWriter> {
+        self.attached_writer(lane)?;
+        self.lanes[lane].sync(&self.identity, &self.step.state());
+        self.lanes[lane].writer()
+    }
+
+    #[cold]
+    fn attach(&mut self, lane: usize) {
+        static THREADS: AtomicU32 = AtomicU32::new(0);
+        let Some(recording) = lane::recording(lane) else { return };
+        let _errno = sys::KeepErrno::new();
+        self.prepare();
+        if self.identity.serial == 0 {
+            self.identity.serial = THREADS.fetch_add(1, Relaxed) % u32::MAX + 1;
+            self.identity.os_id = sys::thread_id();
+            if self.identity.name == 0 {
+                self.identity.name = sys::with_thread_name(name::intern_dynamic).unwrap_or(0);
+            }
+        }
+        self.lanes[lane].attach(recording, self.identity);
+        self.lanes[lane].sync(&self.identity, &self.step.state());
+    }
+
+    pub(super) fn change_identity(&mut self, change: impl FnOnce(&mut ThreadState)) {
+        change(&mut self.identity);
+        self.lanes.iter_mut().for_each(|lane| lane.sync(&self.identity, &self.step.state()));
+    }
+
+    #[inline]
+    pub(crate) fn step(&self) -> StepContext {
+        self.step
+    }
+
+    #[inline]
+    fn set_step(&mut self, step: StepContext) {
+        self.step = step;
+        super::set_policy(step.policy());
+        self.lanes.iter_mut().for_each(|lane| lane.compare(&self.identity, &step.state()));
+    }
+
+    /// Puts the thread in a step, and returns the ticket for leaving it.
+    #[inline]
+    pub(crate) fn enter(&mut self, step: StepContext) -> u64 {
+        self.prepare();
+        self.last_ticket += 1;
+        self.entered.push((self.last_ticket, step));
+        self.set_step(step);
+        self.last_ticket
+    }
+
+    /// Leaves a step, in any order. The thread is then in the latest step that it has not left.
+    #[inline]
+    pub(crate) fn leave(&mut self, ticket: u64) {
+        if let Some(index) = self.entered.iter().rposition(|&(held, _)| held == ticket) {
+            self.entered.remove(index);
+            self.set_step(self.entered.last().map_or(StepContext::NONE, |&(_, step)| step));
+        }
+    }
+
+    pub(crate) fn share(&mut self, span: SharedSpan) -> usize {
+        self.prepare();
+        let index = self.free_shared.pop().unwrap_or(self.shared.len());
+        match self.shared.get_mut(index) {
+            Some(free) => *free = span,
+            None => self.shared.push(span),
+        }
+        index
+    }
+
+    pub(crate) fn shared(&self, index: usize) -> Option<SharedSpan> {
+        self.shared.get(index).cloned()
+    }
+
+    pub(crate) fn take_shared(&mut self, index: usize) -> Option<SharedSpan> {
+        let span = std::mem::take(self.shared.get_mut(index)?);
+        self.free_shared.push(index);
+        Some(span)
+    }
+
+    pub(crate) fn registry(&mut self) -> Option<Arc<Registry>> {
+        self.prepare();
+        self.registry.get_or_insert_with(|| Cache::new(&REGISTRY)).load().clone()
+    }
+
+    pub(super) fn forget_registry(&mut self) {
+        self.registry = None;
+    }
+
+    /// A number that is not 0 and that no other call in the process returns.
+    pub(crate) fn unique_id(&mut self) -> u64 {
+        const BATCH: u64 = 1024;
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        self.unique_ids.next().unwrap_or_else(|| {
+            let first = NEXT.fetch_add(BATCH, Relaxed);
+            self.unique_ids = first + 1..first + BATCH;
+            first
+        })
+    }
+
+    /// Gives up all that the thread holds. An even later event starts afresh.
+    pub(super) fn exit(&mut self) {
+        self.lanes.iter_mut().filter_map(Lane::take_ring).for_each(|ring| ring.release());
+        self.set_step(StepContext::NONE);
+        (self.entered, self.registry, self.exit_hooked) = (Vec::new(), None, false);
+        // A guard that is still alive must not find another span at its index.
+        if self.free_shared.len() == self.shared.len() {
+            (self.shared, self.free_shared) = (Vec::new(), Vec::new());
+        }
+    }
+
+    pub(super) fn abandon_rings(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| _ = lane.take_ring());
+        self.entered.clear();
+        self.set_step(StepContext::NONE);
+        self.identity.serial = 0;
+    }
+}
