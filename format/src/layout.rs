@@ -189,6 +189,8 @@ impl RingHeader {
     pub const MAX_BLOCK_WORDS: usize = 4096;
     /// The most slots that this version gives a ring.
     pub const MAX_SLOTS: usize = 128;
+    /// The slots of a ring that is made when the budget is nearly spent.
+    pub const FEW_SLOTS: usize = 12;
 
     /// The word where the block with this index starts.
     pub const fn block_at(&self, index: u64) -> usize {

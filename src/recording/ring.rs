@@ -19,8 +19,6 @@ const SMALLEST_BLOCK_WORDS: usize = 512;
 const FIRST_BLOCKS: u64 = 2;
 /// The most that a ring grows at once, which bounds the pause of the event that grows it.
 const GROWTH_WORDS: u64 = (256 << 10) / 8;
-/// The slots of a ring made when the budget is nearly spent.
-const FEW_SLOTS: u64 = 12;
 
 pub(crate) type RingWriter = Writer<RingMemory>;
 
@@ -148,7 +146,7 @@ impl Recording {
             ..RingHeader::default()
         };
         let scarce = self.space.available(Share::Growth) < full.block_at(FIRST_BLOCKS);
-        if scarce { RingHeader { slots: FEW_SLOTS, ..full } } else { full }
+        if scarce { RingHeader { slots: RingHeader::FEW_SLOTS as u64, ..full } } else { full }
     }
 
     pub(crate) fn create_ring(&'static self, thread: ThreadState) -> Option<OwnedRing> {

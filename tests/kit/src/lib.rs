@@ -1,0 +1,17 @@
+//! Runs test scenarios in their own processes, and collects what they recorded.
+//!
+//! A process has one recording, so a test that records starts its own binary again:
+//!
+//! ```ignore
+//! #[test]
+//! fn a_region_is_recorded() {
+//!     let recorded = Scenario::new().run(|| steptrace::region!("load").end());
+//!     assert_eq!(recorded.decode().names(), ["load"]);
+//! }
+//! ```
+
+mod decoded;
+mod scenario;
+
+pub use decoded::{Decoded, OwnedEvent};
+pub use scenario::{Recorded, Running, Scenario, command};

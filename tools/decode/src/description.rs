@@ -1,0 +1,124 @@
+//! What the `process` file says about a process.
+
+use std::path::{Path, PathBuf};
+
+use steptrace_format::attribute::{Attributes, Raw};
+use steptrace_format::key;
+use steptrace_format::layout::{MAJOR_VERSION, ProcessHeader};
+
+use crate::error::{Cause, Error};
+
+/// What became of a process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum State {
+    /// It holds its recording's lock.
+    Running,
+    /// It was running when this copy of its recording was made.
+    Copied,
+    /// It returned from `main` or called `exit`.
+    Exited,
+    /// It is gone without a normal exit: it was killed, or aborted, or called `_exit` or `exec`.
+    #[default]
+    Died,
+}
+
+impl State {
+    /// The state in the tool's output.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Copied => "copied",
+            Self::Exited => "exited",
+            Self::Died => "died",
+        }
+    }
+}
+
+/// Who made a recording, where and when.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Description {
+    /// The recording's random id.
+    pub id: u64,
+    /// Where it was found.
+    pub path: PathBuf,
+    /// The major and minor version of its format.
+    pub version: (u32, u32),
+    /// The program's file name.
+    pub program: String,
+    /// The process id.
+    pub pid: u64,
+    /// The run id, if it was given one.
+    pub run: Option<String>,
+    /// Its rank in the job.
+    pub rank: Option<u64>,
+    /// How many ranks the job has, if its launcher said so.
+    pub ranks: Option<u64>,
+    /// The host's name.
+    pub host: String,
+    /// The recording that it was forked from.
+    pub parent: Option<u64>,
+    /// `counter` or `os`.
+    pub clock: String,
+    /// What became of the process.
+    pub state: State,
+    /// When recording started, in Unix nanoseconds on the host's own clock.
+    pub started_ns: u64,
+    pub(crate) boot_id: String,
+    pub(crate) lineage: Vec<u64>,
+    pub(crate) header: ProcessHeader,
+}
+
+impl Description {
+    /// Reads the start of a `process` file.
+    pub(crate) fn parse(path: &Path, words: &[u64], is_locked: bool) -> Result<Self, Error> {
+        let header = ProcessHeader::from_words(words).filter(|header| header.magic == ProcessHeader::MAGIC);
+        let header = header.ok_or_else(|| Error::new(path, Cause::Foreign))?;
+        if header.major > MAJOR_VERSION {
+            return Err(Error::new(path, Cause::NewerVersion(header.major)));
+        }
+        if header.required_features != 0 {
+            return Err(Error::new(path, Cause::UnknownFeatures(header.required_features)));
+        }
+        let state = match (is_locked, header.exited.unix_ns, header.copied.unix_ns) {
+            (true, ..) => State::Running,
+            (_, 1.., _) => State::Exited,
+            (_, _, 1..) => State::Copied,
+            _ => State::Died,
+        };
+        let (version, started_ns) = ((header.major, header.minor), header.started.unix_ns);
+        let mut description =
+            Self { id: header.id, path: path.to_owned(), version, state, started_ns, header, ..Self::default() };
+        let attributes = &words[ProcessHeader::WORDS..words.len().min(ProcessHeader::SLOTS_AT)];
+        for attribute in Attributes(attributes.get(..header.description_words as usize).unwrap_or(attributes)) {
+            description.take(attribute.key, attribute.value);
+        }
+        Ok(description)
+    }
+
+    fn take(&mut self, key: u32, value: Raw<'_>) {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        match (key, value) {
+            (key::PROGRAM, Raw::Text(bytes)) => self.program = text(bytes),
+            (key::RUN, Raw::Text(bytes)) => self.run = Some(text(bytes)),
+            (key::HOST, Raw::Text(bytes)) => self.host = text(bytes),
+            (key::BOOT_ID, Raw::Text(bytes)) => self.boot_id = text(bytes),
+            (key::CLOCK, Raw::Text(bytes)) => self.clock = text(bytes),
+            (key::PID, Raw::Uint(pid)) => self.pid = pid,
+            (key::RANK, Raw::Uint(rank)) => self.rank = Some(rank),
+            (key::SIZE, Raw::Uint(ranks)) => self.ranks = Some(ranks),
+            (key::PARENT, Raw::Uint(parent)) => self.parent = Some(parent),
+            (key::LINEAGE, Raw::Uints(lineage)) => self.lineage = lineage.to_vec(),
+            _ => {}
+        }
+    }
+
+    /// A short name for the process, such as `train rank 2` or `server pid 4711`.
+    pub fn label(&self) -> String {
+        match self.rank {
+            Some(rank) => format!("{} rank {rank}", self.program),
+            None => format!("{} pid {}", self.program, self.pid),
+        }
+    }
+}

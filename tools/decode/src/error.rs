@@ -1,0 +1,114 @@
+//! Input that cannot be read at all, and input that is damaged in part.
+
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use steptrace_format::layout::MAJOR_VERSION;
+
+/// Why a path holds nothing to decode. Its text is one sentence that says what to do.
+#[derive(Debug)]
+pub struct Error {
+    path: PathBuf,
+    cause: Cause,
+}
+
+#[derive(Debug)]
+pub(crate) enum Cause {
+    Io(io::Error),
+    Empty,
+    Foreign,
+    NewerVersion(u32),
+    UnknownFeatures(u64),
+}
+
+impl Error {
+    pub(crate) fn new(path: &Path, cause: Cause) -> Self {
+        Self { path: path.to_owned(), cause }
+    }
+
+    pub(crate) fn io(path: &Path, error: io::Error) -> Self {
+        Self::new(path, Cause::Io(error))
+    }
+
+    pub(crate) fn cause(&self) -> &Cause {
+        &self.cause
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const RECORD: &str = "run the program with STEPTRACE=1 first, or give the path of its recording";
+        let path = self.path.display();
+        match &self.cause {
+            Cause::Io(error) if error.kind() == io::ErrorKind::NotFound => {
+                write!(formatter, "{path} does not exist; {RECORD}")
+            }
+            Cause::Io(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                write!(
+                    formatter,
+                    "cannot read {path}: permission denied; a recording is private to the user who made it"
+                )
+            }
+            Cause::Io(error) => write!(formatter, "cannot read {path}: {error}"),
+            Cause::Empty => write!(formatter, "{path} is empty; {RECORD}"),
+            Cause::Foreign => write!(
+                formatter,
+                "{path} is not a steptrace recording and holds none; give a data folder, a process's folder or an archive"
+            ),
+            Cause::NewerVersion(version) => write!(
+                formatter,
+                "{path} has format version {version} and this steptrace reads up to {MAJOR_VERSION}; install a newer steptrace"
+            ),
+            Cause::UnknownFeatures(bits) => {
+                write!(
+                    formatter,
+                    "{path} needs format features ({bits:#x}) that this steptrace lacks; install a newer steptrace"
+                )
+            }
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A place where a recording's structure is broken. What surrounds it still decodes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Damage {
+    /// The file.
+    pub path: PathBuf,
+    /// Bytes from the start of the file.
+    pub offset: u64,
+    /// What was expected there, and what was found.
+    pub problem: String,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} at byte {}: {}", self.path.display(), self.offset, self.problem)
+    }
+}
+
+/// Counts all damage, and describes the first of it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct DamageLog {
+    pub(crate) count: u64,
+    pub(crate) listed: Vec<Damage>,
+}
+
+impl DamageLog {
+    const LISTED: usize = 100;
+
+    #[cold]
+    pub(crate) fn add(&mut self, path: &Path, offset: u64, problem: impl fmt::Display) {
+        self.count += 1;
+        if self.listed.len() < Self::LISTED {
+            self.listed.push(Damage { path: path.to_owned(), offset, problem: problem.to_string() });
+        }
+    }
+
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.count += other.count;
+        self.listed.extend(other.listed.iter().take(Self::LISTED - self.listed.len()).cloned());
+    }
+}

@@ -1,0 +1,50 @@
+//! Reads steptrace recordings as a stream of events.
+//!
+//! A [`Catalog`] finds the runs under some paths. A [`Run`] streams its spans and points to a
+//! [`Sink`], paired and on one clock, and returns a [`Report`] of what was lost or damaged. Nothing
+//! in a recording is trusted, and the program that made it can still be running.
+//!
+//! ```no_run
+//! use steptrace_decode::{Catalog, Selection, Sink, Span};
+//!
+//! struct Print;
+//!
+//! impl Sink for Print {
+//!     fn span(&mut self, span: &Span<'_>) {
+//!         println!("{} took {} ns", span.name(), span.duration_ns());
+//!     }
+//! }
+//!
+//! let run = Catalog::open(["steptrace.data"])?.load_newest();
+//! let report = run.decode(&Selection::default(), &mut Print);
+//! println!("{} events were overwritten", report.events.overwritten);
+//! # Ok::<(), steptrace_decode::Error>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod catalog;
+mod clock;
+mod description;
+mod error;
+mod event;
+mod names;
+mod process;
+mod report;
+mod run;
+mod selection;
+mod source;
+mod stream;
+mod value;
+
+pub use catalog::{Catalog, RunEntry};
+pub use clock::{ClockBreak, ClockBreakKind, Correction};
+pub use description::{Description, State};
+pub use error::{Damage, Error};
+pub use event::{Collective, Event, Point, Sink, Span, SpanId, Status, StepRef, Thread, Transfer};
+pub use names::{GraphNode, Text};
+pub use process::{Process, SettingsChange};
+pub use report::{EventCounts, Gap, GapCause, ProcessReport, Report, ThreadReport};
+pub use run::Run;
+pub use selection::{Selection, StepChoice};
+pub use steptrace_format::{Category, EventKind};
+pub use value::Value;

@@ -1,0 +1,172 @@
+//! A process's name table: its texts, call sites and notes.
+
+use steptrace_format::attribute::{Attributes, Raw};
+use steptrace_format::{Category, EventKind, key, names, text};
+
+/// Stands for a name that the table lacks.
+pub(crate) const UNKNOWN: &str = "(unknown)";
+
+/// A name, with a number that makes it cheap to aggregate by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Text<'a> {
+    /// The text.
+    pub text: &'a str,
+    /// Within one process, equal indexes mean equal texts, and indexes are small. It is 0 for a text
+    /// that is not in the table, and one text can have several indexes.
+    pub index: u32,
+}
+
+/// A call site. Its texts are indexes.
+#[derive(Debug)]
+pub(crate) struct Site {
+    pub(crate) kind: EventKind,
+    pub(crate) category: Category,
+    pub(crate) level: u8,
+    pub(crate) name: u32,
+    pub(crate) op_type: u32,
+    pub(crate) field_names: Box<[u32]>,
+    pub(crate) attributes: Box<[u64]>,
+}
+
+impl Site {
+    fn unknown() -> Self {
+        let (field_names, attributes) = Default::default();
+        Self {
+            kind: EventKind::Region,
+            category: Category::User,
+            level: 1,
+            name: 0,
+            op_type: 0,
+            field_names,
+            attributes,
+        }
+    }
+}
+
+/// An op that the program registered when it built its graph.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GraphNode<'a> {
+    /// The op's name.
+    pub name: &'a str,
+    /// Its type.
+    pub op_type: &'a str,
+    /// Its device, unless it runs on that of its thread.
+    pub device: Option<&'a str>,
+    /// The session that it belongs to.
+    pub session: Option<&'a str>,
+    /// Its inputs: `n`, `n:1` or `^n`.
+    pub inputs: Vec<&'a str>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Names {
+    /// For each id, the index of its text, or `SITE` plus the index of its site, or 0.
+    indexes: Vec<u32>,
+    texts: Vec<Box<str>>,
+    sites: Vec<Site>,
+    pub(crate) notes: Vec<Box<[u64]>>,
+}
+
+const SITE: u32 = 1 << 31;
+
+pub(crate) fn category(number: u64) -> Category {
+    Category::ALL.get(number as usize).copied().unwrap_or(Category::User)
+}
+
+impl Names {
+    pub(crate) fn parse(table: &[u64]) -> Self {
+        let mut parsed =
+            Self { indexes: Vec::new(), texts: vec![UNKNOWN.into()], sites: vec![Site::unknown()], notes: Vec::new() };
+        // A site's texts come before it.
+        for entry in names::entries(table) {
+            let index = match entry.kind {
+                names::TEXT => {
+                    parsed.texts.push(text::valid_prefix(entry.bytes).into());
+                    parsed.texts.len() as u32 - 1
+                }
+                names::SITE => {
+                    parsed.sites.push(parsed.parse_site(entry.words));
+                    SITE | (parsed.sites.len() as u32 - 1)
+                }
+                names::NOTE => {
+                    parsed.notes.push(entry.words.into());
+                    continue;
+                }
+                _ => continue,
+            };
+            parsed.indexes.resize(entry.id as usize, 0);
+            parsed.indexes.push(index);
+        }
+        parsed
+    }
+
+    fn parse_site(&self, words: &[u64]) -> Site {
+        let (mut site, mut field_names) = (Site { attributes: words.into(), ..Site::unknown() }, Vec::new());
+        for attribute in Attributes(words) {
+            match (attribute.key, attribute.value) {
+                (key::KIND, Raw::Uint(kind)) => {
+                    site.kind = EventKind::ALL.get(kind as usize).copied().unwrap_or(site.kind)
+                }
+                (key::CATEGORY, Raw::Uint(number)) => site.category = category(number),
+                (key::LEVEL, Raw::Uint(level)) => site.level = level as u8,
+                (key::NAME, Raw::Name(id)) => site.name = self.text_index(id),
+                (key::OP_TYPE, Raw::Name(id)) => site.op_type = self.text_index(id),
+                (key::FIELD_NAME, Raw::Name(id)) => field_names.push(self.text_index(id)),
+                _ => {}
+            }
+        }
+        Site { field_names: field_names.into(), ..site }
+    }
+
+    /// The index of a text's id, or 0.
+    #[inline]
+    pub(crate) fn text_index(&self, id: u32) -> u32 {
+        self.indexes.get(id as usize).copied().filter(|index| index & SITE == 0).unwrap_or(0)
+    }
+
+    #[inline]
+    pub(crate) fn text_at(&self, index: u32) -> &str {
+        self.texts.get(index as usize).map_or(UNKNOWN, |text| text)
+    }
+
+    /// The text of an id, unless the id is 0.
+    #[inline]
+    pub(crate) fn text(&self, id: u32) -> Option<&str> {
+        (id != 0).then(|| self.text_at(self.text_index(id)))
+    }
+
+    /// The text of an attribute that is one, inline or not.
+    #[inline]
+    pub(crate) fn resolve<'a>(&'a self, value: Raw<'a>) -> Option<&'a str> {
+        match value {
+            Raw::Name(id) => Some(self.text_at(self.text_index(id))),
+            Raw::Text(bytes) => Some(text::valid_prefix(bytes)),
+            _ => None,
+        }
+    }
+
+    /// The site of an id, or one that stands for any missing site.
+    #[inline]
+    pub(crate) fn site(&self, id: u32) -> &Site {
+        let index = self.indexes.get(id as usize).map_or(0, |index| index ^ SITE);
+        self.sites.get(index as usize).unwrap_or(&self.sites[0])
+    }
+
+    pub(crate) fn graph(&self) -> impl Iterator<Item = GraphNode<'_>> {
+        self.sites.iter().filter_map(|site| {
+            let texts = |key| {
+                let found = Attributes(&site.attributes).filter(move |attribute| attribute.key == key);
+                found.filter_map(|attribute| self.resolve(attribute.value))
+            };
+            Attributes(&site.attributes).any(|attribute| attribute.key == key::GRAPH_NODE).then(|| GraphNode {
+                name: self.text_at(site.name),
+                op_type: self.text_at(site.op_type),
+                device: texts(key::DEVICE).next(),
+                session: texts(key::SESSION).next(),
+                inputs: texts(key::INPUT).collect(),
+            })
+        })
+    }
+}

@@ -1,0 +1,201 @@
+//! One process of a run, indexed and ready to decode.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use steptrace_format::attribute::{Attributes, Raw};
+use steptrace_format::key;
+use steptrace_format::layout::Anchor;
+use steptrace_format::slot::Occupied;
+
+use crate::clock::{ClockBreak, Correction, Piece, Timeline};
+use crate::description::{Description, State};
+use crate::error::DamageLog;
+use crate::names::{GraphNode, Names};
+use crate::source::{Contents, RingIndex, Store};
+
+/// A change of what a process records.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SettingsChange<'a> {
+    /// When, in Unix nanoseconds.
+    pub at_ns: u64,
+    /// The new levels, as `STEPTRACE` spells them.
+    pub filter: Option<&'a str>,
+    /// The globs that are muted from then on, one per line.
+    pub muted: Option<&'a str>,
+}
+
+/// One process's recording.
+pub struct Process {
+    pub(crate) index: usize,
+    run: String,
+    description: Description,
+    default_device: String,
+    pub(crate) names: Names,
+    pub(crate) rings: Vec<RingIndex>,
+    pub(crate) slots: Vec<Occupied>,
+    pub(crate) anchors: Vec<Anchor>,
+    pub(crate) store: Box<dyn Store>,
+    pub(crate) damage: DamageLog,
+    pub(crate) timeline: Arc<Timeline>,
+    pub(crate) correction: Correction,
+    /// Where a ring lacks events, on the monotonic clock: ordered by start, with the latest end so far.
+    losses: Vec<Range<u64>>,
+}
+
+fn losses(rings: &[RingIndex]) -> Vec<Range<u64>> {
+    let mut losses = Vec::new();
+    for ring in rings {
+        let mut previous = (0, 0);
+        for segment in &ring.segments {
+            if *segment.sequences.start() != previous.0 + 1 {
+                losses.push(previous.1..segment.first_ns);
+            }
+            previous = (*segment.sequences.end(), segment.last_ns);
+        }
+        if ring.header.stopped_ns != 0 {
+            losses.push(ring.header.stopped_ns..u64::MAX);
+        }
+    }
+    losses.sort_unstable_by_key(|loss| loss.start);
+    losses.iter_mut().fold(0, |latest, loss| {
+        loss.end = loss.end.max(latest);
+        loss.end
+    });
+    losses
+}
+
+impl Process {
+    pub(crate) fn new(run: String, contents: Contents) -> Self {
+        let Contents { description, names, rings, slots, mut anchors, store, damage } = contents;
+        let header = description.header;
+        anchors.extend(
+            [header.started, header.exited, header.copied]
+                .iter()
+                .filter(|anchor| anchor.monotonic_ns != 0 && anchor.unix_ns != 0),
+        );
+        Self {
+            index: 0,
+            run,
+            default_device: format!("/job:localhost/replica:0/task:{}/device:CPU:0", description.rank.unwrap_or(0)),
+            description,
+            names: Names::parse(&names),
+            losses: losses(&rings),
+            rings,
+            slots,
+            anchors,
+            store,
+            damage,
+            timeline: Arc::default(),
+            correction: Correction::default(),
+        }
+    }
+
+    /// Its place in [`Run::processes`](crate::Run::processes).
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// The id of its run.
+    pub fn run(&self) -> &str {
+        &self.run
+    }
+
+    /// Who it was.
+    pub fn description(&self) -> &Description {
+        &self.description
+    }
+
+    /// The device of activities whose threads set none.
+    pub fn default_device(&self) -> &str {
+        &self.default_device
+    }
+
+    /// The ops that it registered, in that order.
+    pub fn graph(&self) -> impl Iterator<Item = GraphNode<'_>> {
+        self.names.graph()
+    }
+
+    /// When its recording started, on the run's clock.
+    pub fn started_ns(&self) -> u64 {
+        match self.description.header.started.monotonic_ns {
+            0 => self
+                .unix_ns(self.rings.iter().filter_map(|ring| Some(ring.segments.first()?.first_ns)).min().unwrap_or(0)),
+            monotonic_ns => self.unix_ns(monotonic_ns),
+        }
+    }
+
+    /// When it exited or was last seen running, on the run's clock. That is unknown if it died.
+    pub fn ended_ns(&self) -> Option<u64> {
+        let header = &self.description.header;
+        let end = match self.description.state {
+            State::Exited => header.exited,
+            State::Running | State::Copied => header.copied,
+            State::Died => return None,
+        };
+        Some(if end.monotonic_ns == 0 { self.correction.apply(end.unix_ns) } else { self.unix_ns(end.monotonic_ns) })
+    }
+
+    /// The rate of its clock.
+    pub fn ticks_per_second(&self) -> f64 {
+        1e9 / self.timeline.rate
+    }
+
+    /// What is added to its times to put them on the run's clock.
+    pub fn correction(&self) -> Correction {
+        self.correction
+    }
+
+    /// The breaks in its host's clocks.
+    pub fn clock_breaks(&self) -> impl Iterator<Item = ClockBreak> {
+        self.timeline.breaks.iter().map(|found| ClockBreak { at_ns: self.correction.apply(found.at_ns), ..*found })
+    }
+
+    /// Its first filter and each later change, in order.
+    pub fn settings_changes(&self) -> Vec<SettingsChange<'_>> {
+        let mut changes = Vec::new();
+        for note in &self.names.notes {
+            let find = |key| Attributes(note).find(|attribute| attribute.key == key).map(|attribute| attribute.value);
+            let text = |key| self.names.resolve(find(key)?);
+            // A forked child inherits its parent's notes.
+            if let Some(Raw::Uint(at)) = find(key::NOTED_AT)
+                && at >= self.description.header.started.monotonic_ns
+            {
+                changes.push(SettingsChange {
+                    at_ns: self.unix_ns(at),
+                    filter: text(key::FILTER),
+                    muted: text(key::MUTED),
+                });
+            }
+        }
+        changes.sort_by_key(|change| change.at_ns);
+        changes
+    }
+
+    /// Whether events from between these times may have been overwritten, or dropped by a full ring.
+    /// A step for which this holds is incomplete.
+    pub fn lost_events_during(&self, start_ns: u64, end_ns: u64) -> bool {
+        let begun = self.losses.partition_point(|loss| loss.start == 0 || self.unix_ns(loss.start) <= end_ns);
+        self.losses[..begun].last().is_some_and(|loss| loss.end == u64::MAX || self.unix_ns(loss.end) > start_ns)
+    }
+
+    /// The run's time of a reading of the monotonic clock.
+    pub(crate) fn unix_ns(&self, monotonic_ns: u64) -> u64 {
+        self.correction.apply(self.timeline.unix_ns(monotonic_ns))
+    }
+
+    pub(crate) fn piece(&self, anchor_ticks: u64, anchor_ns: u64, ticks: u64) -> Piece {
+        self.timeline.piece(anchor_ticks, anchor_ns, ticks, &self.correction)
+    }
+
+    pub(crate) fn ring(&self, number: u32) -> Option<&RingIndex> {
+        self.rings.binary_search_by_key(&number.into(), |ring| ring.header.number).ok().map(|at| &self.rings[at])
+    }
+}
+
+impl std::fmt::Debug for Process {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Process({})", self.description.label())
+    }
+}

@@ -1,0 +1,142 @@
+//! The processes of a run, and the decoding of them.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use steptrace_format::reader::Image;
+
+use crate::clock::{self, Correction, Timeline, WALL_STEP_NS};
+use crate::description::Description;
+use crate::error::{DamageLog, Error};
+use crate::event::Sink;
+use crate::process::Process;
+use crate::report::{ProcessReport, Report};
+use crate::selection::Selection;
+use crate::source::{self, Contents};
+use crate::stream::ProcessDecoder;
+
+/// The recordings of a run, indexed. Each decoding streams them again, in little memory.
+///
+/// A process that is still running has been copied, so all decodings see the same events.
+#[derive(Debug)]
+pub struct Run {
+    processes: Vec<Process>,
+    damage: DamageLog,
+}
+
+/// Gives one mapping to the processes that read the same clocks.
+fn share_timelines(processes: &mut [Process]) {
+    // Containers can have their own monotonic clocks, and the wall clock can be set between runs.
+    let mut hosts: HashMap<_, Vec<(u64, Vec<usize>)>> = HashMap::new();
+    for (index, process) in processes.iter().enumerate() {
+        let Description { host, boot_id, clock, .. } = process.description();
+        let offset = process.anchors.iter().min_by_key(|anchor| anchor.monotonic_ns).map_or(0, clock::wall_offset);
+        let groups = hosts.entry((host.clone(), boot_id.clone(), clock.clone())).or_default();
+        match groups.iter_mut().rev().take(16).find(|(other, _)| other.abs_diff(offset) < WALL_STEP_NS) {
+            Some((_, members)) => members.push(index),
+            None => groups.push((offset, vec![index])),
+        }
+    }
+    for (_, members) in hosts.into_values().flatten() {
+        let anchors = members.iter().flat_map(|&index| std::mem::take(&mut processes[index].anchors)).collect();
+        let timeline = Arc::new(Timeline::new(anchors));
+        members.into_iter().for_each(|index| processes[index].timeline = Arc::clone(&timeline));
+    }
+}
+
+impl Run {
+    pub(crate) fn new(contents: impl Iterator<Item = (String, Contents)>, damage: DamageLog) -> Self {
+        let mut processes: Vec<_> = contents.map(|(run, contents)| Process::new(run, contents)).collect();
+        for same_run in processes.chunk_by_mut(|one, other| one.run() == other.run()) {
+            same_run.sort_by_key(|process| process.description().rank.unwrap_or(u64::MAX));
+        }
+        processes.iter_mut().enumerate().for_each(|(index, process)| process.index = index);
+        share_timelines(&mut processes);
+        Self { processes, damage }
+    }
+
+    /// Reads recordings that are in memory, as one run.
+    #[doc(hidden)]
+    pub fn from_images(images: impl IntoIterator<Item = Image>) -> Result<Self, Error> {
+        let read = |image: Image| {
+            let description = Description::parse(Path::new("(memory)"), &image.process, false)?;
+            Ok((description.run.clone().unwrap_or_default(), source::from_image(description, image)))
+        };
+        Ok(Self::new(
+            images.into_iter().map(read).collect::<Result<Vec<_>, Error>>()?.into_iter(),
+            DamageLog::default(),
+        ))
+    }
+
+    /// The processes: by run, then by rank, then by start.
+    pub fn processes(&self) -> &[Process] {
+        &self.processes
+    }
+
+    /// Corrects the times of the process at `index` in all later decodings.
+    pub fn set_correction(&mut self, index: usize, correction: Correction) {
+        self.processes[index].correction = correction;
+    }
+
+    fn selected(&self, selection: &Selection) -> Vec<&Process> {
+        let mut is_selected = vec![selection.processes.is_empty(); self.processes.len()];
+        selection
+            .processes
+            .iter()
+            .filter(|&&index| index < self.processes.len())
+            .for_each(|&index| is_selected[index] = true);
+        self.processes.iter().filter(|process| is_selected[process.index]).collect()
+    }
+
+    /// What the calls to [`Sink::progress`] add up to in one decoding.
+    pub fn bytes(&self, selection: &Selection) -> u64 {
+        let rings = self.selected(selection).into_iter().flat_map(|process| &process.rings);
+        rings.flat_map(|ring| &ring.segments).map(|segment| segment.bytes).sum()
+    }
+
+    /// Streams the selected events to `sink`, one process after the other.
+    pub fn decode(&self, selection: &Selection, sink: &mut impl Sink) -> Report {
+        let decode = |process| ProcessDecoder::new(process, selection, 1).decode_part(0, sink);
+        self.report(self.selected(selection).into_iter().filter_map(decode).collect())
+    }
+
+    /// Streams the selected events to `sinks`, with a thread for each.
+    ///
+    /// A thread's events all go to one sink, but for those that [can come later](Sink).
+    pub fn decode_parallel<S: Sink + Send>(&self, selection: &Selection, sinks: &mut [S]) -> Report {
+        let processes = self.selected(selection);
+        let parts = if processes.len() >= 4 * sinks.len() { 1 } else { sinks.len() };
+        let decoders: Vec<OnceLock<ProcessDecoder<'_>>> = processes.iter().map(|_| OnceLock::new()).collect();
+        let next_task = AtomicUsize::new(0);
+        let work = |sink: &mut S| {
+            let tasks = std::iter::repeat_with(|| next_task.fetch_add(1, Relaxed));
+            let decode = |task: usize| {
+                let create = || ProcessDecoder::new(processes[task / parts], selection, parts);
+                decoders[task / parts].get_or_init(create).decode_part(task % parts, sink)
+            };
+            tasks.take_while(|&task| task < processes.len() * parts).filter_map(decode).collect::<Vec<_>>()
+        };
+        self.report(std::thread::scope(|scope| {
+            let workers: Vec<_> = sinks.iter_mut().map(|sink| scope.spawn(|| work(sink))).collect();
+            let join = |worker: std::thread::ScopedJoinHandle<'_, _>| {
+                worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            };
+            workers.into_iter().flat_map::<Vec<_>, _>(join).collect()
+        }))
+    }
+
+    fn report(&self, mut results: Vec<(ProcessReport, DamageLog)>) -> Report {
+        results.sort_by_key(|(process, _)| process.index);
+        let (mut report, mut damage) = (Report::default(), self.damage.clone());
+        for (process, found) in results {
+            damage.merge(&self.processes[process.index].damage);
+            damage.merge(&found);
+            report.events += process.events;
+            report.processes.push(process);
+        }
+        damage.listed.sort();
+        Report { damaged: damage.count, damage: damage.listed, ..report }
+    }
+}

@@ -1,0 +1,96 @@
+//! A file as words. It is read, not mapped: a mapping would fault if the file were truncated.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{Ordering, fence};
+
+use steptrace_format::memory::Source;
+
+pub(crate) struct WordFile(File);
+
+impl WordFile {
+    /// Opens a plain file. Links, pipes and devices are refused, so a recording cannot point elsewhere.
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        let not_plain = || io::Error::other("it is not a plain file");
+        if !path.symlink_metadata()?.is_file() {
+            return Err(not_plain());
+        }
+        let mut options = OpenOptions::new();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, libc::O_NOFOLLOW | libc::O_NONBLOCK);
+        let file = options.read(true).open(path)?;
+        if file.metadata()?.is_file() { Ok(Self(file)) } else { Err(not_plain()) }
+    }
+
+    pub(crate) fn words(&self) -> usize {
+        self.0.metadata().map_or(0, |metadata| (metadata.len() / 8) as usize)
+    }
+
+    /// The first words of the file, up to `limit`.
+    pub(crate) fn read_start(&self, limit: usize) -> Vec<u64> {
+        let mut words = vec![0; self.words().min(limit)];
+        self.copy_words(0, &mut words);
+        words
+    }
+
+    /// Whether another process holds the file's lock.
+    pub(crate) fn is_locked(&self) -> bool {
+        matches!(self.0.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock))
+    }
+
+    /// Fills `out` from word `at` on, with zeros past the end. Returns whether the file had it all.
+    pub(crate) fn read(&self, at: usize, out: &mut [u64]) -> bool {
+        let (mut offset, mut rest) = ((at as u64).saturating_mul(8), bytemuck::cast_slice_mut::<u64, u8>(out));
+        while !rest.is_empty() {
+            #[cfg(unix)]
+            let read = std::os::unix::fs::FileExt::read_at(&self.0, rest, offset);
+            #[cfg(windows)]
+            let read = std::os::windows::fs::FileExt::seek_read(&self.0, rest, offset);
+            match read {
+                Ok(bytes @ 1..) => (offset, rest) = (offset + bytes as u64, &mut rest[bytes..]),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                _ => break,
+            }
+        }
+        rest.fill(0);
+        rest.is_empty()
+    }
+}
+
+impl Source for WordFile {
+    fn load_word(&self, at: usize, order: Ordering) -> u64 {
+        let mut word = [0];
+        self.read(at, &mut word);
+        if order != Ordering::Relaxed {
+            fence(order);
+        }
+        word[0]
+    }
+
+    fn copy_words(&self, at: usize, out: &mut [u64]) {
+        self.read(at, out);
+    }
+
+    fn fence(&self, order: Ordering) {
+        fence(order);
+    }
+}
+
+/// Words that nothing writes any more.
+pub(crate) struct Settled<'a>(pub(crate) &'a [u64]);
+
+impl Source for Settled<'_> {
+    fn load_word(&self, at: usize, _: Ordering) -> u64 {
+        self.0.get(at).copied().unwrap_or(0)
+    }
+
+    fn copy_words(&self, at: usize, out: &mut [u64]) {
+        let words = self.0.get(at..).unwrap_or(&[]);
+        let (present, missing) = out.split_at_mut(words.len().min(out.len()));
+        present.copy_from_slice(&words[..present.len()]);
+        missing.fill(0);
+    }
+
+    fn fence(&self, _: Ordering) {}
+}

@@ -1,0 +1,162 @@
+//! A process's folder.
+
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use steptrace_format::layout::{
+    Anchor, BlockHeader, LOCK_FILE, NAMES_FILE, PROCESS_FILE, ProcessHeader, RING_FILE_PREFIX, RingHeader,
+};
+use steptrace_format::reader::{self, Image};
+use steptrace_format::{names, slot};
+
+use super::file::WordFile;
+use super::ring_index::{Indexer, Located, anchors_inside};
+use super::{Block, Contents, Segment, Store};
+use crate::description::{Description, State};
+use crate::error::{Cause, DamageLog, Error};
+
+const PROCESS_WORDS_LIMIT: usize = ProcessHeader::SLOTS_AT + reader::SLOTS_LIMIT as usize * slot::WORDS;
+
+/// The folder's ring files with their numbers, in order.
+pub(crate) fn ring_files(folder: &Path) -> Vec<(u64, PathBuf)> {
+    let numbered = |entry: std::fs::DirEntry| {
+        let name = entry.file_name();
+        let digits = name.to_str()?.strip_prefix(RING_FILE_PREFIX)?;
+        let number = digits.parse::<u32>().ok().filter(|number| number.to_string() == digits)?;
+        Some((number.into(), entry.path()))
+    };
+    let mut files: Vec<_> = std::fs::read_dir(folder).into_iter().flatten().flatten().filter_map(numbered).collect();
+    files.sort();
+    files
+}
+
+fn ring_headers(folder: &Path) -> impl Iterator<Item = (WordFile, RingHeader)> {
+    ring_files(folder).into_iter().filter_map(|(_, path)| {
+        let file = WordFile::open(&path).ok()?;
+        reader::read_header(&file).map(|header| (file, header))
+    })
+}
+
+pub(crate) fn is_running(folder: &Path) -> bool {
+    WordFile::open(&folder.join(LOCK_FILE)).is_ok_and(|lock| lock.is_locked())
+}
+
+/// Describes the process whose folder this is. Returns `None` if it is no process's folder.
+pub(crate) fn describe(folder: &Path) -> Result<Option<Description>, Error> {
+    // The lock comes first: a process that exits in between must not seem to have died.
+    let (is_running, path) = (is_running(folder), folder.join(PROCESS_FILE));
+    let words = match WordFile::open(&path) {
+        Ok(file) => file.read_start(ProcessHeader::SLOTS_AT),
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return Err(Error::io(&path, error)),
+        Err(_) => Vec::new(),
+    };
+    match Description::parse(folder, &words, is_running) {
+        // Rings decode without the `process` file.
+        Err(error) if matches!(error.cause(), Cause::Foreign) => Ok(ring_headers(folder).next().map(|(_, ring)| {
+            let (program, started_ns) = (crate::names::UNKNOWN.to_owned(), last_activity_ns(folder));
+            Description { id: ring.recording, path: folder.to_owned(), program, started_ns, ..Description::default() }
+        })),
+        described => described.map(Some),
+    }
+}
+
+/// The Unix time of the newest anchor in the folder's rings. Events follow it by at most a second.
+pub(crate) fn last_activity_ns(folder: &Path) -> u64 {
+    let newest = |(file, header): (WordFile, RingHeader)| {
+        let mut block = vec![0; file.words().min(header.block_words as usize)];
+        let used = reader::copy_block(&file, &header, header.newest, &mut block).ok()?;
+        let anchor = anchors_inside(&block[..used]).last().or(Some(BlockHeader::from_words(&block)?.anchor));
+        anchor.map(|anchor| anchor.unix_ns)
+    };
+    ring_headers(folder).filter_map(newest).max().unwrap_or(0)
+}
+
+/// Copies a running process's recording from `since_ns` on its monotonic clock.
+pub(crate) fn copy_live(folder: &Path, since_ns: u64) -> Image {
+    let copy = |(file, _): (WordFile, RingHeader)| reader::copy_ring(&file, since_ns);
+    let rings: Vec<_> = ring_headers(folder).filter_map(copy).collect();
+    let unix_ns = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64);
+    let now = Anchor { unix_ns, ..Anchor::default() };
+    let open = |name| WordFile::open(&folder.join(name)).ok();
+    let process = open(PROCESS_FILE).map(|file| reader::copy_process(&file, file.words(), rings.len(), now));
+    let names = open(NAMES_FILE).map(|file| file.read_start(names::MAX_WORDS));
+    Image { process: process.unwrap_or_default(), names: names.unwrap_or_default(), rings }
+}
+
+/// Reads a folder that [`describe`] has described.
+pub(crate) fn load(earlier: &Description) -> Contents {
+    let folder = &earlier.path;
+    if earlier.state == State::Running && is_running(folder) {
+        // Its rings can wrap faster than they decode.
+        let image = copy_live(folder, 0);
+        let description = Description::parse(folder, &image.process, true).unwrap_or_else(|_| earlier.clone());
+        return super::from_image(description, image);
+    }
+    let mut indexer = Indexer::default();
+    let mut read = |name: &str, limit: usize| {
+        let path = folder.join(name);
+        let opened = WordFile::open(&path)
+            .inspect_err(|error| indexer.damage.add(&path, 0, format_args!("cannot read it: {error}")));
+        opened.map(|file| file.read_start(limit)).ok()
+    };
+    let (process, names) = (read(PROCESS_FILE, PROCESS_WORDS_LIMIT), read(NAMES_FILE, names::MAX_WORDS));
+    let parsed = process.as_ref().and_then(|process| Description::parse(folder, process, false).ok());
+    if process.as_ref().is_some_and(|process| parsed.is_none() || process.len() < ProcessHeader::SLOTS_AT) {
+        indexer.damage.add(&folder.join(PROCESS_FILE), 0, "the process's description is not whole");
+    }
+    let mut description = parsed.unwrap_or_else(|| earlier.clone());
+    let mut ids = ring_headers(folder).map(|(_, ring)| ring.recording).peekable();
+    if let Some(&id) = ids.peek().filter(|&&id| id != description.id)
+        && ids.all(|other| other == id)
+        && folder.file_name().is_some_and(|name| name.to_string_lossy().ends_with(&format!("{id:016x}")))
+    {
+        indexer.damage.add(&folder.join(PROCESS_FILE), 0, "the recording's id is not that of its rings");
+        description.id = id;
+    }
+    let files = ring_files(folder);
+    if (files.len() as u64) < description.header.rings {
+        let problem = format_args!("expected {} ring files, and found {}", description.header.rings, files.len());
+        indexer.damage.add(folder, 0, problem);
+    }
+    let (expected_rings, damage_before) = (description.header.rings.min(files.len() as u64), indexer.damage.count);
+    for (number, path) in files {
+        match WordFile::open(&path) {
+            Ok(file) => indexer.add(&file, file.words(), path, description.id, number),
+            Err(error) => indexer.damage.add(&path, 0, format_args!("cannot read it: {error}")),
+        }
+    }
+    if (indexer.rings.len() as u64) < expected_rings && indexer.damage.count == damage_before {
+        let is_blank = |path: &&PathBuf| WordFile::open(path).is_ok_and(|file| reader::read_header(&file).is_none());
+        indexer.damage.add(indexer.paths.iter().find(is_blank).unwrap_or(folder), 0, "the ring has been emptied");
+    }
+    let store = |paths, located| Box::new(FolderStore { paths, located }) as Box<dyn Store>;
+    indexer.finish(description, &process.unwrap_or_default(), names.unwrap_or_default(), store)
+}
+
+/// Opens a file for each segment, so that thousands of rings need few descriptors.
+struct FolderStore {
+    paths: Vec<PathBuf>,
+    located: Vec<Located>,
+}
+
+impl Store for FolderStore {
+    fn read(&self, segment: &Segment, buffer: &mut Vec<u64>, damage: &mut DamageLog, each: &mut dyn FnMut(Block<'_>)) {
+        let Located { file, blocks } = &self.located[segment.locator];
+        let path = &self.paths[*file];
+        let file = match WordFile::open(path) {
+            Ok(file) => file,
+            Err(error) => return damage.add(path, 0, format_args!("cannot read it: {error}")),
+        };
+        for place in blocks {
+            if buffer.len() < place.used {
+                buffer.resize(place.used, 0);
+            }
+            let (words, offset) = (&mut buffer[..place.used], place.at as u64 * 8);
+            if file.read(place.at, words) && words.first() == Some(&place.sequence) {
+                each(Block { words, path, offset });
+            } else {
+                damage.add(path, offset, "the file changed while it was being read");
+            }
+        }
+    }
+}

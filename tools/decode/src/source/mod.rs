@@ -1,0 +1,78 @@
+//! Where a process's words come from: a folder, or an image in memory.
+
+mod file;
+pub(crate) mod folder;
+mod image;
+mod ring_index;
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+pub(crate) use image::from_image;
+use steptrace_format::layout::{Anchor, RingHeader};
+use steptrace_format::slot::Occupied;
+
+use crate::description::Description;
+use crate::error::DamageLog;
+
+/// All that is read of a process before its blocks are.
+pub(crate) struct Contents {
+    pub(crate) description: Description,
+    pub(crate) names: Vec<u64>,
+    /// In order of their numbers.
+    pub(crate) rings: Vec<RingIndex>,
+    /// The slots of the process and of all its rings.
+    pub(crate) slots: Vec<Occupied>,
+    /// Enough anchors to map the process's ticks.
+    pub(crate) anchors: Vec<Anchor>,
+    pub(crate) store: Box<dyn Store>,
+    pub(crate) damage: DamageLog,
+}
+
+/// The blocks that a ring still has.
+pub(crate) struct RingIndex {
+    pub(crate) header: RingHeader,
+    /// In order of their sequence numbers.
+    pub(crate) segments: Vec<Segment>,
+    /// The position after the last record.
+    pub(crate) end_position: u64,
+    /// Whether missing blocks were lost to damage rather than overwritten.
+    pub(crate) is_damaged: bool,
+}
+
+impl RingIndex {
+    /// Whether the record at `position` is in one of the blocks.
+    pub(crate) fn holds(&self, position: u64) -> bool {
+        let sequence = position / self.header.block_words;
+        let at = self.segments.partition_point(|segment| *segment.sequences.end() < sequence);
+        position < self.end_position
+            && self.segments.get(at).is_some_and(|segment| segment.sequences.contains(&sequence))
+    }
+}
+
+/// A run of consecutive blocks that is read at once.
+pub(crate) struct Segment {
+    pub(crate) sequences: RangeInclusive<u64>,
+    /// The monotonic time of its first anchor.
+    pub(crate) first_ns: u64,
+    /// The monotonic time of its last anchor.
+    pub(crate) last_ns: u64,
+    /// Its size when read, for progress.
+    pub(crate) bytes: u64,
+    /// Tells the store where it is.
+    pub(crate) locator: usize,
+}
+
+/// The committed part of a block, and where it lies.
+#[derive(Clone, Copy)]
+pub(crate) struct Block<'a> {
+    pub(crate) words: &'a [u64],
+    pub(crate) path: &'a Path,
+    pub(crate) offset: u64,
+}
+
+/// Reads segments.
+pub(crate) trait Store: Send + Sync {
+    /// Gives `each` the segment's blocks, in order. Those that cannot be read are logged and left out.
+    fn read(&self, segment: &Segment, buffer: &mut Vec<u64>, damage: &mut DamageLog, each: &mut dyn FnMut(Block<'_>));
+}

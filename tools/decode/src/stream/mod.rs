@@ -1,0 +1,98 @@
+//! From blocks to events: pairing, clock conversion and loss accounting.
+//!
+//! Each ring has a [`RingDecoder`], which keeps its thread's stack. A span that leaves the stack, or
+//! that was never on it, waits in the process's [`Pending`] table for the rest of its records.
+
+mod open_span;
+mod pending;
+mod ring;
+mod stack;
+mod tally;
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use self::pending::Pending;
+use self::ring::RingDecoder;
+use self::tally::Tally;
+use crate::error::DamageLog;
+use crate::event::Sink;
+use crate::process::Process;
+use crate::report::ProcessReport;
+use crate::selection::{Matcher, Selection};
+
+/// The decoding of one process, which several threads can share by taking a part of its rings each.
+pub(crate) struct ProcessDecoder<'a> {
+    process: &'a Process,
+    matcher: Matcher<'a>,
+    pending: Mutex<Pending>,
+    tally: Mutex<Tally>,
+    /// The rings of each part.
+    parts: Vec<Vec<usize>>,
+    parts_left: AtomicUsize,
+}
+
+/// A sink that panics ends the decoding anyway, so a poisoned lock needs no handling.
+fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+impl<'a> ProcessDecoder<'a> {
+    /// Divides the rings into `parts` of about equal size.
+    pub(crate) fn new(process: &'a Process, selection: &'a Selection, parts: usize) -> Self {
+        let bytes = |ring: usize| process.rings[ring].segments.iter().map(|segment| segment.bytes).sum::<u64>();
+        let mut rings: Vec<_> = (0..process.rings.len()).map(|ring| (bytes(ring), ring)).collect();
+        rings.sort_unstable_by(|one, other| other.cmp(one));
+        let mut loads = vec![(0, Vec::new()); parts];
+        for (bytes, ring) in rings {
+            if let Some((load, part)) = loads.iter_mut().min_by_key(|(load, _)| *load) {
+                *load += bytes;
+                part.push(ring);
+            }
+        }
+        Self {
+            process,
+            matcher: Matcher::new(selection, process),
+            pending: Mutex::new(Pending::new(process)),
+            tally: Mutex::default(),
+            parts: loads.into_iter().map(|(_, part)| part).collect(),
+            parts_left: AtomicUsize::new(parts),
+        }
+    }
+
+    /// Decodes one part. The call that finishes the last one returns the results.
+    pub(crate) fn decode_part(&self, part: usize, sink: &mut impl Sink) -> Option<(ProcessReport, DamageLog)> {
+        let rings = self.parts[part].iter().map(|&ring| &self.process.rings[ring]);
+        let mut decoders: Vec<_> = rings.clone().map(|ring| RingDecoder::new(self, ring)).collect();
+        // Taking the rings' segments in order of time keeps few spans waiting for another ring.
+        let mut schedule = Vec::new();
+        for (decoder, ring) in rings.enumerate() {
+            let mut latest = 0;
+            for segment in &ring.segments {
+                latest = segment.first_ns.max(latest);
+                schedule.push((latest, decoder, segment));
+            }
+        }
+        schedule.sort_by_key(|&(first_ns, ..)| first_ns);
+        let (mut buffer, mut damage) = (Vec::new(), DamageLog::default());
+        for (_, decoder, segment) in schedule {
+            self.process
+                .store
+                .read(segment, &mut buffer, &mut damage, &mut |block| decoders[decoder].block(block, sink));
+            sink.progress(segment.bytes);
+        }
+        for decoder in decoders {
+            let tally = decoder.finish(sink);
+            lock(&self.tally).merge(tally);
+        }
+        lock(&self.tally).damage.merge(&damage);
+        (self.parts_left.fetch_sub(1, Ordering::AcqRel) == 1).then(|| self.finish(sink))
+    }
+
+    fn finish(&self, sink: &mut impl Sink) -> (ProcessReport, DamageLog) {
+        let mut tally = std::mem::take(&mut *lock(&self.tally));
+        tally.last_ns = tally.last_ns.max(self.process.ended_ns().unwrap_or(0)).max(self.process.started_ns());
+        std::mem::take(&mut *lock(&self.pending)).flush(self, &mut tally, sink);
+        tally.into_report(self.process)
+    }
+}

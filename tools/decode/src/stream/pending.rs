@@ -1,0 +1,128 @@
+//! Spans that are on no stack, and whose records come from several places.
+
+use rustc_hash::FxHashMap;
+use steptrace_format::layout::ProcessHeader;
+
+use super::ProcessDecoder;
+use super::open_span::OpenSpan;
+use super::tally::{Tally, ThreadTally};
+use crate::event::{Sink, SpanId, Status};
+use crate::process::Process;
+
+#[derive(Clone, Copy)]
+pub(super) struct End {
+    /// Ticks and time.
+    pub(super) at: (u64, u64),
+    /// How many amendments the span had.
+    pub(super) amendments: u32,
+    /// The span's time as the innermost one, if it was not on the stack to collect it.
+    pub(super) self_ns: u64,
+    /// Whether a later span of its thread was still open.
+    pub(super) is_crossed: bool,
+}
+
+/// What has been seen of a span.
+#[derive(Default)]
+pub(super) struct Parts {
+    /// From its begin record.
+    pub(super) begun: Option<OpenSpan>,
+    /// From a copy of that record.
+    pub(super) copy: Option<OpenSpan>,
+    pub(super) amended: Vec<u64>,
+    pub(super) amendments: u32,
+    pub(super) end: Option<End>,
+    /// The time up to which it was seen open, if records that could have ended it are gone.
+    pub(super) seen_until_ns: Option<u64>,
+    in_slot: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Pending {
+    spans: FxHashMap<SpanId, Parts>,
+    /// Whether a detached span that is in no slot can still be open.
+    slots_were_full: bool,
+}
+
+impl Pending {
+    pub(super) fn new(process: &Process) -> Self {
+        let mut spans = FxHashMap::default();
+        for slot in &process.slots {
+            let Some(copy) = OpenSpan::from_origin(process, slot.saved.words()) else { continue };
+            let parts: &mut Parts = spans.entry(copy.id).or_default();
+            if slot.ended_ns != 0 {
+                parts.end = Some(End {
+                    at: (0, process.unix_ns(slot.ended_ns)),
+                    amendments: u32::MAX,
+                    self_ns: 0,
+                    is_crossed: true,
+                });
+            }
+            (parts.copy, parts.in_slot) = (Some(copy), true);
+        }
+        let detached = spans.values().filter(|parts| parts.copy.as_ref().is_some_and(|copy| copy.is_detached)).count();
+        Self { spans, slots_were_full: detached >= ProcessHeader::MAX_SLOTS }
+    }
+
+    /// Adds to what is known of a span. Returns it if nothing more of it can come.
+    pub(super) fn update(&mut self, process: &Process, id: SpanId, add: impl FnOnce(&mut Parts)) -> Option<Parts> {
+        let parts = self.spans.entry(id).or_default();
+        add(parts);
+        let has_begin = || parts.begun.is_some() || !process.ring(id.ring).is_some_and(|ring| ring.holds(id.position));
+        (parts.end.is_some_and(|end| parts.amendments >= end.amendments) && has_begin())
+            .then(|| self.spans.remove(&id))?
+    }
+
+    /// Forgets the slot of a span that has ended on its stack.
+    pub(super) fn forget(&mut self, id: SpanId) {
+        self.spans.remove(&id);
+    }
+
+    /// Passes on all that is left, in the order of the rings, children first.
+    pub(super) fn flush(self, decoder: &ProcessDecoder<'_>, tally: &mut Tally, sink: &mut impl Sink) {
+        let mut spans: Vec<_> = self.spans.into_iter().collect();
+        spans.sort_unstable_by_key(|(id, _)| (id.ring, !id.position));
+        let starts = spans.iter().filter_map(|(_, parts)| Some(parts.copy.as_ref()?.start.1));
+        tally.last_ns = starts.fold(tally.last_ns, u64::max);
+        for (id, mut parts) in spans {
+            if parts.in_slot {
+                parts.seen_until_ns = None;
+            } else if let Some(begun) = parts.begun.as_ref().filter(|begun| begun.is_detached && !self.slots_were_full)
+            {
+                parts.seen_until_ns = Some(begun.start.1);
+            }
+            parts.emit(id, decoder, tally, sink);
+        }
+    }
+}
+
+impl Parts {
+    pub(super) fn emit(self, id: SpanId, decoder: &ProcessDecoder<'_>, tally: &mut Tally, sink: &mut impl Sink) {
+        let process = decoder.process;
+        let is_detached = self.copy.as_ref().is_some_and(|copy| copy.is_detached);
+        let (was_begun, self_ns) = (self.begun.is_some(), self.end.map_or(0, |end| end.self_ns));
+        let Some(mut span) = self.begun.or(self.copy) else { return };
+        if !was_begun {
+            tally.recovered += 1;
+            tally.beyond_blocks += u64::from(process.ring(id.ring).is_none_or(|ring| id.position >= ring.end_position));
+            tally.threads.entry(span.thread.serial).or_insert(ThreadTally {
+                state: span.thread,
+                events: 0,
+                exited: false,
+            });
+        }
+        span.attributes.extend(self.amended);
+        span.is_detached |= is_detached;
+        span.self_ns = span.self_ns.saturating_add(self_ns);
+        let (end, status) = match (self.end, self.seen_until_ns) {
+            (Some(end), _) => (end.at, Status::Complete),
+            (None, Some(ns)) => ((0, ns), Status::EndClipped),
+            (None, None) => ((0, tally.last_ns), Status::Open),
+        };
+        let mut span = span.to_span(process, end, status);
+        span.is_crossed = self.end.is_some_and(|end| end.is_crossed);
+        tally.nameless += u64::from(span.is_nameless());
+        if decoder.matcher.allows(&span) {
+            sink.span(&span);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The counts behind a process's report.
+
+use rustc_hash::FxHashMap;
+use steptrace_format::layout::{NAMES_FILE, ThreadState};
+
+use crate::error::DamageLog;
+use crate::process::Process;
+use crate::report::{EventCounts, Gap, GapCause, ProcessReport, ThreadReport};
+
+#[derive(Default)]
+pub(super) struct ThreadTally {
+    pub(super) state: ThreadState,
+    pub(super) events: u64,
+    pub(super) exited: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Tally {
+    /// Events that the rings took, by their headers.
+    pub(super) taken: u64,
+    /// Events found in blocks.
+    pub(super) in_blocks: u64,
+    /// Spans found only as copies, in slots or in late ends.
+    pub(super) recovered: u64,
+    /// Those of them that began after the last block that was read of their ring.
+    pub(super) beyond_blocks: u64,
+    pub(super) nameless: u64,
+    pub(super) clock_reversals: u64,
+    pub(super) last_ns: u64,
+    pub(super) threads: FxHashMap<u32, ThreadTally>,
+    pub(super) gaps: Vec<Gap>,
+    pub(super) damage: DamageLog,
+}
+
+impl Tally {
+    pub(super) fn merge(&mut self, mut other: Self) {
+        self.taken = self.taken.saturating_add(other.taken);
+        self.in_blocks += other.in_blocks;
+        self.recovered += other.recovered;
+        self.beyond_blocks += other.beyond_blocks;
+        self.nameless += other.nameless;
+        self.clock_reversals += other.clock_reversals;
+        self.last_ns = self.last_ns.max(other.last_ns);
+        for (serial, thread) in other.threads {
+            let known = self.threads.entry(serial).or_insert(ThreadTally { events: 0, ..thread });
+            if thread.events > known.events {
+                known.state = thread.state;
+            }
+            (known.events, known.exited) = (known.events + thread.events, known.exited || thread.exited);
+        }
+        self.gaps.append(&mut other.gaps);
+        self.damage.merge(&other.damage);
+    }
+
+    pub(super) fn into_report(mut self, process: &Process) -> (ProcessReport, DamageLog) {
+        let (description, start_ns) = (process.description(), process.started_ns());
+        let ringless = description.header.dropped;
+        if ringless > 0 {
+            self.gaps.push(Gap { thread: None, start_ns, end_ns: 0, events: ringless, cause: GapCause::Dropped });
+        }
+        for gap in &mut self.gaps {
+            gap.end_ns = if gap.cause == GapCause::Dropped { self.last_ns } else { gap.end_ns }.max(gap.start_ns);
+        }
+        self.gaps.sort_by_key(|gap| (gap.start_ns, gap.thread));
+        if self.nameless > 0 {
+            let problem = format_args!("{} events use names that are missing here", self.nameless);
+            self.damage.add(&description.path.join(NAMES_FILE), 0, problem);
+        }
+        let dropped = process.rings.iter().fold(ringless, |sum, ring| sum.saturating_add(ring.header.dropped));
+        let decoded = self.in_blocks + self.recovered;
+        let taken = self.taken.saturating_add(self.beyond_blocks).max(decoded);
+        let report = |(serial, thread): (u32, ThreadTally)| ThreadReport {
+            serial,
+            os_id: thread.state.os_id,
+            name: process.names.text(thread.state.name).unwrap_or("").to_owned(),
+            events: thread.events,
+            exited: thread.exited,
+        };
+        let mut threads: Vec<_> = self.threads.into_iter().filter(|(serial, _)| *serial != 0).map(report).collect();
+        threads.sort_unstable_by_key(|thread| thread.serial);
+        let report = ProcessReport {
+            index: process.index,
+            events: EventCounts {
+                written: taken.saturating_add(dropped),
+                decoded,
+                overwritten: taken - decoded,
+                dropped,
+            },
+            threads,
+            gaps: self.gaps,
+            last_ns: self.last_ns,
+            clock_reversals: self.clock_reversals,
+        };
+        (report, self.damage)
+    }
+}
