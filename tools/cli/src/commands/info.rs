@@ -1,0 +1,202 @@
+//! `steptrace info`
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+use steptrace_decode::{Catalog, ClockBreakKind, Process, ProcessReport, Report, Run, Sink};
+
+use crate::Outcome;
+use crate::input::{self, Input};
+use crate::output::table::Table;
+use crate::output::{self, plain, units};
+use crate::selection::Filters;
+
+const LISTED_RUNS: usize = 10;
+const LISTED_THREADS: usize = 20;
+
+/// Show the runs, processes, threads, clocks, loss and damage
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  steptrace info --all-runs --json")]
+pub(crate) struct Info {
+    #[command(flatten)]
+    input: Input,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+/// How many events the filters select.
+#[derive(Default)]
+struct Selected(u64);
+
+impl Sink for Selected {
+    fn span(&mut self, span: &steptrace_decode::Span<'_>) {
+        self.0 += u64::from(span.status() != steptrace_decode::Status::StartClipped);
+    }
+
+    fn point(&mut self, _: &steptrace_decode::Point<'_>) {
+        self.0 += 1;
+    }
+}
+
+impl Info {
+    pub(crate) fn run(self) -> anyhow::Result<Outcome> {
+        let catalog = self.input.catalog()?;
+        let run = self.input.load_from(&catalog)?;
+        let (sinks, report) = input::decode_parallel(&run, &self.filters.resolve(&run)?, Selected::default);
+        let selected = sinks.iter().map(|sink| sink.0).sum();
+        if self.json {
+            output::print_json(&to_json(&catalog, &run, &report, selected))?;
+        } else {
+            output::print(|out| write_text(out, &catalog, &run, &report, selected))?;
+        }
+        Ok(input::conclude(&report))
+    }
+}
+
+fn break_name(kind: ClockBreakKind) -> &'static str {
+    if kind == ClockBreakKind::Counter { "counter" } else { "wall_clock" }
+}
+
+fn to_json(catalog: &Catalog, run: &Run, report: &Report, selected: u64) -> Value {
+    let runs = catalog.runs().iter().map(|entry| {
+        json!({"id": entry.id(), "started_unix_ns": entry.started_ns().to_string(), "processes": entry.processes().len()})
+    });
+    let damage = report.damage.iter().map(
+        |damage| json!({"path": damage.path.to_string_lossy(), "offset": damage.offset, "problem": damage.problem}),
+    );
+    json!({
+        "events": output::events_json(report.events),
+        "selected": selected,
+        "damaged": report.damaged,
+        "damage": damage.collect::<Value>(),
+        "runs": runs.collect::<Value>(),
+        "processes": report.processes.iter().map(|found| process_json(&run.processes()[found.index], found)).collect::<Value>(),
+    })
+}
+
+fn process_json(process: &Process, found: &ProcessReport) -> Value {
+    let description = process.description();
+    let threads = found.threads.iter().map(|thread| {
+        json!({"serial": thread.serial, "tid": thread.os_id, "name": thread.name, "events": thread.events, "exited": thread.exited})
+    });
+    let gaps = found.gaps.iter().map(|gap| {
+        json!({
+            "thread": gap.thread,
+            "start_unix_ns": gap.start_ns.to_string(),
+            "duration_ns": gap.end_ns - gap.start_ns,
+            "events": gap.events,
+            "cause": gap.cause.as_str(),
+        })
+    });
+    let breaks = process.clock_breaks().map(
+        |found| json!({"unix_ns": found.at_ns.to_string(), "kind": break_name(found.kind), "jump_ns": found.jump_ns}),
+    );
+    let changes = process.settings_changes().into_iter().map(|change| {
+        let muted = change.muted.map(|globs| globs.lines().collect::<Vec<_>>());
+        json!({"unix_ns": change.at_ns.to_string(), "filter": change.filter, "muted": muted})
+    });
+    json!({
+        "id": format!("{:016x}", description.id),
+        "run": process.run(),
+        "path": description.path.to_string_lossy(),
+        "format_version": format!("{}.{}", description.version.0, description.version.1),
+        "program": description.program,
+        "pid": description.pid,
+        "rank": description.rank,
+        "host": description.host,
+        "parent": description.parent.map(|parent| format!("{parent:016x}")),
+        "state": description.state.as_str(),
+        "started_unix_ns": process.started_ns().to_string(),
+        "duration_ns": found.last_ns.saturating_sub(process.started_ns()),
+        "clock": {
+            "source": description.clock,
+            "ticks_per_second": process.ticks_per_second().round() as u64,
+            "breaks": breaks.collect::<Value>(),
+            "reversals": found.clock_reversals,
+        },
+        "settings": changes.collect::<Value>(),
+        "events": output::events_json(found.events),
+        "gaps": gaps.collect::<Value>(),
+        "threads": threads.collect::<Value>(),
+    })
+}
+
+fn equation(events: steptrace_decode::EventCounts) -> String {
+    let [written, decoded, overwritten, dropped] =
+        [events.written, events.decoded, events.overwritten, events.dropped].map(units::count);
+    format!("{written} written = {decoded} decoded + {overwritten} overwritten + {dropped} dropped")
+}
+
+fn write_text(out: &mut dyn Write, catalog: &Catalog, run: &Run, report: &Report, selected: u64) -> io::Result<()> {
+    let mut runs = Table::new(&["Run", "Started", ">Processes", "Program"]);
+    for entry in catalog.runs().iter().rev().take(LISTED_RUNS) {
+        let program = entry.processes().next().map_or("", |first| &first.program);
+        runs.row([entry.id(), &units::time(entry.started_ns()), &entry.processes().len().to_string(), program]);
+    }
+    runs.write(out)?;
+    if catalog.runs().len() > LISTED_RUNS {
+        writeln!(out, "and {} older runs; --json lists all", catalog.runs().len() - LISTED_RUNS)?;
+    }
+    for found in &report.processes {
+        write_process(out, &run.processes()[found.index], found)?;
+    }
+    writeln!(out, "\nEvents: {}", equation(report.events))?;
+    if selected != report.events.decoded {
+        writeln!(out, "Selected: {}", units::count(selected))?;
+    }
+    writeln!(
+        out,
+        "Damage: {}",
+        if report.damaged == 0 { "none".to_owned() } else { format!("in {} places", report.damaged) }
+    )
+}
+
+fn write_process(out: &mut dyn Write, process: &Process, found: &ProcessReport) -> io::Result<()> {
+    let description = process.description();
+    let since_start = |ns: u64| units::duration(ns.saturating_sub(process.started_ns()));
+    let mut lines = vec![
+        ("Folder", description.path.display().to_string()),
+        ("Host", format!("{}, pid {}", description.host, description.pid)),
+        ("Time", format!("{} from {}", since_start(found.last_ns), units::time(process.started_ns()))),
+        ("Clock", format!("{}, {:.3} MHz", description.clock, process.ticks_per_second() / 1e6)),
+    ];
+    for found in process.clock_breaks() {
+        let (direction, size) =
+            (if found.jump_ns < 0 { "back" } else { "ahead" }, units::duration(found.jump_ns.unsigned_abs()));
+        lines.push((
+            "Break",
+            format!(
+                "the {} jumped {direction} by {size} at {}",
+                break_name(found.kind).replace('_', " "),
+                units::time(found.at_ns)
+            ),
+        ));
+    }
+    if found.clock_reversals > 0 {
+        lines.push(("Break", format!("a thread's clock ran backwards {} times", found.clock_reversals)));
+    }
+    for change in process.settings_changes() {
+        let muted = change
+            .muted
+            .map(|globs| ("Muted", if globs.is_empty() { "nothing".to_owned() } else { globs.replace('\n', " ") }));
+        let setting = change.filter.map(|filter| ("Filter", filter.to_owned())).or(muted);
+        lines.extend(setting.map(|(label, value)| (label, format!("{value} from {}", since_start(change.at_ns)))));
+    }
+    lines.push(("Events", equation(found.events)));
+    writeln!(out, "\n{} ({})", plain(&description.label()), description.state.as_str())?;
+    lines.iter().try_for_each(|(label, text)| writeln!(out, "  {label:<7} {}", plain(text)))?;
+    let mut busiest: Vec<_> = found.threads.iter().collect();
+    busiest.sort_by_key(|thread| std::cmp::Reverse(thread.events));
+    let mut threads = Table::new(&[">  Thread", ">Events", "Name"]);
+    for thread in busiest.iter().take(LISTED_THREADS) {
+        threads.row([&thread.os_id.to_string(), &units::count(thread.events), &thread.name]);
+    }
+    threads.write(out)?;
+    if busiest.len() > LISTED_THREADS {
+        writeln!(out, "  and {} more threads; --json lists all", busiest.len() - LISTED_THREADS)?;
+    }
+    Ok(())
+}

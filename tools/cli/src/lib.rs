@@ -1,0 +1,71 @@
+//! The inside of the `steptrace` tool. It is a library for its benchmarks and fuzz targets only, and
+//! can change in any release.
+#![doc(hidden)]
+
+mod commands;
+mod input;
+mod output;
+mod selection;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Decodes what a program instrumented with steptrace has recorded
+#[derive(Parser)]
+#[command(name = "steptrace", version, max_term_width = 110)]
+struct Arguments {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+/// How a command ended, when it did its work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Outcome {
+    Done,
+    /// The output is written, but part of the input was damaged.
+    Damaged,
+    /// The command has its own exit code, as `record` has the program's.
+    Exit(u8),
+}
+
+/// A mistake in the arguments that shows only once they meet the recording. It exits with 2.
+#[derive(Debug)]
+struct WrongUsage(String);
+
+impl std::fmt::Display for WrongUsage {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for WrongUsage {}
+
+/// Runs the tool with these arguments, the first of which is its name, and returns its exit code.
+pub fn run(arguments: impl IntoIterator<Item: Into<OsString> + Clone>) -> u8 {
+    let arguments = match Arguments::try_parse_from(arguments) {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            let _ = error.print();
+            return error.exit_code() as u8;
+        }
+    };
+    let is_closed_pipe = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;
+    match arguments.command.run() {
+        Ok(Outcome::Done) => 0,
+        Ok(Outcome::Damaged) => 3,
+        Ok(Outcome::Exit(code)) => code,
+        // The reader, such as `head`, has all that it wants.
+        Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => 0,
+        Err(error) => {
+            output::note(format_args!("{error:#}"));
+            if error.is::<WrongUsage>() { 2 } else { 1 }
+        }
+    }
+}
+
+/// Runs the tool with the process's arguments.
+pub fn main() -> ExitCode {
+    run(std::env::args_os()).into()
+}

@@ -1,0 +1,5 @@
+//! The `steptrace` tool.
+
+fn main() -> std::process::ExitCode {
+    steptrace_cli::main()
+}

@@ -1,0 +1,58 @@
+//! What the tool prints and writes. Results go to stdout; notes and progress go to stderr.
+
+pub(crate) mod file;
+pub(crate) mod table;
+pub(crate) mod units;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::io::{self, BufWriter, Write};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// Escapes what a terminal would obey, so that a name stays text on one line.
+pub(crate) fn plain(text: &str) -> Cow<'_, str> {
+    let is_obeyed = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_obeyed) {
+        return text.into();
+    }
+    text.chars().map(|c| if is_obeyed(c) { c.escape_debug().to_string() } else { c.to_string() }).collect()
+}
+
+/// Prints one line to stderr.
+pub(crate) fn note(message: fmt::Arguments<'_>) {
+    let _ = writeln!(io::stderr(), "steptrace: {}", plain(&message.to_string()));
+}
+
+/// Runs `print` on a buffered stdout. Unlike `println!`, it does not panic if the reader has left.
+pub(crate) fn print(print: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    print(&mut out)?;
+    out.flush()
+}
+
+pub(crate) fn print_json(value: &serde_json::Value) -> io::Result<()> {
+    print(|out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        writeln!(out)
+    })
+}
+
+/// The loss equation, as every command's `--json` has it under `events`.
+pub(crate) fn events_json(events: steptrace_decode::EventCounts) -> serde_json::Value {
+    serde_json::json!({
+        "written": events.written,
+        "decoded": events.decoded,
+        "overwritten": events.overwritten,
+        "dropped": events.dropped,
+    })
+}
+
+/// A bar on stderr that vanishes when dropped. It shows only on a terminal, and only for long work.
+pub(crate) fn progress_bar(what: &'static str, bytes: u64) -> ProgressBar {
+    const LONG_WORK_BYTES: u64 = 32 << 20;
+    let bar = if bytes < LONG_WORK_BYTES { ProgressBar::hidden() } else { ProgressBar::new(bytes) };
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}% {eta}")
+        .unwrap_or_else(|_| ProgressStyle::default_bar());
+    bar.with_style(style).with_message(what).with_finish(ProgressFinish::AndClear)
+}

@@ -1,0 +1,153 @@
+//! The filters that all commands that read events share.
+
+use anyhow::Result;
+use steptrace_decode::{Category, Process, Run, Selection, StepChoice};
+use steptrace_format::syntax::{self, Expected};
+
+use crate::WrongUsage;
+
+/// A time on the command line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Moment {
+    AfterStart(u64),
+    BeforeEnd(u64),
+    Unix(u64),
+}
+
+pub(crate) fn parse_moment(text: &str) -> Result<Moment, Expected> {
+    const FORMS: Expected = Expected(
+        "a time since the start such as 1.5s, one before the end such as -10s, a date such as 2026-01-31T12:00:00Z, \
+         or Unix nanoseconds",
+    );
+    const DIGITS_OF_UNIX_NS: usize = 18;
+    let text = syntax::trim(text);
+    let local = || text.parse::<jiff::civil::DateTime>().ok()?.to_zoned(jiff::tz::TimeZone::system()).ok();
+    let date =
+        || text.parse::<jiff::Timestamp>().ok().or_else(|| Some(local()?.timestamp()))?.as_nanosecond().try_into().ok();
+    let relative = match text.strip_prefix('-') {
+        Some(before) => syntax::parse_duration(before).map(Moment::BeforeEnd),
+        None => syntax::parse_duration(text.trim_start_matches('+')).map(Moment::AfterStart),
+    };
+    let unix = || text.parse().ok().filter(|_| text.len() >= DIGITS_OF_UNIX_NS).or_else(date);
+    relative.ok().or_else(|| unix().map(Moment::Unix)).ok_or(FORMS)
+}
+
+pub(crate) fn parse_step(text: &str) -> Result<StepChoice, Expected> {
+    let text = syntax::trim(text);
+    let (session, id) =
+        text.rsplit_once(':').map_or((None, text), |(session, id)| (Some(session.trim().to_owned()), id));
+    let id = syntax::normalize(id).trim_start_matches('#').replace(['_', ','], "");
+    let id = id.strip_prefix("0x").map_or_else(|| id.parse(), |digits| u64::from_str_radix(digits, 16));
+    let mut choice =
+        StepChoice::new(id.map_err(|_| Expected("a step id such as 7 or 0x1f, or SESSION:ID such as train:7"))?);
+    choice.session = session;
+    Ok(choice)
+}
+
+pub(crate) fn parse_glob(text: &str) -> Result<String, Expected> {
+    syntax::check_glob(text).map(|()| text.to_owned())
+}
+
+fn parse_categories(text: &str) -> Result<Vec<Category>, Expected> {
+    syntax::trim(text).split(',').map(syntax::parse_category).collect()
+}
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Filters")]
+pub(crate) struct Filters {
+    /// Only this step: an id, or SESSION:ID. If the id repeats, the latest
+    #[arg(long, value_name = "ID", value_parser = parse_step)]
+    pub(crate) step: Option<StepChoice>,
+    /// Only what ends after this: 1.5s from the start, -10s from the end, a date, or Unix nanoseconds
+    #[arg(long, value_name = "TIME", value_parser = parse_moment, allow_hyphen_values = true)]
+    from: Option<Moment>,
+    /// Only what starts before this
+    #[arg(long, value_name = "TIME", value_parser = parse_moment, allow_hyphen_values = true)]
+    to: Option<Moment>,
+    /// Only these processes: a rank, a pid, a recording's id, or a glob of the program or the host
+    #[arg(long, value_name = "PROCESS", value_delimiter = ',')]
+    process: Vec<String>,
+    /// Only these threads: a glob of the name, or a thread id. Can be repeated
+    #[arg(long, value_name = "THREAD", value_parser = parse_glob)]
+    thread: Vec<String>,
+    /// Only these categories, such as compute,communication
+    #[arg(long, value_name = "CATEGORY", value_parser = parse_categories)]
+    category: Vec<Vec<Category>>,
+    /// Only events whose name or op type matches this glob. Can be repeated
+    #[arg(long, value_name = "GLOB", value_parser = parse_glob)]
+    name: Vec<String>,
+    /// Only spans that last at least this long, such as 250us
+    #[arg(long, value_name = "DURATION", value_parser = syntax::parse_duration)]
+    min_duration: Option<u64>,
+}
+
+/// The processes that `wanted` names. A number is a rank if any process has that rank.
+fn processes_named(run: &Run, wanted: &str) -> Result<Vec<usize>> {
+    const SHORTEST_ID: usize = 4;
+    let matching = |test: &dyn Fn(&Process) -> bool| {
+        run.processes().iter().filter(|process| test(process)).map(Process::index).collect::<Vec<_>>()
+    };
+    let plain = syntax::normalize(wanted);
+    let number = |prefix| plain.trim_start_matches(prefix).trim_start_matches(['=', ':']).parse::<u64>().ok();
+    let candidates = [
+        matching(&|process| number("rank").is_some() && process.description().rank == number("rank")),
+        matching(&|process| Some(process.description().pid) == number("pid")),
+        matching(&|process| {
+            plain.len() >= SHORTEST_ID && format!("{:016x}", process.description().id).starts_with(&plain)
+        }),
+        matching(&|process| {
+            let description = process.description();
+            [&description.program, &description.host, &description.label()]
+                .iter()
+                .any(|name| syntax::glob_matches(wanted, name))
+        }),
+    ];
+    candidates.into_iter().find(|found| !found.is_empty()).ok_or_else(|| {
+        let known: Vec<_> = run.processes().iter().take(8).map(|process| process.description().label()).collect();
+        anyhow::anyhow!("no process matches {wanted:?}; the run has {}", known.join(", "))
+    })
+}
+
+impl Moment {
+    pub(crate) fn unix_ns(self, run: &Run) -> u64 {
+        struct Nothing;
+        impl steptrace_decode::Sink for Nothing {}
+        match self {
+            Self::Unix(ns) => ns,
+            Self::AfterStart(ns) => {
+                run.processes().iter().map(Process::started_ns).min().unwrap_or(0).saturating_add(ns)
+            }
+            Self::BeforeEnd(ns) => {
+                // Only its events tell when a process died.
+                let known: Option<Vec<u64>> = run.processes().iter().map(Process::ended_ns).collect();
+                let decoded = || {
+                    run.decode(&Selection::default(), &mut Nothing)
+                        .processes
+                        .iter()
+                        .map(|process| process.last_ns)
+                        .collect()
+                };
+                known.unwrap_or_else(decoded).into_iter().max().unwrap_or(0).saturating_sub(ns)
+            }
+        }
+    }
+}
+
+impl Filters {
+    pub(crate) fn resolve(&self, run: &Run) -> Result<Selection> {
+        let mut selection = Selection::default();
+        selection.step = self.step.clone();
+        (selection.from_ns, selection.to_ns) =
+            (self.from.map(|from| from.unix_ns(run)), self.to.map(|to| to.unix_ns(run)));
+        if selection.from_ns.zip(selection.to_ns).is_some_and(|(from_ns, to_ns)| from_ns > to_ns) {
+            return Err(WrongUsage("--from is later than --to".to_owned()).into());
+        }
+        for wanted in self.process.iter().map(|text| syntax::trim(text)).filter(|text| !text.is_empty()) {
+            selection.processes.extend(processes_named(run, wanted)?);
+        }
+        (selection.threads, selection.names) = (self.thread.clone(), self.name.clone());
+        selection.categories = self.category.concat();
+        selection.min_duration_ns = self.min_duration.unwrap_or(0);
+        Ok(selection)
+    }
+}
