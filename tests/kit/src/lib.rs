@@ -12,6 +12,7 @@
 
 mod decoded;
 mod scenario;
+pub mod synthetic;
 
 pub use decoded::{Decoded, OwnedEvent};
 pub use scenario::{Recorded, Running, Scenario, command};

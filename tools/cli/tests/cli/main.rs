@@ -1,0 +1,4 @@
+//! Tests of the real `steptrace` binary.
+
+mod input;
+mod tool;

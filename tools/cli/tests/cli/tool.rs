@@ -1,0 +1,59 @@
+//! Runs the tool.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+/// The tool, without inherited settings.
+pub fn command() -> Command {
+    steptrace_testkit::command(env!("CARGO_BIN_EXE_steptrace"))
+}
+
+/// Runs the tool with `words` and then `path`.
+pub fn steptrace(words: &[&str], path: impl AsRef<Path>) -> Ran {
+    run(command().args(words.iter().map(OsStr::new)).arg(path.as_ref()))
+}
+
+/// The `--json` output of a command that must succeed.
+#[track_caller]
+pub fn json(words: &[&str], path: impl AsRef<Path>) -> Value {
+    steptrace(&[words, &["--json"]].concat(), path).exits(0).json()
+}
+
+/// Runs a command to its end.
+pub fn run(command: &mut Command) -> Ran {
+    let output = command.output().expect("the tool starts");
+    let text = |bytes| String::from_utf8(bytes).expect("the output is UTF-8");
+    Ran { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+/// What the tool did.
+#[derive(Debug)]
+pub struct Ran {
+    /// `None` if a signal ended it.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "stderr:\n{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in:\n{}", self.stdout))
+    }
+
+    /// Asserts that stderr has this text.
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "{text:?} is not in:\n{}", self.stderr);
+        self
+    }
+}
