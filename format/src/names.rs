@@ -141,7 +141,8 @@ impl<W: Word> Table<'_, W> {
                 return None;
             }
             // Asking first keeps a full disk from using up the table with entries that fail.
-            if self.mirrored.load(Relaxed) != 0 {
+            // Partner: the addition in `start_mirror`, before which the mirror cannot answer.
+            if self.mirrored.load(Acquire) != 0 {
                 mirror.reserve(end)?;
             }
             if self.allotted.compare_and_set(allotted, (end - UNIT_WORDS) as u64, Relaxed) {
@@ -152,7 +153,7 @@ impl<W: Word> Table<'_, W> {
 
     /// Copies the table to `mirror`, and has every later entry written there too.
     pub fn start_mirror(&self, mirror: &impl Mirror<W>) -> Option<()> {
-        // Partner: the addition in `insert`.
+        // Partners: the addition in `insert`, and the load in `allot`.
         self.mirrored.fetch_add(1, AcqRel);
         let used = self.used();
         for (entry, copy) in self.entries.iter().zip(mirror.reserve(used)?).take(used) {
