@@ -22,10 +22,14 @@ const CASES: [(&str, &str, f64); 7] = [
     ("back to back", "1", 130.0),
 ];
 
-/// One call for each iteration, so that nothing is hoisted out of the loop.
 #[inline(never)]
-fn repeat(count: u64, body: &mut dyn FnMut(u64)) {
-    (0..count).for_each(black_box(body));
+fn repeat(count: u64, body: &mut impl FnMut(u64)) {
+    // An opaque bound keeps the compiler from unrolling one loop and not another.
+    let mut index = 0;
+    while index < black_box(count) {
+        body(index);
+        index += 1;
+    }
 }
 
 fn run(case: &str, count: u64) {

@@ -29,6 +29,16 @@ pub(crate) fn choose(clock: Clock) {
     }
 }
 
+pub(crate) fn uses_counter() -> bool {
+    USE_COUNTER.load(Relaxed)
+}
+
+/// A reading, for a caller that knows that the counter is in use.
+#[inline(always)]
+pub(crate) fn counter_now() -> u64 {
+    counter::read()
+}
+
 pub(crate) fn name() -> &'static str {
     if USE_COUNTER.load(Relaxed) { "counter" } else { "os" }
 }

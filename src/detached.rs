@@ -13,8 +13,8 @@ use crate::collector::Audience;
 use crate::emit::{self, AMENDMENT_WORDS};
 use crate::gate::{COMPILED_IN, Route};
 use crate::site::Site;
-use crate::thread::{self, LANES, State};
-use crate::value::{Arg, encode_to_fit};
+use crate::thread::{self, FILE, LANES, Lane, State};
+use crate::value::{Arg, Args, encode_to_fit};
 use crate::{clock, lifecycle, sys};
 
 /// A span that ends when this guard drops, on whichever thread that is.
@@ -38,9 +38,19 @@ struct Held {
 }
 
 /// Begins a detached span.
-#[inline(never)]
-pub fn begin_detached(site: &Site, route: Route, args: &[Arg<'_>]) -> DetachedSpan {
+#[inline(always)]
+pub fn begin_detached(site: &Site, route: Route, args: impl Args) -> DetachedSpan {
     emit::begin(site, route, args).detach()
+}
+
+/// Detaches a span that has just begun in the file's ring alone, into the thread's usual slot.
+#[inline(always)]
+fn try_detach(lane: &mut Lane, token: u64) -> Option<Held> {
+    let (index, position) = (lane.slot_hint, lane.position(token));
+    let writer = lane.hot_writer()?;
+    let recording = writer.host().recording();
+    writer.try_detach_latest(position, recording.slot(index))?;
+    Some(Held::new(writer.span_ref(position, SpanRef::DETACHED), Some(index)))
 }
 
 #[inline]
@@ -51,10 +61,25 @@ fn detach(state: &mut State, lane: usize, token: u64) -> Option<Held> {
     writer.detach(position, |saved| slot = recording.claim_slot(hint, saved));
     let span = writer.span_ref(position, SpanRef::DETACHED);
     state.lanes[lane].slot_hint = slot.unwrap_or(hint);
-    Some(Held { span, slot: slot.map(|index| index as u16), amendments: AtomicU32::new(0) })
+    Some(Held::new(span, slot))
 }
 
 impl Held {
+    #[inline(always)]
+    fn new(span: SpanRef, slot: Option<usize>) -> Self {
+        Self { span, slot: slot.map(|index| index as u16), amendments: AtomicU32::new(0) }
+    }
+
+    #[inline(always)]
+    fn try_end(&self, lane: &mut Lane) -> Option<()> {
+        let (writer, index) = (lane.hot_writer_for_ends()?, self.slot?.into());
+        let recording = writer.host().recording();
+        clock::fence();
+        writer.try_late_end(recording.slot(index), self.amendments.load(Relaxed), clock::counter_now())?;
+        recording.release_slot(index);
+        Some(())
+    }
+
     #[inline]
     fn end(&self, lane: usize, state: Option<&mut State>, ticks: u64) {
         let Some(recording) = thread::recording(lane) else { return };
@@ -86,10 +111,22 @@ impl Open {
             .filter_map(move |(lane, held)| Some((lane, held.as_ref().filter(|_| !inherited)?)))
     }
 
+    /// The clock is fenced, since what the span waited for may have come from another thread.
     #[inline(never)]
     fn end(&self) {
+        if let Self { lanes: [Some(held), None], audience: None, generation } = self
+            && *generation == lifecycle::generation()
+            && thread::with_state(|state| held.try_end(&mut state.lanes[FILE])).flatten().is_some()
+        {
+            return;
+        }
+        self.end_anyhow();
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn end_anyhow(&self) {
         let ended = thread::with_state(|state| {
-            // What the span waited for may have come from another thread.
             let ticks = clock::now_fenced();
             self.held().for_each(|(lane, held)| held.end(lane, Some(state), ticks));
         });
@@ -101,7 +138,19 @@ impl Open {
 }
 
 impl DetachedSpan {
+    #[inline(never)]
     pub(crate) fn from_token(token: u64) -> Self {
+        match thread::with_state(|state| try_detach(&mut state.lanes[FILE], token)).flatten() {
+            Some(held) => {
+                Self(Some(Open { lanes: [Some(held), None], audience: None, generation: lifecycle::generation() }))
+            }
+            None => Self::from_any_token(token),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn from_any_token(token: u64) -> Self {
         Self(thread::with_state(|state| {
             let span = emit::take_span(state, token);
             let lanes = std::array::from_fn(|lane| detach(state, lane, span.tokens[lane]));
@@ -115,7 +164,12 @@ impl DetachedSpan {
         COMPILED_IN && self.0.is_some()
     }
 
-    pub(crate) fn amend(&self, args: &[Arg<'_>]) {
+    #[inline]
+    pub(crate) fn amend(&self, args: impl Args) {
+        args.with_slice(|args| self.amend_with(args));
+    }
+
+    fn amend_with(&self, args: &[Arg<'_>]) {
         let Some(open) = &self.0 else { return };
         thread::with_state(|state| {
             let mut buffer = [0; AMENDMENT_WORDS];

@@ -10,116 +10,99 @@ use crate::collector::{self, Audience};
 use crate::gate::Route;
 use crate::site::Site;
 use crate::span::Span;
-use crate::thread::{self, CAPTURE, FILE, LANES, SharedSpan, State};
-use crate::value::{Arg, encode, encode_to_fit};
+use crate::thread::{self, CAPTURE, FILE, LANES, Lane, SharedSpan, State};
+use crate::value::{Arg, Args, encode, encode_to_fit};
 use crate::{clock, lifecycle, registry};
 
 /// Set in the token of a span that is in the thread's table of shared spans. The rest is its index.
 const SHARED: u64 = 1 << 63;
 
+/// Runs `work` on the file's lane, if the event is for that alone and its site is known.
 #[inline(always)]
-fn try_event(state: &mut State, kind: u8, site: &Site, args: &[Arg<'_>], ticks: u64) -> Option<u64> {
-    let (lane, id) = (&mut state.lanes[FILE], site.known_id());
-    if id == 0 {
+pub(crate) fn on_hot_path<R>(site: &Site, route: Route, work: impl FnOnce(&mut Lane, u32) -> Option<R>) -> Option<R> {
+    let id = site.known_id();
+    if route.sinks() != Route::FILE || id == 0 {
         return None;
     }
-    let position = lane.writer_in_sync()?.try_event(
-        kind,
-        id,
-        ticks,
+    thread::with_state(
         #[inline(always)]
-        |out| encode(args, out),
-    )?;
-    Some(lane.token(position))
+        |state| work(&mut state.lanes[FILE], id),
+    )?
 }
 
-#[inline(always)]
-fn try_end(state: &mut State, token: u64, ticks: u64) -> Option<()> {
-    let lane = &mut state.lanes[FILE];
-    let position = lane.position(token);
-    lane.writer()?.try_end(position, ticks)
-}
-
-#[inline(always)]
-fn event(kind: u8, site: &Site, route: Route, args: &[Arg<'_>]) -> u64 {
-    if route.sinks() == Route::FILE
-        && let Some(Some(token)) = thread::with_state(
-            #[inline(always)]
-            |state| try_event(state, kind, site, args, clock::now()),
-        )
-    {
-        return token;
+/// Records a begin or a point, and returns its token.
+#[inline(never)]
+fn event<const KIND: u8>(site: &Site, route: Route, args: impl Args) -> u64 {
+    #[cold]
+    #[inline(never)]
+    fn general<const KIND: u8>(site: &Site, route: Route, args: impl Args) -> u64 {
+        args.with_slice(|args| any_event(KIND, site, route, args, None))
     }
-    any_event(kind, site, route, args, None)
+    let token = on_hot_path(
+        site,
+        route,
+        #[inline(always)]
+        |lane, id| {
+            let position = lane.hot_writer()?.try_event(
+                KIND,
+                id,
+                clock::counter_now(),
+                #[inline(always)]
+                |out| encode(&args, out),
+            )?;
+            Some(lane.token(position))
+        },
+    );
+    token.unwrap_or_else(|| general::<KIND>(site, route, args))
 }
 
 /// Begins a span.
 #[inline(always)]
-pub fn begin(site: &Site, route: Route, args: &[Arg<'_>]) -> Span {
-    #[inline(never)]
-    fn bare(site: &Site, route: Route) -> u64 {
-        event(kind::BEGIN, site, route, &[])
-    }
-    #[inline(never)]
-    fn with_args(site: &Site, route: Route, args: &[Arg<'_>]) -> u64 {
-        event(kind::BEGIN, site, route, args)
-    }
-    Span::from_token(if args.is_empty() { bare(site, route) } else { with_args(site, route, args) })
+pub fn begin(site: &Site, route: Route, args: impl Args) -> Span {
+    Span::from_token(event::<{ kind::BEGIN }>(site, route, args))
 }
 
 /// Ends `previous` and begins a span, on one reading of the clock.
 #[inline(always)]
-pub fn begin_after(site: &Site, route: Route, args: &[Arg<'_>], previous: Span) -> Span {
-    #[inline(always)]
-    fn switch(site: &Site, route: Route, args: &[Arg<'_>], mut previous: u64) -> u64 {
-        if route.sinks() == Route::FILE
-            && let Some(Some(token)) = thread::with_state(
-                #[inline(always)]
-                |state| {
-                    let ticks = clock::now();
-                    try_end(state, previous, ticks)?;
-                    previous = 0;
-                    try_event(state, kind::BEGIN, site, args, ticks)
-                        .or_else(|| Some(late_begin(state, site, args, ticks)))
-                },
-            )
-        {
-            return token;
-        }
-        any_switch(site, route, args, previous)
+pub fn begin_after(site: &Site, route: Route, args: impl Args, previous: Span) -> Span {
+    #[inline(never)]
+    fn switch(site: &Site, route: Route, args: impl Args, previous: u64) -> u64 {
+        let token = on_hot_path(
+            site,
+            route,
+            #[inline(always)]
+            |lane, id| {
+                let previous = lane.position(previous);
+                let position = lane.hot_writer()?.try_switch(
+                    previous,
+                    id,
+                    clock::counter_now(),
+                    #[inline(always)]
+                    |out| encode(&args, out),
+                )?;
+                Some(lane.token(position))
+            },
+        );
+        token.unwrap_or_else(|| general(site, route, args, previous))
     }
     #[cold]
     #[inline(never)]
-    fn late_begin(state: &mut State, site: &Site, args: &[Arg<'_>], ticks: u64) -> u64 {
-        write_event(state, FILE, kind::BEGIN, site, args, ticks)
+    fn general(site: &Site, route: Route, args: impl Args, previous: u64) -> u64 {
+        let ticks = (previous != 0).then(|| any_end(previous));
+        args.with_slice(|args| any_event(kind::BEGIN, site, route, args, ticks.flatten()))
     }
-    #[cold]
-    #[inline(never)]
-    fn any_switch(site: &Site, route: Route, args: &[Arg<'_>], previous: u64) -> u64 {
-        let ticks = clock::now();
-        any_end(previous, Some(ticks));
-        any_event(kind::BEGIN, site, route, args, Some(ticks))
-    }
-    #[inline(never)]
-    fn bare(site: &Site, route: Route, previous: u64) -> u64 {
-        switch(site, route, &[], previous)
-    }
-    #[inline(never)]
-    fn with_args(site: &Site, route: Route, args: &[Arg<'_>], previous: u64) -> u64 {
-        switch(site, route, args, previous)
-    }
-    let previous = previous.into_token();
-    Span::from_token(if args.is_empty() { bare(site, route, previous) } else { with_args(site, route, args, previous) })
+    Span::from_token(switch(site, route, args, previous.into_token()))
 }
 
 /// Records an event without duration.
-#[inline(never)]
-pub fn point(site: &Site, route: Route, args: &[Arg<'_>]) {
-    event(kind::POINT, site, route, args);
+#[inline(always)]
+pub fn point(site: &Site, route: Route, args: impl Args) {
+    event::<{ kind::POINT }>(site, route, args);
 }
 
 /// Records a span that has ended, whose times are among its `args`.
-pub fn complete(site: &Site, route: Route, args: &[Arg<'_>]) {
+#[inline]
+pub fn complete(site: &Site, route: Route, args: impl Args) {
     begin(site, route, args).end();
 }
 
@@ -164,7 +147,7 @@ fn write_event(state: &mut State, lane: usize, kind: u8, site: &Site, args: &[Ar
     };
     let position = match site.id().filter(|_| !writer.is_stopped()) {
         Some(id) => writer
-            .try_event(kind, id, ticks, |out| encode(args, out))
+            .try_event(kind, id, ticks, |out| encode(&args, out))
             .or_else(|| writer.event(kind, id, ticks, encode_to_fit(args, &mut [0; MAX_BODY_WORDS]))),
         None => {
             writer.count_dropped();
@@ -179,10 +162,14 @@ fn write_event(state: &mut State, lane: usize, kind: u8, site: &Site, args: &[Ar
 pub(crate) fn end(token: u64) {
     let ended = thread::with_state(
         #[inline(always)]
-        |state| try_end(state, token, clock::now()),
+        |state| {
+            let lane = &mut state.lanes[FILE];
+            let position = lane.position(token);
+            lane.hot_writer_for_ends()?.try_end(position, clock::counter_now())
+        },
     );
     if ended.flatten().is_none() {
-        any_end(token, None);
+        any_end(token);
     }
 }
 
@@ -194,25 +181,26 @@ pub(crate) fn take_span(state: &mut State, token: u64) -> SharedSpan {
     state.take_shared((token & !SHARED) as usize).unwrap_or_default()
 }
 
+/// Returns the reading of the clock that it took.
+#[cold]
 #[inline(never)]
-fn any_end(token: u64, ticks: Option<u64>) {
-    let audience = thread::with_state(|state| {
-        let (ticks, span) = (ticks.unwrap_or_else(clock::now), take_span(state, token));
+fn any_end(token: u64) -> Option<u64> {
+    let (ticks, audience) = thread::with_state(|state| {
+        let (ticks, span) = (clock::now(), take_span(state, token));
         for (lane, token) in state.lanes.iter_mut().zip(span.tokens) {
             if let Some((writer, position)) = lane.resolve(token) {
                 writer.end(position, ticks);
             }
         }
-        span.audience
-    });
-    if let Some(Some(audience)) = audience {
-        audience.end();
-    }
+        (ticks, span.audience)
+    })?;
+    audience.iter().for_each(Audience::end);
+    Some(ticks)
 }
 
 /// Adds attributes to the span of a token that is not 0.
 #[inline(never)]
-pub(crate) fn amend(token: u64, args: &[Arg<'_>]) {
+pub(crate) fn amend(token: u64, args: impl Args) {
     let amended = thread::with_state(
         #[inline(always)]
         |state| {
@@ -221,12 +209,13 @@ pub(crate) fn amend(token: u64, args: &[Arg<'_>]) {
             lane.writer()?.try_amend(
                 position,
                 #[inline(always)]
-                |out| encode(args, out),
+                |out| encode(&args, out),
             )
         },
     );
     if amended.flatten().is_none() {
-        any_amend(token, args);
+        crate::gate::cold();
+        args.with_slice(|args| any_amend(token, args));
     }
 }
 
@@ -242,7 +231,7 @@ fn any_amend(token: u64, args: &[Arg<'_>]) {
         };
         for (lane, token) in state.lanes.iter_mut().zip(span.tokens) {
             if let Some((writer, position)) = lane.resolve(token)
-                && writer.try_amend(position, |out| encode(args, out)).is_none()
+                && writer.try_amend(position, |out| encode(&args, out)).is_none()
             {
                 writer.amend(writer.span_ref(position, 0), encode_to_fit(args, &mut [0; AMENDMENT_WORDS]));
             }

@@ -3,8 +3,9 @@
 use steptrace_format::key;
 
 use crate::gate::Route;
+use crate::grammar::{ANY, Keyed};
 use crate::site::Site;
-use crate::value::Arg;
+use crate::value::Args;
 use crate::{clock, emit, thread};
 
 /// The moment at which work was handed on. Give it to the `follows:` option of the span that does
@@ -24,13 +25,10 @@ impl Flow {
     }
 }
 
-/// Records the start of a flow. The macro leaves the first of `args` free for its id.
-#[inline(never)]
-pub fn schedule(site: &Site, route: Route, args: &mut [Arg<'_>]) -> Flow {
+/// Records the start of a flow.
+#[inline]
+pub fn schedule(site: &Site, route: Route, args: impl Args) -> Flow {
     let flow = Flow::start();
-    if let Some(first) = args.first_mut() {
-        *first = Arg::uint(key::FLOW_OUT, flow.id);
-    }
-    emit::point(site, route, args);
+    emit::point(site, route, (Keyed::<{ key::FLOW_OUT }, ANY, _>::new(&flow.id), args));
     flow
 }

@@ -3,17 +3,19 @@
 use steptrace_format::{EventKind, MAX_LEVEL, key};
 
 use crate::name::AsName;
-use crate::value::{Arg, AsValue, Datum, Integer, Timestamp, Value};
+use crate::value::{Arg, Args, AsValue, Datum, Integer, Timestamp, Value};
 use crate::{Flow, clock};
 
 /// The most fields in one macro call.
 pub const MAX_FIELDS: usize = 16;
 
-const NAME: u8 = 0;
+/// The class of names.
+pub const NAME: u8 = 0;
 const INTEGER: u8 = 1;
 const TIME: u8 = 2;
-const FLOW: u8 = 3;
-const ANY: u8 = 4;
+pub(crate) const FLOW: u8 = 3;
+/// The class of fields.
+pub const ANY: u8 = 4;
 
 const fn same(left: &str, right: &str) -> bool {
     let (left, right) = (left.as_bytes(), right.as_bytes());
@@ -116,16 +118,33 @@ plain_classes!(INTEGER: Integer, TIME: Timestamp, ANY: AsValue);
 impl OptionValue<FLOW> for Flow {
     #[inline(always)]
     fn option_value(&self) -> Value<'_> {
-        // The event must not be timed before its cause.
-        clock::fence();
         Value(if self.id == 0 { Datum::Absent } else { Datum::Flow(self) })
     }
 }
 
-/// An option's attribute.
-#[inline(always)]
-pub fn option<const CLASS: u8, T: OptionValue<CLASS> + ?Sized>(key: u32, value: &T) -> Arg<'_> {
-    Arg { key, value: value.option_value() }
+/// An attribute whose key and class are part of its type.
+#[derive(Debug)]
+pub struct Keyed<'a, const KEY: u32, const CLASS: u8, T: OptionValue<CLASS> + ?Sized>(&'a T);
+
+impl<'a, const KEY: u32, const CLASS: u8, T: OptionValue<CLASS> + ?Sized> Keyed<'a, KEY, CLASS, T> {
+    /// Borrows the value.
+    #[inline(always)]
+    pub fn new(value: &'a T) -> Self {
+        if CLASS == FLOW {
+            // The event must not be timed before its cause.
+            clock::fence();
+        }
+        Self(value)
+    }
+}
+
+impl<const KEY: u32, const CLASS: u8, T: OptionValue<CLASS> + ?Sized> Args for Keyed<'_, KEY, CLASS, T> {
+    const ROOM: usize = 1;
+
+    #[inline(always)]
+    fn each<'a>(&'a self, visit: &mut impl FnMut(Arg<'a>) -> Option<()>) -> Option<()> {
+        visit(Arg { key: KEY, value: self.0.option_value() })
+    }
 }
 
 /// The value of the `session:` option.

@@ -86,6 +86,5 @@ pub mod __private {
     pub use crate::grammar::*;
     pub use crate::site::Site;
     pub use crate::step::{AnyStep, AsStep, begin_step};
-    pub use crate::value::Arg;
     pub use steptrace_format::key;
 }

@@ -74,15 +74,19 @@ pub(crate) fn intern(name: &str) -> Option<u32> {
     intern_entry(names::TEXT, name.as_bytes())
 }
 
-/// Interns a name that may never come again.
+/// The id of a text that is in the table already.
 #[inline(always)]
+pub(crate) fn find(name: &str) -> Option<u32> {
+    table().find(names::header(names::TEXT, name.as_bytes()), name.as_bytes())
+}
+
+/// Interns a name that may never come again.
+#[inline(never)]
 pub(crate) fn intern_dynamic(name: &str) -> Option<u32> {
     let header = names::header(names::TEXT, name.as_bytes());
     table().find(header, name.as_bytes()).or_else(|| insert_dynamic(header, name))
 }
 
-#[cold]
-#[inline(never)]
 fn insert_dynamic(header: u64, name: &str) -> Option<u32> {
     let words = 2 + name.len() as u64 / 8;
     if name.len() > MAX_TEXT_BYTES || DYNAMIC_WORDS.load(Relaxed) < words {

@@ -6,10 +6,10 @@ use steptrace_format::names::MAX_ENTRY_BYTES;
 use steptrace_format::{Category, EventKind, MAX_LEVEL, key};
 
 use crate::gate::{COMPILED_IN, Gate, Route, cold};
+use crate::grammar::{FLOW, Keyed};
 use crate::name::{self, Name};
 use crate::site::Site;
-use crate::value::{Arg, Datum, Value};
-use crate::{Flow, Span, clock, emit};
+use crate::{Flow, Span, emit};
 
 /// A node of a graph. Each execution takes 16 bytes, however long its name and its inputs are.
 ///
@@ -81,21 +81,20 @@ impl Op {
     /// Begins an execution.
     #[inline(always)]
     pub fn begin(&self) -> Span {
-        self.route().map_or_else(Span::default, |route| emit::begin(&self.site, route, &[]))
+        self.route().map_or_else(Span::default, |route| emit::begin(&self.site, route, ()))
     }
 
     /// Ends `previous` and begins an execution, on one reading of the clock.
     #[inline(always)]
     pub fn begin_after(&self, previous: Span) -> Span {
-        self.route().map_or_else(Span::default, |route| emit::begin_after(&self.site, route, &[], previous))
+        self.route().map_or_else(Span::default, |route| emit::begin_after(&self.site, route, (), previous))
     }
 
     /// Begins an execution that was scheduled at `flow`, which gives its scheduled time.
     #[inline]
     pub fn begin_following(&self, flow: Flow) -> Span {
-        let Some(route) = self.route().filter(|_| flow.id != 0) else { return self.begin() };
-        clock::fence();
-        emit::begin(&self.site, route, &[Arg { key: key::FLOW_IN, value: Value(Datum::Flow(&flow)) }])
+        let begin = |route| emit::begin(&self.site, route, Keyed::<{ key::FLOW_IN }, FLOW, _>::new(&flow));
+        self.route().map_or_else(Span::default, begin)
     }
 }
 

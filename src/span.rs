@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use crate::detached::DetachedSpan;
 use crate::emit;
 use crate::gate::COMPILED_IN;
-use crate::value::Arg;
+use crate::value::Args;
 
 /// A span that ends when this guard drops. Guards may drop in any order.
 ///
@@ -49,7 +49,7 @@ impl Span {
     }
 
     #[inline(always)]
-    pub(crate) fn amend(&self, args: &[Arg<'_>]) {
+    pub(crate) fn amend(&self, args: impl Args) {
         emit::amend(self.token, args);
     }
 }
@@ -145,7 +145,7 @@ macro_rules! span_methods {
                 #[inline(always)]
                 pub fn output(&self, output: Output<'_>) {
                     if self.is_recording() {
-                        output.with_args(|args| self.amend(args));
+                        self.amend(&output);
                     }
                 }
 

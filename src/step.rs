@@ -7,11 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use steptrace_format::layout::StepState;
 use steptrace_format::{Category, MAX_LEVEL};
 
-use crate::gate::{COMPILED_IN, Gate, Lease};
+use crate::gate::{COMPILED_IN, Gate, Lease, Policy};
 use crate::site::Site;
-use crate::thread::{self, Policy};
-use crate::value::{Arg, Value, name_id};
-use crate::{DetachedSpan, Span, capture, clock, emit, lifecycle};
+use crate::value::{Arg, Args, Value, name_id};
+use crate::{DetachedSpan, Span, capture, clock, emit, lifecycle, thread};
 
 /// Puts other threads, or later work, in a step. The default is no step.
 ///
@@ -90,7 +89,7 @@ impl StepContext {
 
     #[inline]
     pub(crate) fn policy(&self) -> Policy {
-        Policy { skipped: self.level == 1, raised: self.level.saturating_sub(1), captured: self.captured }
+        Policy::new(self.level.checked_sub(1), self.captured)
     }
 }
 
@@ -129,9 +128,9 @@ pub struct Step {
 
 /// Begins a step, for the macro.
 #[inline(never)]
-pub fn begin_step(site: &Site, id: u64, session: Option<Value<'_>>, level: Option<u8>, args: &[Arg<'_>]) -> Step {
+pub fn begin_step(site: &Site, id: u64, session: Option<Value<'_>>, level: Option<u8>, args: impl Args) -> Step {
     let lease = level.and_then(|level| Lease::new(level.min(MAX_LEVEL)));
-    Step::begin(site, StepContext::begin(id, session, level, 0), lease, args)
+    args.with_slice(|args| Step::begin(site, StepContext::begin(id, session, level, 0), lease, args))
 }
 
 impl Step {

@@ -6,7 +6,7 @@ use crate::gate::{COMPILED_IN, Gate};
 use crate::name::AsName;
 use crate::site::Site;
 use crate::step::StepContext;
-use crate::value::{Arg, AsValue, Datum, Timestamp, Value};
+use crate::value::{Arg, Args, AsValue, Timestamp, Value};
 use crate::{emit, thread};
 
 /// An element type, by its number in TensorFlow's `DataType`.
@@ -31,13 +31,6 @@ data_types! {
     U16 = 17, F16 = 19, U32 = 22, U64 = 23,
 }
 
-const ABSENT: Value<'static> = Value(Datum::Absent);
-
-#[inline(always)]
-const fn uint(value: u64) -> Value<'static> {
-    Value(Datum::Uint(value))
-}
-
 /// One output of an op, for [`Span::output`](crate::Span::output).
 ///
 /// ```
@@ -52,11 +45,10 @@ pub struct Output<'a> {
     slot: u32,
     dtype: DataType,
     shape: Value<'a>,
-    bytes: Value<'a>,
-    allocator: Value<'a>,
-    allocated_bytes: Value<'a>,
-    allocation_id: Value<'a>,
-    alias_input: Value<'a>,
+    bytes: Option<u64>,
+    allocator: Option<Value<'a>>,
+    allocation: Option<(u64, u64)>,
+    alias_input: Option<u32>,
 }
 
 impl<'a> Output<'a> {
@@ -66,60 +58,53 @@ impl<'a> Output<'a> {
     where
         [T]: AsValue,
     {
-        Self {
-            slot,
-            dtype,
-            shape: shape.as_value(),
-            bytes: ABSENT,
-            allocator: ABSENT,
-            allocated_bytes: ABSENT,
-            allocation_id: ABSENT,
-            alias_input: ABSENT,
-        }
+        Self { slot, dtype, shape: shape.as_value(), bytes: None, allocator: None, allocation: None, alias_input: None }
     }
 
     /// The bytes that the op asked for.
     #[inline(always)]
     pub fn bytes(self, bytes: u64) -> Self {
-        Self { bytes: uint(bytes), ..self }
+        Self { bytes: Some(bytes), ..self }
     }
 
     /// The allocator that gave them.
     #[inline(always)]
     pub fn allocator(self, allocator: &'a (impl AsName + ?Sized)) -> Self {
-        Self { allocator: allocator.name_value(), ..self }
+        Self { allocator: Some(allocator.name_value()), ..self }
     }
 
     /// The bytes that the allocator gave, and its id for the buffer.
     #[inline(always)]
     pub fn allocation(self, allocated_bytes: u64, id: u64) -> Self {
-        Self { allocated_bytes: uint(allocated_bytes), allocation_id: uint(id), ..self }
+        Self { allocation: Some((allocated_bytes, id)), ..self }
     }
 
     /// The input whose buffer this output shares.
     #[inline(always)]
     pub fn alias_input(self, port: u32) -> Self {
-        Self { alias_input: uint(port.into()), ..self }
+        Self { alias_input: Some(port), ..self }
     }
+}
+
+impl Args for &Output<'_> {
+    const ROOM: usize = 8;
 
     #[inline(always)]
-    pub(crate) fn with_args(&self, write: impl Fn(&[Arg<'_>])) {
-        let arg = |key, value| Arg { key, value };
-        let (slot, dtype) = (Arg::uint(key::OUTPUT, self.slot.into()), Arg::uint(key::DTYPE, self.dtype.0.into()));
-        let (shape, bytes) = (arg(key::SHAPE, self.shape), arg(key::REQUESTED_BYTES, self.bytes));
-        if self.allocator.is_absent() && self.allocation_id.is_absent() && self.alias_input.is_absent() {
-            return write(&[slot, dtype, shape, bytes]);
+    fn each<'a>(&'a self, visit: &mut impl FnMut(Arg<'a>) -> Option<()>) -> Option<()> {
+        visit(Arg::uint(key::OUTPUT, self.slot.into()))?;
+        visit(Arg::uint(key::DTYPE, self.dtype.0.into()))?;
+        visit(Arg { key: key::SHAPE, value: self.shape })?;
+        if let Some(bytes) = self.bytes {
+            visit(Arg::uint(key::REQUESTED_BYTES, bytes))?;
         }
-        write(&[
-            slot,
-            dtype,
-            shape,
-            bytes,
-            arg(key::ALLOCATOR, self.allocator),
-            arg(key::ALLOCATED_BYTES, self.allocated_bytes),
-            arg(key::ALLOCATION_ID, self.allocation_id),
-            arg(key::ALIAS_INPUT, self.alias_input),
-        ]);
+        if let Some(value) = self.allocator {
+            visit(Arg { key: key::ALLOCATOR, value })?;
+        }
+        if let Some((bytes, id)) = self.allocation {
+            visit(Arg::uint(key::ALLOCATED_BYTES, bytes))?;
+            visit(Arg::uint(key::ALLOCATION_ID, id))?;
+        }
+        self.alias_input.map_or(Some(()), |port| visit(Arg::uint(key::ALIAS_INPUT, port.into())))
     }
 }
 

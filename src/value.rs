@@ -1,17 +1,16 @@
-//! The values of fields and options, and their encoding.
+//! The values of fields and options.
+
+mod args;
 
 use std::borrow::Cow;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use steptrace_format::attribute::{self, Encoder};
-use steptrace_format::key;
-use steptrace_format::memory::Word;
-use steptrace_format::text::MAX_TEXT_BYTES;
-
+pub use self::args::{Arg, Args};
+pub(crate) use self::args::{encode, encode_to_fit, name_id};
 use crate::clock;
 use crate::flow::Flow;
-use crate::name::{self, AsName, Name};
+use crate::name::Name;
 
 /// An integer, a float, a boolean, a string or a slice of integers.
 #[derive(Clone, Copy)]
@@ -222,98 +221,4 @@ impl<T: AsValue> AsValue for Option<T> {
     fn as_value(&self) -> Value<'_> {
         self.as_ref().map_or(Value(Datum::Absent), T::as_value)
     }
-}
-
-/// One attribute of an event, before it is encoded.
-#[derive(Clone, Copy, Debug)]
-pub struct Arg<'a> {
-    pub(crate) key: u32,
-    pub(crate) value: Value<'a>,
-}
-
-impl<'a> Arg<'a> {
-    /// A value under a key.
-    #[inline(always)]
-    pub fn new<T: AsValue + ?Sized>(key: u32, value: &'a T) -> Self {
-        Self { key, value: value.as_value() }
-    }
-
-    /// A name under a key.
-    #[inline(always)]
-    pub fn name<T: AsName + ?Sized>(key: u32, name: &'a T) -> Self {
-        Self { key, value: name.name_value() }
-    }
-
-    /// A number under a key.
-    #[inline(always)]
-    pub fn uint(key: u32, value: u64) -> Self {
-        Self { key, value: Value(Datum::Uint(value)) }
-    }
-
-    pub(crate) fn now(key: u32) -> Self {
-        Self { key, value: Value(Datum::Ticks(clock::now())) }
-    }
-
-    /// A field whose name is not in its site.
-    #[inline]
-    pub(crate) fn field<T: AsValue + ?Sized>(name: Value<'_>, value: &'a T) -> Self {
-        Self::new(name_id(name).map_or(key::UNNAMED_FIELD, |id| key::NAMED_FIELD + id), value)
-    }
-
-    #[inline(always)]
-    fn encode<W: Word>(&self, out: &mut Encoder<'_, W>, limit: usize) -> Option<()> {
-        let key = self.key;
-        match self.value.0 {
-            Datum::Uint(value) => out.uint(key, value),
-            Datum::Int(value) => out.int(key, value),
-            Datum::Float(value) => out.float(key, value),
-            Datum::Bool(value) => out.bool(key, value),
-            Datum::Text(text) => out.text(key, text.as_bytes(), limit),
-            Datum::Interned(text) => match name::intern_dynamic(text) {
-                Some(id) => out.name(key, id),
-                None => out.text(key, text.as_bytes(), limit),
-            },
-            Datum::Name(name) if name.id == 0 => out.text(key, name.as_str().as_bytes(), limit),
-            Datum::Name(name) => out.name(key, name.id),
-            Datum::Ticks(ticks) => out.ticks(key, ticks),
-            Datum::Flow(flow) => out.uint(key, flow.id).and_then(|()| out.ticks(key::SCHEDULED, flow.ticks)),
-            Datum::I64s(items) => out.list(key, true, items.iter().map(|&item| item as u64), limit),
-            Datum::U64s(items) => out.list(key, false, items.iter().copied(), limit),
-            Datum::Usizes(items) => out.list(key, false, items.iter().map(|&item| item as u64), limit),
-            Datum::Isizes(items) => out.list(key, true, items.iter().map(|&item| item as u64), limit),
-            Datum::I32s(items) => out.list(key, true, items.iter().map(|&item| item as u64), limit),
-            Datum::U32s(items) => out.list(key, false, items.iter().map(|&item| item.into()), limit),
-            Datum::Absent => Some(()),
-        }
-    }
-}
-
-/// The id of a name's value, if the table has room for it.
-#[inline]
-pub(crate) fn name_id(name: Value<'_>) -> Option<u32> {
-    match name.0 {
-        Datum::Name(name) => (name.id != 0).then_some(name.id),
-        _ => name.as_str().and_then(name::intern),
-    }
-}
-
-/// Encodes all of `args` and returns the number of words, or `None` if they do not fit.
-#[inline(always)]
-pub(crate) fn encode<W: Word>(args: &[Arg<'_>], out: &[W]) -> Option<usize> {
-    let mut encoder = Encoder::new(out);
-    for arg in args {
-        arg.encode(&mut encoder, MAX_TEXT_BYTES)?;
-    }
-    Some(encoder.used())
-}
-
-/// Encodes `args` into `out`, cutting the longest texts first.
-pub(crate) fn encode_to_fit<'o>(args: &[Arg<'_>], out: &'o mut [u64]) -> &'o [u64] {
-    if args.is_empty() {
-        return &[];
-    }
-    let length = attribute::fit(out, |encoder, limit, whole| {
-        args.iter().try_for_each(|arg| arg.encode(encoder, limit).map(|()| *whole = encoder.used()))
-    });
-    out.get(..length).unwrap_or(&[])
 }

@@ -73,7 +73,11 @@ pub fn two_threads(meter: &mut Meter) {
         let start = Barrier::new(threads);
         let record = || {
             start.wait();
-            meter::median((0..SLICES).map(|_| meter::time(SLICE, &mut plain_span).div_duration_f64(meter::floor(SLICE))).collect())
+            meter::median(
+                (0..SLICES)
+                    .map(|_| meter::time(SLICE, &mut plain_span).div_duration_f64(meter::floor(SLICE)))
+                    .collect(),
+            )
         };
         std::thread::scope(|scope| {
             let workers: Vec<_> = (0..threads).map(|_| scope.spawn(record)).collect();
@@ -103,7 +107,8 @@ pub fn latency(meter: &mut Meter) {
         ticks
     }
     // The counter can move in coarse steps, which a trimmed mean sees through and a median does not.
-    let typical = |ticks: Vec<u64>| ticks[..SAMPLES * 99 / 100].iter().sum::<u64>() as f64 / (SAMPLES * 99 / 100) as f64;
+    let typical =
+        |ticks: Vec<u64>| ticks[..SAMPLES * 99 / 100].iter().sum::<u64>() as f64 / (SAMPLES * 99 / 100) as f64;
     let overhead = typical(sorted_ticks(|_| ()));
     let floor = typical(sorted_ticks(|_| _ = black_box(meter::counter() ^ meter::counter()))) - overhead;
     let (before, _) = meter::recorded("");

@@ -13,7 +13,8 @@ fn main() {
     if processes::run_if_child() {
         return;
     }
-    let criterion = Criterion::default().sample_size(20).warm_up_time(meter::WARM_UP).measurement_time(meter::MEASUREMENT);
+    let criterion =
+        Criterion::default().sample_size(20).warm_up_time(meter::WARM_UP).measurement_time(meter::MEASUREMENT);
     let mut meter = meter::Meter::new(criterion.configure_from_args());
     cases::while_off(&mut meter);
     let scratch = processes::on_tmpfs();

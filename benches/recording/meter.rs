@@ -58,7 +58,8 @@ pub fn recorded(name: &str) -> (u64, u64) {
     }
     let Some(folder) = steptrace::recording_folder() else { return (0, 0) };
     let mut named = Named(name, 0);
-    let report = Catalog::open([folder]).expect("the recording").load_newest().decode(&Selection::default(), &mut named);
+    let report =
+        Catalog::open([folder]).expect("the recording").load_newest().decode(&Selection::default(), &mut named);
     assert_eq!((report.damaged, report.events.dropped), (0, 0));
     (report.events.written, named.1)
 }
@@ -114,10 +115,16 @@ impl Meter {
     }
 
     pub fn print(self) {
-        println!("\nThe floor is {:.1} ns.\n\n| Case | Measured | Target | |\n|---|---|---|---|", median(self.floors_ns));
+        println!(
+            "\nThe floor is {:.1} ns.\n\n| Case | Measured | Target | |\n|---|---|---|---|",
+            median(self.floors_ns)
+        );
         for (title, figure, target) in self.rows {
             let verdict = target.map_or("", |target| if figure <= target { "met" } else { "MISSED" });
-            println!("| {title} | {figure:.3} | {} | {verdict} |", target.map(|target| target.to_string()).unwrap_or_default());
+            println!(
+                "| {title} | {figure:.3} | {} | {verdict} |",
+                target.map(|target| target.to_string()).unwrap_or_default()
+            );
         }
     }
 }

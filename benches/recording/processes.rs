@@ -75,7 +75,11 @@ pub fn first_laps_and_threads(meter: &mut Meter) {
     for (case, place, scratch, target) in cases {
         let title = format!("{case} on {place}");
         if meter.selects(&title) {
-            meter.add(&title, meter::median((0..ROUNDS).map(|_| in_child(case, scratch().path())).collect()), Some(target));
+            meter.add(
+                &title,
+                meter::median((0..ROUNDS).map(|_| in_child(case, scratch().path())).collect()),
+                Some(target),
+            );
         }
     }
 }

@@ -181,7 +181,7 @@ impl<'a, W: Word> Encoder<'a, W> {
     }
 
     /// Appends text, cut to `limit` bytes.
-    #[inline]
+    #[inline(always)]
     pub fn text(&mut self, key: u32, bytes: &[u8], limit: usize) -> Option<()> {
         if bytes.len() > limit {
             return self.cut_text(key, bytes, limit);

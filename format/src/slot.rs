@@ -58,6 +58,12 @@ impl Saved {
 /// Takes `slot` and fills it, unless it is taken.
 #[inline]
 pub fn claim<W: Word>(slot: &[W], saved: &Saved) -> bool {
+    claim_with(slot, |words| store_all(words, 0, saved.words()))
+}
+
+/// Does as [`claim`], with `fill` to store the [`Origin`] and the attributes.
+#[inline(always)]
+pub fn claim_with<W: Word>(slot: &[W], fill: impl FnOnce(&[W])) -> bool {
     let Some(state) = slot.first() else { return false };
     let free = state.load(Relaxed);
     // Partner: the store in `release`, so that the last owner is done with the words.
@@ -67,10 +73,17 @@ pub fn claim<W: Word>(slot: &[W], saved: &Saved) -> bool {
     // Partner: the fence in `copy`. A reader that copied any later store sees the new state.
     W::fence(Release);
     store_all(slot, ENDED_NS, &[0]);
-    store_all(slot, SAVED, saved.words());
+    fill(slot.get(SAVED..).unwrap_or(&[]));
     // Partner: the first load in `copy`, which must see all the words.
     state.store(free + OPEN, Release);
     true
+}
+
+/// The [`Origin`] and the attributes in a slot that the caller owns.
+#[inline(always)]
+pub fn contents<W: Word>(slot: &[W]) -> Option<&[W]> {
+    let head = Head(slot.get(SAVED + crate::word_of!(Origin, head))?.load(Relaxed));
+    slot.get(SAVED..SAVED + Origin::WORDS + head.body_words())
 }
 
 /// Frees a slot that the caller owns.

@@ -115,6 +115,36 @@ impl Drop for Lease {
 #[inline(always)]
 pub fn cold() {}
 
+/// How a thread's step changes what is recorded.
+#[derive(Clone, Copy)]
+#[repr(C, align(4))]
+pub(crate) struct Policy {
+    /// Set in a word's low byte, to send the thread's events the long way.
+    forced_bits: u8,
+    /// Kept of a word's low byte. A step that is not sampled clears the recorder's level.
+    kept_bits: u8,
+    /// The file gets at least this level, in the categories that are on.
+    raised: u8,
+    /// Anonymous memory gets this level.
+    captured: u8,
+}
+
+impl Policy {
+    pub(crate) const GENERAL: Self = Self::new(None, 0);
+
+    /// For a step with its own level, if it has one, and a level at which it is captured.
+    #[inline]
+    pub(crate) const fn new(level: Option<u8>, captured: u8) -> Self {
+        let raised = if let Some(level) = level { level } else { 0 };
+        Self {
+            forced_bits: if raised > 1 || captured > 0 { MUTING as u8 } else { 0 },
+            kept_bits: if matches!(level, Some(0)) { !RECORDER_LEVEL as u8 } else { u8::MAX },
+            raised,
+            captured,
+        }
+    }
+}
+
 /// A category's word, as one load found it.
 #[derive(Clone, Copy, Debug)]
 pub struct Gate(u32);
@@ -153,11 +183,14 @@ impl Gate {
     }
 
     /// Who wants this thread's next event of this category and level.
-    #[inline(never)]
+    #[inline(always)]
     pub fn route(self, category: Category, level: u8) -> Route {
-        let sinks = if self.0 & (CUSTOM_LEVEL | MUTING | UNSETTLED) == 0 {
-            self.rings(level)
+        let policy = thread::policy();
+        let low = (self.0 as u8 | policy.forced_bits) & policy.kept_bits;
+        let sinks = if u32::from(low) <= RECORDER_LEVEL {
+            u8::from(level <= low) * Route::FILE
         } else {
+            cold();
             self.all_sinks(category, level, true)
         };
         Route::new(sinks, category, level)
@@ -172,8 +205,8 @@ impl Gate {
     #[inline(always)]
     fn rings(self, level: u8) -> u8 {
         let policy = thread::policy();
-        let general = (self.0 & RECORDER_LEVEL) as u8;
-        let recorded = (level <= general || (level <= policy.raised && general != 0)) && !policy.skipped;
+        let general = (self.0 & RECORDER_LEVEL) as u8 & policy.kept_bits;
+        let recorded = level <= general || (level <= policy.raised && general != 0);
         (u8::from(recorded) * Route::FILE) | (u8::from(level <= policy.captured) * Route::CAPTURE)
     }
 

@@ -16,14 +16,11 @@ macro_rules! __event {
     };
     (@name $facts:tt $second:tt $name:expr $(, $($rest:tt)*)?) => {
         $crate::__event!(
-            @second $facts $second [] [{$crate::__private::Arg::name($crate::__private::key::NAME, &$name)}] $($($rest)*)?
+            @second $facts $second [] [{$crate::__event!(@keyed NAME NAME $name)}] $($($rest)*)?
         )
     };
 
     (@second $facts:tt [] $name:tt $args:tt $($rest:tt)*) => { $crate::__event!(@start $facts $name [] $args $($rest)*) };
-    (@second $facts:tt [flow] $name:tt [$($args:tt)*] $($rest:tt)*) => {
-        $crate::__event!(@start $facts $name [] [{$crate::__private::Arg::uint(0, 0)} $($args)*] $($rest)*)
-    };
     (@second $facts:tt [$second:ident] $name:tt $args:tt $key:ident = $($rest:tt)*) => {
         $crate::__event!(@second $facts [$second] $name $args)
     };
@@ -37,13 +34,13 @@ macro_rules! __event {
     };
     (@second $facts:tt [op_type] $name:tt [$($args:tt)*] $op_type:expr $(, $($rest:tt)*)?) => {
         $crate::__event!(
-            @start $facts $name [] [$($args)* {$crate::__private::Arg::name($crate::__private::key::OP_TYPE, &$op_type)}]
+            @start $facts $name [] [$($args)* {$crate::__event!(@keyed OP_TYPE NAME $op_type)}]
             $($($rest)*)?
         )
     };
     (@second $facts:tt [value] $name:tt [$($args:tt)*] $value:expr $(, $($rest:tt)*)?) => {
         $crate::__event!(
-            @start $facts $name [] [$($args)* {$crate::__private::Arg::new($crate::__private::key::VALUE, &$value)}]
+            @start $facts $name [] [$($args)* {$crate::__event!(@keyed VALUE ANY $value)}]
             $($($rest)*)?
         )
     };
@@ -88,19 +85,26 @@ macro_rules! __event {
     (@field $site:tt $c:tt $l:tt $s:tt $a:tt $seen:tt [$($args:tt)*] [$({$field:expr})*] $key:tt $value:expr $(, $($rest:tt)*)?) => {
         $crate::__event!(
             @next $site $c $l $s $a $seen
-            [$($args)* {$crate::__private::Arg::new(
-                const { $crate::__private::key::SITE_FIELD + <[&str]>::len(&[$($field),*]) as u32 },
-                &$value,
-            )}]
+            [$($args)* {$crate::__private::Keyed::<
+                { $crate::__private::key::SITE_FIELD + <[&str]>::len(&[$($field),*]) as u32 },
+                { $crate::__private::ANY },
+                _,
+            >::new(&$value)}]
             [$({$field})* $key] $($($rest)*)?
         )
     };
     (@option $key:ident $value:expr) => {
-        $crate::__private::option::<{ $crate::__private::option_class(::core::stringify!($key)) }, _>(
-            const { $crate::__private::option_key(::core::stringify!($key)) },
-            &$value,
-        )
+        $crate::__private::Keyed::<
+            { $crate::__private::option_key(::core::stringify!($key)) },
+            { $crate::__private::option_class(::core::stringify!($key)) },
+            _,
+        >::new(&$value)
     };
+    (@keyed $key:ident $class:ident $value:expr) => {
+        $crate::__private::Keyed::<{ $crate::__private::key::$key }, { $crate::__private::$class }, _>::new(&$value)
+    };
+    (@pairs) => { () };
+    (@pairs {$first:expr} $($rest:tt)*) => { ($first, $crate::__event!(@pairs $($rest)*)) };
 
     (
         @next [$macro:literal $kind:ident {step $id:tt $session:tt $trace:tt} $required:tt $name:tt $op_type:tt]
@@ -113,7 +117,7 @@ macro_rules! __event {
                 $crate::__event!(@value $id),
                 $crate::__event!(@value $session),
                 $crate::__event!(@value $trace),
-                &[$($arg),*],
+                $crate::__event!(@pairs $({$arg})*),
             )
         } else {
             <$crate::Step as ::core::default::Default>::default()
@@ -143,11 +147,11 @@ macro_rules! __event {
                         break 'event $crate::__event!(@call $call $($previous)?)(
                             $crate::__event!(@site $macro $kind $category {$level} $required $name $op_type $seen $fields),
                             route,
-                            &mut [
-                                $($arg,)*
-                                $($crate::__event!(@chosen CATEGORY category $chosen_category),)?
-                                $($crate::__event!(@chosen LEVEL level $chosen_level),)?
-                            ],
+                            $crate::__event!(
+                                @pairs $({$arg})*
+                                $({$crate::__event!(@chosen CATEGORY category $chosen_category)})?
+                                $({$crate::__event!(@chosen LEVEL level $chosen_level)})?
+                            ),
                             $($previous)?
                         );
                     }
@@ -167,7 +171,7 @@ macro_rules! __event {
     (@call $call:ident) => { $crate::__private::$call };
     (@call $call:ident $previous:ident) => { $crate::__private::begin_after };
     (@chosen $key:ident $value:ident $source:expr) => {
-        $crate::__private::Arg::uint($crate::__private::key::$key, $value as u64)
+        $crate::__event!(@keyed $key ANY $value as u64)
     };
 
     (

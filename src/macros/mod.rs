@@ -164,7 +164,7 @@ macro_rules! collective {
 /// ```
 #[macro_export]
 macro_rules! schedule {
-    ($($input:tt)*) => { $crate::__event!(@name ["schedule" Schedule ScheduleClosure schedule [] []] [flow] $($input)*) };
+    ($($input:tt)*) => { $crate::__event!(@name ["schedule" Schedule ScheduleClosure schedule [] []] [] $($input)*) };
 }
 
 /// Marks a point in time. Its category is `User`.

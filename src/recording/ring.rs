@@ -1,6 +1,7 @@
 //! Rings: creating them, growing them, and passing them from thread to thread.
 
 use std::cell::UnsafeCell;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -30,12 +31,28 @@ pub(crate) struct RingMemory {
     recording: &'static Recording,
 }
 
+impl RingMemory {
+    #[inline(always)]
+    pub(crate) fn recording(&self) -> &'static Recording {
+        self.recording
+    }
+}
+
 impl Host for RingMemory {
     type Word = AtomicU64;
 
     #[inline(always)]
     fn words(&self) -> &[AtomicU64] {
         self.mapping.words()
+    }
+
+    fn select_block(&mut self, block: Range<usize>) {
+        self.mapping.select(block);
+    }
+
+    #[inline(always)]
+    fn block(&self, _: Range<usize>) -> &[AtomicU64] {
+        self.mapping.selected()
     }
 
     fn grow(&mut self, blocks: u64, need: Need) -> u64 {
@@ -99,17 +116,12 @@ impl OwnedRing {
         unsafe { &mut *self.0.writer.get() }
     }
 
-    #[inline]
-    pub(crate) fn recording(&mut self) -> &'static Recording {
-        self.writer().host().recording
-    }
-
     /// Notes that the thread has exited, and offers the ring to the next one.
     pub(crate) fn release(mut self) {
         let stopped = self.writer().is_stopped();
         self.writer().set_thread(ThreadState::default(), Need::Closing);
         if !stopped {
-            self.recording().free_rings.fetch_add(1, Relaxed);
+            self.writer().host().recording.free_rings.fetch_add(1, Relaxed);
             handoff::release(&self.0.owner);
         }
     }

@@ -15,20 +15,22 @@ use super::{check_file_size, file_identity, file_options};
 /// It keeps no descriptor: a host may close those, and thousands of threads would use them up.
 pub(crate) struct Mapping {
     start: *const AtomicU64,
+    /// Some of the reserved words, kept at hand for the hot path.
+    selected: *const [AtomicU64],
     /// Never more than the mapping's length. It only grows.
     reserved_words: AtomicU64,
     map: MmapRaw,
     file: Option<(PathBuf, (u64, u64))>,
 }
 
-// SAFETY: `start` points into `map`, which is `Send`, and only atomics are reached through it.
+// SAFETY: the pointers lead into `map`, which is `Send`, and only atomics are reached through them.
 unsafe impl Send for Mapping {}
 // SAFETY: as above.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
     fn new(map: MmapRaw, file: Option<(PathBuf, (u64, u64))>) -> Self {
-        Self { start: map.as_ptr().cast(), reserved_words: AtomicU64::new(0), map, file }
+        Self { start: map.as_ptr().cast(), selected: &[], reserved_words: AtomicU64::new(0), map, file }
     }
 
     pub(crate) fn anonymous(capacity_words: usize) -> io::Result<Self> {
@@ -71,6 +73,16 @@ impl Mapping {
         // SAFETY: the mapping is page-aligned, lives as long as `self`, covers the reserved words,
         // and is only ever accessed through atomics.
         unsafe { std::slice::from_raw_parts(self.start, handoff::observe(&self.reserved_words) as usize) }
+    }
+
+    pub(crate) fn select(&mut self, words: std::ops::Range<usize>) {
+        self.selected = self.words().get(words).unwrap_or(&[]);
+    }
+
+    #[inline(always)]
+    pub(crate) fn selected(&self) -> &[AtomicU64] {
+        // SAFETY: they are a part of `words`, and `grow` moves them along with the mapping.
+        unsafe { &*self.selected }
     }
 
     /// The whole of an anonymous mapping, which never moves.
@@ -117,7 +129,9 @@ impl Mapping {
         if let Some(file) = file.as_ref().filter(|_| words > self.capacity()) {
             let capacity = (self.capacity() * 2).min(most_words).max(words);
             super::lengthen(&mut self.map, file, capacity * 8)?;
+            let first = self.selected.addr().wrapping_sub(self.start.addr()) / 8;
             self.start = self.map.as_ptr().cast();
+            self.select(first..first + self.selected.len());
         }
         self.reserve_in(file.as_ref(), words)?;
         super::populate(&self.map, before * 8, words.max(before) * 8);

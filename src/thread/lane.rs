@@ -4,7 +4,7 @@ use steptrace_format::layout::{RingHeader, StepState, ThreadState};
 use steptrace_format::writer::Need;
 
 use crate::recording::{OwnedRing, Recording, RingWriter};
-use crate::{capture, lifecycle};
+use crate::{capture, clock, lifecycle};
 
 /// The lane of the recording in files.
 pub(crate) const FILE: usize = 0;
@@ -15,12 +15,21 @@ pub(crate) const LANES: usize = 2;
 /// Events to drop after a ring could not be created, before the next attempt.
 const RETRY_AFTER: u32 = 1 << 16;
 
+/// What can take the hot path, which reads only the cycle counter and writes no change of context.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pace {
+    /// There is no ring, or the clock is the operating system's.
+    Nothing,
+    /// The ring has yet to hear of the thread's identity or step.
+    OpenSpans,
+    Everything,
+}
+
 /// A guard holds a token for its span: the begin's position plus the lane's bias. Tokens never
 /// repeat on a thread, so one from an earlier ring, as before a fork, cannot end another span.
 pub(crate) struct Lane {
     ring: Option<OwnedRing>,
-    /// Whether the ring has the thread's current identity and step.
-    in_sync: bool,
+    pace: Pace,
     bias: u64,
     /// The lowest token of the current ring.
     first_token: u64,
@@ -29,13 +38,14 @@ pub(crate) struct Lane {
     pub(crate) slot_hint: usize,
 }
 
+#[inline]
 pub(crate) fn recording(lane: usize) -> Option<&'static Recording> {
     if lane == FILE { lifecycle::recording() } else { capture::recording() }
 }
 
 impl Lane {
     pub(super) const fn new() -> Self {
-        Self { ring: None, in_sync: false, bias: 0, first_token: 1, retry_in: 0, slot_hint: 0 }
+        Self { ring: None, pace: Pace::Nothing, bias: 0, first_token: 1, retry_in: 0, slot_hint: 0 }
     }
 
     /// The writer, whichever step it is in.
@@ -44,10 +54,16 @@ impl Lane {
         self.ring.as_mut().map(OwnedRing::writer)
     }
 
-    /// The writer, if an event can go to it as it is.
+    /// The writer, if a new event can take the hot path to it.
     #[inline(always)]
-    pub(crate) fn writer_in_sync(&mut self) -> Option<&mut RingWriter> {
-        if self.in_sync { self.writer() } else { None }
+    pub(crate) fn hot_writer(&mut self) -> Option<&mut RingWriter> {
+        if self.pace == Pace::Everything { self.writer() } else { None }
+    }
+
+    /// The writer, if the end of a span can take the hot path to it.
+    #[inline(always)]
+    pub(crate) fn hot_writer_for_ends(&mut self) -> Option<&mut RingWriter> {
+        if self.pace != Pace::Nothing { self.writer() } else { None }
     }
 
     #[inline(always)]
@@ -72,7 +88,11 @@ impl Lane {
     /// so a worker that leaves a step and enters it again writes nothing.
     #[inline]
     pub(super) fn compare(&mut self, thread: &ThreadState, step: &StepState) {
-        self.in_sync = self.writer().is_some_and(|writer| writer.step() == step && writer.thread() == thread);
+        self.pace = match self.writer().filter(|_| clock::uses_counter()) {
+            Some(writer) if writer.step() == step && writer.thread() == thread => Pace::Everything,
+            Some(_) => Pace::OpenSpans,
+            None => Pace::Nothing,
+        };
     }
 
     /// Writes the thread's identity and step, where the ring has others.
@@ -106,7 +126,7 @@ impl Lane {
         if let Some(position) = self.writer().map(|writer| writer.position()) {
             self.first_token = self.token(position) + 2 * RingHeader::MAX_BLOCK_WORDS as u64;
         }
-        (self.in_sync, self.retry_in) = (false, 0);
+        (self.pace, self.retry_in) = (Pace::Nothing, 0);
         self.ring.take()
     }
 }

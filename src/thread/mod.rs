@@ -7,24 +7,12 @@ use std::cell::{Cell, UnsafeCell};
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
-pub(crate) use lane::{CAPTURE, FILE, LANES, recording};
+pub(crate) use lane::{CAPTURE, FILE, LANES, Lane, recording};
 pub(crate) use state::{SharedSpan, State};
 
-use crate::gate::COMPILED_IN;
+use crate::gate::{COMPILED_IN, Policy};
 use crate::name::AsName;
 use crate::value::name_id;
-
-/// How the thread's step changes what is recorded.
-#[derive(Clone, Copy, Default)]
-#[repr(C, align(4))]
-pub(crate) struct Policy {
-    /// The step is not sampled, so the file gets nothing.
-    pub(crate) skipped: bool,
-    /// The file gets at least this level, in the categories that are on.
-    pub(crate) raised: u8,
-    /// Anonymous memory gets this level.
-    pub(crate) captured: u8,
-}
 
 struct Thread {
     /// Not 0 while `state` is lent out. An event from a signal handler or an allocator sees this.
@@ -40,7 +28,7 @@ thread_local! {
         Thread {
             busy: Cell::new(0),
             in_collector: Cell::new(false),
-            policy: Cell::new(Policy { skipped: false, raised: 0, captured: 0 }),
+            policy: Cell::new(Policy::GENERAL),
             state: UnsafeCell::new(ManuallyDrop::new(State::new())),
         }
     };

@@ -5,6 +5,7 @@
 
 mod open_spans;
 
+use core::ops::Range;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::block;
@@ -20,6 +21,15 @@ pub trait Host {
 
     /// The ring: its header, its slots and the blocks that have space reserved.
     fn words(&self) -> &[Self::Word];
+
+    /// Hears that the writer now appends to these words, for a host that overrides [`Host::block`].
+    fn select_block(&mut self, _block: Range<usize>) {}
+
+    /// The words last given to [`Host::select_block`]. A host can keep them at hand.
+    #[inline(always)]
+    fn block(&self, block: Range<usize>) -> &[Self::Word] {
+        self.words().get(block).unwrap_or(&[])
+    }
 
     /// Tries to add to the ring's `blocks`, and returns how many it has now.
     fn grow(&mut self, blocks: u64, need: Need) -> u64;
@@ -103,6 +113,7 @@ impl<H: Host> Writer<H> {
     }
 
     /// The surroundings.
+    #[inline]
     pub fn host(&mut self) -> &mut H {
         &mut self.host
     }
@@ -139,13 +150,12 @@ impl<H: Host> Writer<H> {
         ticks: i32,
         fill: impl FnOnce(&[H::Word]) -> Option<usize>,
     ) -> Option<usize> {
-        let offset = self.used;
-        let block = self.host.words().get(self.start..self.end)?;
+        let (offset, block) = (self.used, self.host.block(self.start..self.end));
         let (head, body) = block.get(offset..)?.split_first()?;
         let length = fill(body).filter(|&length| length <= MAX_BODY_WORDS)?;
         head.store(Head::new(kind, length, subject, ticks).0, Relaxed);
-        self.used = offset + 1 + length;
         block::commit(block, offset + 1 + length);
+        self.used = offset + 1 + length;
         Some(offset)
     }
 
@@ -232,6 +242,28 @@ impl<H: Host> Writer<H> {
         self.append(kind::END, offset as u32, ticks, |_| Some(0))?;
         self.mark(offset, 0);
         Some(())
+    }
+
+    /// Ends the span that began at `position`, and begins the next at the same time. Either both
+    /// happen, with one commit, or neither does. Returns the new position.
+    #[inline(always)]
+    pub fn try_switch(
+        &mut self,
+        position: u64,
+        site: u32,
+        ticks: u64,
+        fill: impl FnOnce(&[H::Word]) -> Option<usize>,
+    ) -> Option<u64> {
+        let (ended, ticks, offset) = (self.offset_of(position)?, self.ticks_in_window(ticks)?, self.used);
+        let block = self.host.block(self.start..self.end);
+        let ([end, begin], body) = block.get(offset..)?.split_first_chunk()?;
+        let length = fill(body).filter(|&length| length <= MAX_BODY_WORDS)?;
+        end.store(Head::new(kind::END, 0, ended as u32, ticks).0, Relaxed);
+        begin.store(Head::new(kind::BEGIN, length, site, ticks).0, Relaxed);
+        block::commit(block, offset + 2 + length);
+        self.used = offset + 2 + length;
+        self.mark(ended, 0);
+        Some(self.count_event(kind::BEGIN, offset + 1))
     }
 
     /// Adds attributes to the open span that began at `position`.
@@ -330,6 +362,7 @@ impl<H: Host> Writer<H> {
         self.header.newest = sequence;
         self.start = self.header.block_at(self.header.index_of(sequence));
         self.end = self.start + self.header.block_words as usize;
+        self.host.select_block(self.start..self.end);
         self.used = BlockHeader::WORDS;
         self.base = sequence * self.header.block_words;
         self.context_changed_at = 0;

@@ -1,13 +1,26 @@
 //! Spans that outlive their block: saving them to slots, ending them and detaching them.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use super::{CONTEXT_CHANGE, Context, Host, Need, OPEN_BEGIN, Writer};
 use crate::attribute;
 use crate::layout::{Anchor, BlockHeader, Origin, RingHeader, SpanRef, StepState, ThreadState};
-use crate::memory::Source;
+use crate::memory::{Source, Word, store_all};
 use crate::record::{Head, MAX_BODY_WORDS, MAX_SUBJECT, kind};
 use crate::slot::{self, ATTRIBUTE_WORDS, Saved};
 
 const MARKS_PER_SCAN: usize = 64;
+
+#[inline(always)]
+fn origin(span: SpanRef, context: &Context, head: Head) -> Origin {
+    let Context { anchor, thread, step } = *context;
+    Origin { span, anchor_ticks: anchor.ticks, anchor_ns: anchor.monotonic_ns, thread, step, head: head.0 }
+}
+
+#[inline(always)]
+fn copy<W: Word>(from: &[W], to: &[W]) {
+    from.iter().zip(to).for_each(|(from, to)| to.store(from.load(Relaxed), Relaxed));
+}
 
 impl<H: Host> Writer<H> {
     /// Ends the span that began at `position`, wherever that is.
@@ -39,6 +52,42 @@ impl<H: Host> Writer<H> {
     pub fn late_end(&mut self, begin: &[u64], amendments: u32, ticks: u64) -> Option<()> {
         let distance = self.make_room_at(1 + begin.len(), ticks, Need::Closing)?;
         self.append_words(kind::LATE_END, amendments.min(MAX_SUBJECT), distance, [begin, &[]]).map(drop)
+    }
+
+    /// Ends the detached span in `slot`, which the caller then releases.
+    #[inline(always)]
+    pub fn try_late_end(&mut self, slot: &[H::Word], amendments: u32, ticks: u64) -> Option<()> {
+        let (begin, distance) = (slot::contents(slot)?, self.ticks_in_window(ticks)?);
+        let fill = |body: &[H::Word]| {
+            copy(begin, body.get(..begin.len())?);
+            Some(begin.len())
+        };
+        self.append(kind::LATE_END, amendments.min(MAX_SUBJECT), distance, fill).map(drop)
+    }
+
+    /// Detaches the span that the latest record began, into `slot`, if that is free.
+    #[inline(always)]
+    pub fn try_detach_latest(&mut self, position: u64, slot: &[H::Word]) -> Option<()> {
+        let offset = self.offset_of(position)?;
+        // The last of these words is where the detachment goes.
+        let [head, attributes @ .., _] = self.host.block(self.start..self.end).get(offset..=self.used)? else {
+            return None;
+        };
+        let head = Head(head.load(Relaxed));
+        if head.body_words() != attributes.len() || attributes.len() > ATTRIBUTE_WORDS {
+            return None;
+        }
+        let origin = origin(self.span_ref(position, SpanRef::DETACHED), &self.context, head);
+        let fill = |words: &[H::Word]| {
+            if let Some((fixed, rest)) = words.split_first_chunk::<{ Origin::WORDS }>() {
+                store_all(fixed, 0, origin.words());
+                copy(attributes, rest);
+            }
+        };
+        slot::claim_with(slot, fill).then_some(())?;
+        self.mark(offset, 0);
+        self.append(kind::DETACH, offset as u32, 0, |_| Some(0));
+        Some(())
     }
 
     /// Takes the span at `position` off this ring's hands. First `keep` gets a copy of its begin,
@@ -167,15 +216,8 @@ impl<H: Host> Writer<H> {
             }
             None => (self.shorten(offset + 1, head.body_words(), attributes), SpanRef::SHORTENED),
         };
-        let origin = Origin {
-            span: self.span_ref(self.base + offset as u64, flags),
-            anchor_ticks: context.anchor.ticks,
-            anchor_ns: context.anchor.monotonic_ns,
-            thread: context.thread,
-            step: context.step,
-            head: Head::new(kind::BEGIN, length, head.subject(), head.ticks()).0,
-        };
-        fixed.copy_from_slice(origin.words());
+        let head = Head::new(kind::BEGIN, length, head.subject(), head.ticks());
+        fixed.copy_from_slice(origin(self.span_ref(self.base + offset as u64, flags), context, head).words());
     }
 
     #[cold]
