@@ -169,6 +169,10 @@ impl DetachedSpan {
         args.with_slice(|args| self.amend_with(args));
     }
 
+    fn amend_in_line(&self, args: impl Args) {
+        self.amend(args);
+    }
+
     fn amend_with(&self, args: &[Arg<'_>]) {
         let Some(open) = &self.0 else { return };
         thread::with_state(|state| {

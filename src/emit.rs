@@ -201,6 +201,12 @@ fn any_end(token: u64) -> Option<u64> {
 /// Adds attributes to the span of a token that is not 0.
 #[inline(never)]
 pub(crate) fn amend(token: u64, args: impl Args) {
+    amend_in_line(token, args);
+}
+
+/// Does as [`amend`], for attributes whose shape only the caller's code shows.
+#[inline(always)]
+pub(crate) fn amend_in_line(token: u64, args: impl Args) {
     let amended = thread::with_state(
         #[inline(always)]
         |state| {

@@ -52,6 +52,11 @@ impl Span {
     pub(crate) fn amend(&self, args: impl Args) {
         emit::amend(self.token, args);
     }
+
+    #[inline(always)]
+    fn amend_in_line(&self, args: impl Args) {
+        emit::amend_in_line(self.token, args);
+    }
 }
 
 impl Drop for Span {
@@ -63,7 +68,7 @@ impl Drop for Span {
     }
 }
 
-/// Gives a guard with `is_recording` and `amend` the methods that add to its span.
+/// Gives a guard with `is_recording`, `amend` and `amend_in_line` the methods that add to its span.
 macro_rules! span_methods {
     ($guard:ty) => {
         const _: () = {
@@ -145,7 +150,7 @@ macro_rules! span_methods {
                 #[inline(always)]
                 pub fn output(&self, output: Output<'_>) {
                     if self.is_recording() {
-                        self.amend(&output);
+                        self.amend_in_line(&output);
                     }
                 }
 

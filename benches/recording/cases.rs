@@ -36,6 +36,11 @@ pub fn steady_state(meter: &mut Meter) {
         let _span = region!(black_box(dynamic.as_str()));
         black_box(index);
     });
+    let names: Vec<_> = (0..1024).map(|layer| format!("encoder/layer_{layer:04}/attention/key")).collect();
+    meter.case("1,024 dynamic names of 32 bytes in turn", None, Some("encoder/layer_"), |index| {
+        let _span = region!(black_box(names[index as usize % 1024].as_str()));
+        black_box(index);
+    });
     let (op, mut running) = (Op::builder("registered", "MatMul").register(), Span::default());
     meter.case("back-to-back registered ops", Some(0.65), Some("registered"), move |index| {
         running = op.begin_after(std::mem::take(&mut running));

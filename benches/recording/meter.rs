@@ -45,15 +45,15 @@ pub fn median(mut values: Vec<f64>) -> f64 {
     values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
-/// How many events this process has written, and how many of those that decode have this name.
+/// How many events this process has written, and how many of those that decode have a name that starts so.
 pub fn recorded(name: &str) -> (u64, u64) {
     struct Named<'a>(&'a str, u64);
     impl Sink for Named<'_> {
         fn span(&mut self, span: &Span<'_>) {
-            self.1 += u64::from(span.name() == self.0);
+            self.1 += u64::from(span.name().starts_with(self.0));
         }
         fn point(&mut self, point: &Point<'_>) {
-            self.1 += u64::from(point.name() == self.0);
+            self.1 += u64::from(point.name().starts_with(self.0));
         }
     }
     let Some(folder) = steptrace::recording_folder() else { return (0, 0) };

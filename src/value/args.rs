@@ -47,12 +47,12 @@ impl<'a> Arg<'a> {
         Self::new(name_id(name).map_or(key::UNNAMED_FIELD, |id| key::NAMED_FIELD + id), value)
     }
 
-    /// Does as `encode`, but gives up where that would call a function.
+    /// Does as `encode`, but gives up where that would have to cut a text or write a name out.
     #[inline(always)]
     pub(crate) fn encode_hot<W: Word>(&self, out: &mut Encoder<'_, W>) -> Option<()> {
         match self.value.0 {
             Datum::Text(text) if text.len() > MAX_TEXT_BYTES => None,
-            Datum::Interned(text) => out.name(self.key, name::find(text)?),
+            Datum::Interned(text) => out.name(self.key, name::intern_dynamic(text)?),
             Datum::Name(name) => out.name(self.key, (name.id != 0).then_some(name.id)?),
             _ => self.encode(out, MAX_TEXT_BYTES),
         }
@@ -171,7 +171,7 @@ impl<const N: usize> Args for &[Arg<'_>; N] {
 }
 
 /// Encodes all of `args` and returns the number of words. Returns `None` if they do not fit, or if
-/// one of them is unusual, as a name is the first time.
+/// one of them is unusual.
 #[inline(always)]
 pub(crate) fn encode<W: Word>(args: &impl Args, out: &[W]) -> Option<usize> {
     let mut encoder = Encoder::new(out);

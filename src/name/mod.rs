@@ -1,5 +1,7 @@
 //! The process's name table, and handles to the names in it.
 
+mod hints;
+
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -7,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use steptrace_format::names::{self, MAX_WORDS, Mirror, Table};
 use steptrace_format::text::{self, MAX_TEXT_BYTES};
 
+pub(crate) use self::hints::intern_dynamic;
 use crate::published::Published;
 use crate::recording::Recording;
 use crate::sys::KeepErrno;
@@ -74,15 +77,8 @@ pub(crate) fn intern(name: &str) -> Option<u32> {
     intern_entry(names::TEXT, name.as_bytes())
 }
 
-/// The id of a text that is in the table already.
-#[inline(always)]
-pub(crate) fn find(name: &str) -> Option<u32> {
-    table().find(names::header(names::TEXT, name.as_bytes()), name.as_bytes())
-}
-
 /// Interns a name that may never come again.
-#[inline(never)]
-pub(crate) fn intern_dynamic(name: &str) -> Option<u32> {
+fn find_or_insert_dynamic(name: &str) -> Option<u32> {
     let header = names::header(names::TEXT, name.as_bytes());
     table().find(header, name.as_bytes()).or_else(|| insert_dynamic(header, name))
 }
@@ -97,12 +93,18 @@ fn insert_dynamic(header: u64, name: &str) -> Option<u32> {
     Some(id)
 }
 
+/// The content of the entry with this id and length, both of which interning gave.
+#[inline(always)]
+fn bytes_of(id: u32, length: usize) -> Option<&'static [u8]> {
+    let at = id as usize * names::UNIT_WORDS + 1;
+    let words = ENTRIES.get(at..at + length.div_ceil(8))?;
+    // SAFETY: the bytes lie within `words`, and an entry is never written once its id is out.
+    Some(unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), length) })
+}
+
 /// The text of an id that interning a text returned.
 pub(crate) fn text_of(id: u32) -> &'static str {
-    let (at, bytes) = table().locate(id);
-    let words = ENTRIES.get(at..at + bytes.div_ceil(8)).unwrap_or(&[]);
-    // SAFETY: the bytes lie within `words`, and an entry is never written once its id is out.
-    text::valid_prefix(unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), bytes.min(words.len() * 8)) })
+    text::valid_prefix(bytes_of(id, table().locate(id).1).unwrap_or(&[]))
 }
 
 /// A name interned beforehand, so that recording it costs no lookup.
