@@ -2,6 +2,7 @@
 //! can change in any release.
 #![doc(hidden)]
 
+mod analysis;
 mod commands;
 mod input;
 mod output;

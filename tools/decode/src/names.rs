@@ -27,6 +27,8 @@ pub(crate) struct Site {
     pub(crate) op_type: u32,
     pub(crate) field_names: Box<[u32]>,
     pub(crate) attributes: Box<[u64]>,
+    /// A bit for each key below 64 among its attributes.
+    pub(crate) keys: u64,
 }
 
 impl Site {
@@ -40,6 +42,7 @@ impl Site {
             op_type: 0,
             field_names,
             attributes,
+            keys: 0,
         }
     }
 }
@@ -70,6 +73,11 @@ pub(crate) struct Names {
 }
 
 const SITE: u32 = 1 << 31;
+
+#[inline]
+pub(crate) fn key_bits(attributes: &[u64]) -> u64 {
+    Attributes(attributes).fold(0, |bits, attribute| bits | 1u64.checked_shl(attribute.key).unwrap_or(0))
+}
 
 pub(crate) fn category(number: u64) -> Category {
     Category::ALL.get(number as usize).copied().unwrap_or(Category::User)
@@ -117,7 +125,7 @@ impl Names {
                 _ => {}
             }
         }
-        Site { field_names: field_names.into(), ..site }
+        Site { field_names: field_names.into(), keys: key_bits(words), ..site }
     }
 
     /// The index of a text's id, or 0.
@@ -152,6 +160,10 @@ impl Names {
     pub(crate) fn site(&self, id: u32) -> &Site {
         let index = self.indexes.get(id as usize).map_or(0, |index| index ^ SITE);
         self.sites.get(index as usize).unwrap_or(&self.sites[0])
+    }
+
+    pub(crate) fn has_site(&self, kind: EventKind) -> bool {
+        self.sites.iter().any(|site| site.kind == kind)
     }
 
     pub(crate) fn graph(&self) -> impl Iterator<Item = GraphNode<'_>> {

@@ -117,6 +117,11 @@ impl Process {
         self.names.graph()
     }
 
+    /// Whether it can have events of this kind. If not, there is no need to decode it to look for them.
+    pub fn may_have(&self, kind: crate::EventKind) -> bool {
+        self.names.has_site(kind)
+    }
+
     /// When its recording started, on the run's clock.
     pub fn started_ns(&self) -> u64 {
         match self.description.header.started.monotonic_ns {

@@ -147,6 +147,13 @@ impl<'a> Event<'a> {
         all.filter_map(|attribute| Some((attribute.key, self.resolve(attribute.key, attribute.value)?)))
     }
 
+    /// A bit for each key below 64 that it or its site has, so that one test rules out many lookups.
+    #[doc(hidden)]
+    #[inline]
+    pub fn keys(&self) -> u64 {
+        self.site.keys | names::key_bits(self.attributes)
+    }
+
     fn text(&self, key: u32) -> Option<&'a str> {
         self.attribute(key)?.as_str()
     }

@@ -1,0 +1,297 @@
+//! Joining each `sent!` to its `transfer!`.
+//!
+//! The two sides join on run, step, tensor, from, to and id, compared as text. A key that is not unique
+//! on both sides stays unjoined: pairing by order would go wrong as soon as one ring wraps.
+
+use std::fmt::Write;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use steptrace_decode::{Event, EventKind, Point, Process, Run, Selection, Sink, Span, Status};
+
+use crate::output::{note, units};
+
+/// Texts by number. 0 is no text.
+#[derive(Default)]
+struct Texts(FxHashMap<Box<str>, u32>);
+
+impl Texts {
+    fn intern(&mut self, text: &str) -> u32 {
+        self.find(text).unwrap_or_else(|| {
+            let number = self.0.len() as u32 + 1;
+            self.0.insert(text.into(), number);
+            number
+        })
+    }
+
+    fn find(&self, text: &str) -> Option<u32> {
+        self.0.get(text).copied()
+    }
+}
+
+/// What the two sides agree on, but for the session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    step: u64,
+    /// The id if it reads as a number, which saves a text for each transfer.
+    number: u64,
+    /// The run, the tensor, the devices, any other id, and which of these there are.
+    route: u32,
+}
+
+impl Key {
+    fn of(event: &Event<'_>, route: &mut String, number_of: impl FnOnce(&str) -> Option<u32>) -> Option<Self> {
+        let transfer = event.transfer()?;
+        route.clear();
+        if let Some(id) = transfer.id {
+            let _ = write!(route, "{id}");
+        }
+        let is_canonical = !route.starts_with(['+', '0']) || route == "0";
+        let number = route.parse::<u64>().ok().filter(|_| is_canonical);
+        if number.is_some() {
+            route.clear();
+        }
+        let parts = [event.process().run(), event.name(), transfer.from, transfer.to];
+        parts.iter().for_each(|part| route.push_str(part));
+        // The lengths keep the parts apart, whatever is in them.
+        route.extend(parts.iter().map(|part| char::from_u32(part.len() as u32).unwrap_or(char::MAX)));
+        let present = [event.step().is_some(), transfer.id.is_some(), number.is_some()];
+        route.extend(present.map(|is_present| if is_present { 'y' } else { 'n' }));
+        Some(Self {
+            step: event.step().map_or(0, |step| step.id),
+            number: number.unwrap_or(0),
+            route: number_of(route)?,
+        })
+    }
+}
+
+/// The session of a side that named its step by id alone, and so agrees with any.
+const ANY_SESSION: u32 = u32::MAX;
+
+fn session_of(event: &Event<'_>, number_of: impl FnOnce(&str) -> Option<u32>) -> Option<u32> {
+    match event.step() {
+        Some(step) if step.serial.is_none() && step.session.is_none() => Some(ANY_SESSION),
+        step => step.and_then(|step| step.session).map_or(Some(0), number_of),
+    }
+}
+
+/// One side of a transfer, in 64 bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Side {
+    key: Key,
+    session: u32,
+    /// Its place in `Run::processes`.
+    pub(crate) process: u32,
+    /// Its thread's serial.
+    pub(crate) thread: u32,
+    /// When it was sent, or when the receiver began to wait.
+    pub(crate) start_ns: u64,
+    /// When it was sent, or when the receiver had it.
+    pub(crate) end_ns: u64,
+    /// Which occurrence of its step it is in, or 0.
+    step_serial: u64,
+    is_send: bool,
+    has_id: bool,
+    /// False for a receiver that was still waiting, or whose end is lost. Its `end_ns` is then no arrival.
+    pub(crate) is_complete: bool,
+}
+
+/// A transfer of which both sides are known.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Link<'a> {
+    /// Its place in [`Links::iter`].
+    pub(crate) index: usize,
+    pub(crate) send: &'a Side,
+    pub(crate) receive: &'a Side,
+}
+
+impl Link<'_> {
+    /// For how long the receiver waited before anything was sent.
+    pub(crate) fn wait_ns(&self) -> u64 {
+        self.send.start_ns.clamp(self.receive.start_ns, self.receive.end_ns) - self.receive.start_ns
+    }
+
+    /// The rest of the receiver's time.
+    pub(crate) fn wire_ns(&self) -> u64 {
+        self.receive.end_ns - self.receive.start_ns - self.wait_ns()
+    }
+
+    /// Whether it seems to have arrived before it was sent, which means that the clocks disagree.
+    pub(crate) fn is_backwards(&self) -> bool {
+        self.receive.is_complete && self.receive.end_ns < self.send.start_ns
+    }
+}
+
+/// How many sides have no link, by cause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Unjoined {
+    /// Sends with no receive.
+    pub(crate) sends: u64,
+    /// Receives with no send.
+    pub(crate) receives: u64,
+    /// Sides whose key is not unique, or whose step's id repeats.
+    pub(crate) ambiguous: u64,
+}
+
+/// Gathers the sides. It must see the whole run, since a filter would hide that a key repeats.
+#[derive(Default)]
+pub(crate) struct Joiner {
+    sides: Vec<Side>,
+    /// The process, id, session and serial of each occurrence of a step.
+    steps: Vec<(u32, u64, u32, u64)>,
+    texts: Texts,
+    route: String,
+}
+
+impl Joiner {
+    #[inline(never)]
+    fn add(&mut self, event: &Event<'_>, start_ns: u64, end_ns: u64, is_complete: bool) {
+        let process = event.process().index() as u32;
+        let session = session_of(event, |text| Some(self.texts.intern(text))).unwrap_or(0);
+        let step_serial = event.step().and_then(|step| step.serial).unwrap_or(0);
+        let occurrence = event.step().filter(|_| step_serial != 0).map(|step| (process, step.id, session, step_serial));
+        if occurrence.as_ref() != self.steps.last() {
+            self.steps.extend(occurrence);
+        }
+        if let Some(key) = Key::of(event, &mut self.route, |text| Some(self.texts.intern(text))) {
+            self.sides.push(Side {
+                key,
+                session,
+                process,
+                thread: event.thread().serial,
+                start_ns,
+                end_ns,
+                step_serial,
+                is_send: event.kind() == EventKind::Sent,
+                has_id: event.transfer().is_some_and(|transfer| transfer.id.is_some()),
+                is_complete,
+            });
+        }
+    }
+
+    pub(crate) fn join(self, run: &Run) -> Links {
+        let Self { mut sides, mut steps, texts, .. } = self;
+        steps.sort_unstable();
+        steps.dedup();
+        let mut repeated = FxHashSet::default();
+        for same_id in steps.chunk_by(|one, other| (one.0, one.1) == (other.0, other.1)).filter(|all| all.len() > 1) {
+            let (process, id, ..) = same_id[0];
+            let again = same_id.windows(2).filter(|pair| pair[0].2 == pair[1].2).map(|pair| pair[0].2);
+            repeated.extend(again.chain([ANY_SESSION]).map(|session| (process, id, session)));
+        }
+        let is_guess = |send: &Side, receive: &Side| {
+            let repeats = |side: &Side| {
+                (side.step_serial != 0 || side.session == ANY_SESSION)
+                    && repeated.contains(&(side.process, side.key.step, side.session))
+            };
+            let is_whole = |side: &Side| !run.processes()[side.process as usize].lost_events_during(0, u64::MAX);
+            let same_occurrence = (send.process, send.step_serial) == (receive.process, receive.step_serial);
+            // An id settles it, unless its other uses may have been overwritten.
+            (repeats(send) || repeats(receive))
+                && !(same_occurrence && send.step_serial != 0)
+                && !(send.has_id && is_whole(send) && is_whole(receive))
+        };
+
+        sides.sort_unstable_by_key(|side| (side.key, side.session, !side.is_send));
+        let (mut unjoined, mut kept, mut at) = (Unjoined::default(), 0, 0);
+        while at < sides.len() {
+            let end = at + sides[at..].iter().take_while(|side| side.key == sides[at].key).count();
+            let ignores_session = sides[end - 1].session == ANY_SESSION;
+            while at < end {
+                let agrees = |side: &&Side| ignores_session || side.session == sides[at].session;
+                let group = &sides[at..at + sides[at..end].iter().take_while(agrees).count()];
+                let (sends, all) = (group.iter().filter(|side| side.is_send).count(), group.len());
+                let pair = (sends == 1 && all == 2)
+                    .then(|| if group[0].is_send { [group[0], group[1]] } else { [group[1], group[0]] });
+                match pair.filter(|[send, receive]| !is_guess(send, receive)) {
+                    Some(pair) => {
+                        sides[kept..kept + 2].copy_from_slice(&pair);
+                        kept += 2;
+                    }
+                    None if sends == all => unjoined.sends += all as u64,
+                    None if sends == 0 => unjoined.receives += all as u64,
+                    None => unjoined.ambiguous += all as u64,
+                }
+                at += all;
+            }
+        }
+        sides.truncate(kept);
+        sides.shrink_to_fit();
+        Links { sides, texts, unjoined }
+    }
+}
+
+impl Sink for Joiner {
+    #[inline]
+    fn span(&mut self, span: &Span<'_>) {
+        if matches!(span.kind(), EventKind::Transfer | EventKind::Step) {
+            self.add(span, span.start_ns(), span.end_ns(), span.status() == Status::Complete);
+        }
+    }
+
+    #[inline]
+    fn point(&mut self, point: &Point<'_>) {
+        if point.kind() == EventKind::Sent {
+            self.add(point, point.time_ns(), point.time_ns(), true);
+        }
+    }
+}
+
+/// The joined transfers of a run. Their times are those of the decoding that found them.
+#[derive(Default)]
+pub(crate) struct Links {
+    /// Each send and then its receive, by key.
+    sides: Vec<Side>,
+    texts: Texts,
+    pub(crate) unjoined: Unjoined,
+}
+
+impl Links {
+    /// Decodes the whole run, unless it has no `sent!`. To share a decoding, use a [`Joiner`].
+    pub(crate) fn of(run: &Run) -> Self {
+        if !run.processes().iter().any(|process: &Process| process.may_have(EventKind::Sent)) {
+            return Self::default();
+        }
+        let mut joiner = Joiner::default();
+        crate::input::decode(run, &Selection::default(), &mut joiner);
+        joiner.join(run)
+    }
+
+    fn get(&self, index: usize) -> Link<'_> {
+        Link { index, send: &self.sides[2 * index], receive: &self.sides[2 * index + 1] }
+    }
+
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = Link<'_>> {
+        (0..self.sides.len() / 2).map(|index| self.get(index))
+    }
+
+    /// The link of which `event` is either side, in any later decoding.
+    pub(crate) fn find(&self, event: &Event<'_>) -> Option<Link<'_>> {
+        if self.sides.is_empty() {
+            return None;
+        }
+        let key = Key::of(event, &mut String::with_capacity(256), |text| self.texts.find(text))?;
+        let session = session_of(event, |text| self.texts.find(text))?;
+        let first = self.sides.partition_point(|side| side.key < key) / 2;
+        let own =
+            |link: &Link<'_>| if event.kind() == EventKind::Sent { link.send.session } else { link.receive.session };
+        (first..self.sides.len() / 2)
+            .map(|index| self.get(index))
+            .take_while(|link| link.send.key == key)
+            .find(|link| own(link) == session)
+    }
+
+    /// Says on stderr what could not be joined.
+    pub(crate) fn mention_unjoined(&self) {
+        let Unjoined { sends, receives, ambiguous } = self.unjoined;
+        if ambiguous > 0 {
+            note(format_args!(
+                "{} sends and receives are not joined, as their keys or step ids repeat; give each transfer an `id:`",
+                units::count(ambiguous)
+            ));
+        }
+        if sends + receives > 0 {
+            let (sends, receives) = (units::count(sends), units::count(receives));
+            note(format_args!("{sends} sends have no receive in the recording, and {receives} receives have no send"));
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! What several commands work out from the events.
+
+pub(crate) mod links;
