@@ -33,7 +33,7 @@ pub(crate) fn recording() -> Option<&'static Recording> {
 /// The folder of this process's recording, or `None` if it has none.
 pub fn recording_folder() -> Option<&'static Path> {
     settle();
-    recording()?.folder()
+    recording()?.home()
 }
 
 /// Changes in a forked child, which makes inherited guards inert.
@@ -172,5 +172,15 @@ extern "C" fn in_forked_child() {
 extern "C" fn at_exit() {
     if let Some(recording) = recording() {
         recording.mark_exited();
+    }
+}
+
+/// The last that runs of a process that exits normally.
+#[cfg_attr(any(not(target_os = "linux"), feature = "off"), allow(dead_code))]
+pub(crate) extern "C" fn after_exit_handlers() {
+    if let Some(recording) = recording() {
+        recording.mark_exited();
+        // An allocator that records would otherwise wrap this thread's ring while it is copied.
+        thread::with_state(|_| recording.bring_home());
     }
 }

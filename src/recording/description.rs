@@ -20,8 +20,14 @@ pub(super) fn program() -> String {
     path.file_name().map_or("program".to_owned(), |name| name.to_string_lossy().into_owned())
 }
 
-/// The `process` file up to its slots.
-pub(super) fn process_start(id: u64, started: Anchor, settings: &Builder, parent: Option<u64>) -> Vec<u64> {
+/// The `process` file up to its slots. With `storage`, it only points to that folder.
+pub(super) fn process_start(
+    id: u64,
+    started: Anchor,
+    settings: &Builder,
+    parent: Option<u64>,
+    storage: Option<&str>,
+) -> Vec<u64> {
     let (program, boot_id, lineage) = (program(), sys::boot_id(), sys::lineage());
     let host = settings.host.clone().or_else(sys::host_name);
     let categories: Vec<_> = Category::ALL.iter().map(|category| category.as_str()).collect();
@@ -36,6 +42,7 @@ pub(super) fn process_start(id: u64, started: Anchor, settings: &Builder, parent
         Arg::new(key::LINEAGE, &lineage),
         Arg::new(key::PARENT, &parent),
         Arg::new(key::CLOCK, clock::name()),
+        Arg::new(key::STORAGE, &storage),
     ];
     args.extend(categories.iter().map(|name| Arg::new(key::CATEGORY_NAME, name)));
     let mut words = vec![0; ProcessHeader::SLOTS_AT];

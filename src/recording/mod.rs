@@ -5,6 +5,7 @@
 mod description;
 mod detached_slots;
 mod folder;
+mod location;
 mod ring;
 mod space;
 
@@ -18,7 +19,7 @@ use steptrace_format::memory::store_all;
 use steptrace_format::reader::{self, Image};
 use steptrace_format::{names, slot, word_of};
 
-use self::folder::Folder;
+use self::location::Location;
 pub(crate) use self::ring::{OwnedRing, RingWriter};
 use self::space::{Region, Space};
 use crate::published::Published;
@@ -33,7 +34,7 @@ pub(crate) struct Recording {
     settings: Builder,
     started: Anchor,
     /// `None` in anonymous memory.
-    folder: Option<Folder>,
+    location: Option<Location>,
     process: Region,
     names: Option<Region>,
     space: Space,
@@ -52,17 +53,18 @@ impl Recording {
         settings.dir = std::path::absolute(&settings.dir).map_err(|error| Error::io(&settings.dir, error))?;
         let (id, started, dir) = (description::random_id(), clock::anchor(), settings.dir.clone());
         let fail = |error| Error::io(&dir, error);
-        let start = description::process_start(id, started, &settings, parent.map(|parent| parent.id));
-        let folder = Folder::create(&dir, &description::program(), id, &start).map_err(fail)?;
+        let parent = parent.map(|parent| parent.id);
+        let describe = |storage: Option<&str>| description::process_start(id, started, &settings, parent, storage);
+        let location = Location::create(&dir, &folder::name(&description::program(), id), describe).map_err(fail)?;
         let regions = (|| {
-            let process = Region::new(Mapping::adopt(folder.path().join(PROCESS_FILE), PROCESS_WORDS)?);
-            let names = Region::new(Mapping::create(folder.path().join(NAMES_FILE), 0, names::MAX_WORDS)?);
+            let process = Region::new(Mapping::adopt(location.live().join(PROCESS_FILE), PROCESS_WORDS)?);
+            let names = Region::new(Mapping::adopt(location.live().join(NAMES_FILE), names::MAX_WORDS)?);
             Ok((process, names))
         })();
-        let (process, names) = regions.inspect_err(|_| folder.remove()).map_err(fail)?;
-        let recording = Self::leak(id, settings, started, Some(folder), process, Some(names));
+        let (process, names) = regions.inspect_err(|_| location.remove()).map_err(fail)?;
+        let recording = Self::leak(id, settings, started, Some(location), process, Some(names));
         if name::start_mirror(recording, recording.settings.budget).is_none() {
-            recording.folder.iter().for_each(Folder::remove);
+            recording.location.iter().for_each(Location::remove);
             return Err(fail(io::Error::other("there is no room for the name table")));
         }
         recording.space.allow_warning();
@@ -74,7 +76,7 @@ impl Recording {
         let (id, started) = (description::random_id(), clock::anchor());
         let process = Mapping::anonymous(PROCESS_WORDS)?;
         process.reserve(ProcessHeader::SLOTS_AT)?;
-        store_all(process.words(), 0, &description::process_start(id, started, &settings, None));
+        store_all(process.words(), 0, &description::process_start(id, started, &settings, None, None));
         Ok(Self::leak(id, settings, started, None, Region::new(process), None))
     }
 
@@ -82,7 +84,7 @@ impl Recording {
         id: u64,
         settings: Builder,
         started: Anchor,
-        folder: Option<Folder>,
+        location: Option<Location>,
         process: Region,
         names: Option<Region>,
     ) -> &'static Self {
@@ -91,7 +93,7 @@ impl Recording {
             space: Space::new(settings.budget, process.words().len()),
             settings,
             started,
-            folder,
+            location,
             process,
             names,
             rings: Published::new(),
@@ -105,8 +107,14 @@ impl Recording {
         &self.settings
     }
 
+    /// The folder with the mapped files, which is where the tool reads a running process.
     pub(crate) fn folder(&self) -> Option<&Path> {
-        self.folder.as_ref().map(Folder::path)
+        self.location.as_ref().map(Location::live)
+    }
+
+    /// The folder in the data folder. It is [`Self::folder`], or points to it.
+    pub(crate) fn home(&self) -> Option<&Path> {
+        self.location.as_ref().map(Location::home)
     }
 
     pub(crate) fn reserve_names(&self, words: usize) -> Option<&[AtomicU64]> {
@@ -130,7 +138,7 @@ impl Recording {
 
     /// Lets go of the recording in a forked child.
     pub(crate) fn abandon(&self) {
-        self.folder.iter().for_each(Folder::abandon);
+        self.location.iter().for_each(Location::abandon);
     }
 
     /// Copies what was recorded since `since_ns` on the monotonic clock, in whole blocks.

@@ -96,6 +96,10 @@ pub(super) struct Ring {
 unsafe impl Sync for Ring {}
 
 impl Ring {
+    pub(super) fn number(&self) -> u32 {
+        self.number
+    }
+
     /// Copies the ring while its thread runs.
     pub(super) fn copy(&self, recording: &Recording, since_ns: u64) -> Option<Vec<u64>> {
         match self.anonymous {

@@ -1,10 +1,13 @@
 //! What Linux does better than the portable way.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::fs::{self, File};
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use memmap2::{Advice, MmapOptions, MmapRaw, RemapOptions};
 use steptrace_format::layout::mix;
@@ -15,6 +18,28 @@ pub(crate) fn kernel_trusts_counter() -> bool {
         || fs::read_to_string("/sys/devices/system/clocksource/clocksource0/available_clocksource")
             .is_ok_and(|sources| sources.split_whitespace().any(|source| source == "tsc"))
 }
+
+/// Whether stores to reserved space on this file system neither fail nor wait for a server. Only
+/// those that are known to overwrite in place, locally, are trusted.
+pub(crate) fn is_safe_to_map(path: &Path) -> bool {
+    // From statfs(2). An overlay hides what lies below it, which is nearly always ext4 or XFS.
+    const EXT: u32 = 0xef53;
+    const XFS: u32 = 0x5846_5342;
+    const TMPFS: u32 = 0x0102_1994;
+    const RAMFS: u32 = 0x8584_58f6;
+    const OVERLAY: u32 = 0x794c_7630;
+    let Ok(path) = CString::new(path.as_os_str().as_bytes()) else { return false };
+    let mut status = MaybeUninit::uninit();
+    // SAFETY: the path is a C string, and the call has filled `status` when it returns 0.
+    let kind = unsafe { (libc::statfs(path.as_ptr(), status.as_mut_ptr()) == 0).then(|| status.assume_init().f_type) };
+    kind.is_some_and(|kind| [EXT, XFS, TMPFS, RAMFS, OVERLAY].contains(&(kind as u32)))
+}
+
+/// Runs at a normal exit, after the `atexit` handlers and the ordinary destructors, which can record.
+#[cfg(not(feature = "off"))]
+#[used]
+#[unsafe(link_section = ".fini_array.00101")]
+static AFTER_EXIT_HANDLERS: extern "C" fn() = crate::lifecycle::after_exit_handlers;
 
 /// Gives the file real space from `from` to `to`, so that a store to it cannot raise SIGBUS.
 pub(super) fn reserve_space(file: &File, from: u64, to: u64) -> io::Result<()> {
@@ -45,13 +70,11 @@ pub(super) fn lengthen(map: &mut MmapRaw, _: &File, bytes: usize) -> io::Result<
     unsafe { map.remap(bytes, RemapOptions::new().may_move(true)) }
 }
 
-/// Keeps the file's lock even if the host closes every descriptor, as daemons do.
-pub(super) fn hold_open_through_mapping(file: &File) {
-    if let Ok(map) = MmapOptions::new().len(1).map_raw_read_only(file)
-        && map.advise(Advice::DontFork).is_ok()
-    {
-        std::mem::forget(map);
-    }
+/// Keeps the file's lock without a descriptor, which a daemon would close and a child would inherit.
+/// Returns whether it could.
+pub(super) fn hold_open_through_mapping(file: &File) -> bool {
+    let map = MmapOptions::new().len(1).map_raw_read_only(file);
+    map.and_then(|map| map.advise(Advice::DontFork).map(|()| std::mem::forget(map))).is_ok()
 }
 
 pub(crate) fn thread_id() -> u32 {

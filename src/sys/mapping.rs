@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use memmap2::{MmapOptions, MmapRaw};
 use steptrace_format::handoff;
 
-use super::{check_file_size, file_identity, file_options};
+use super::{KnownFile, check_file_size, file_options};
 
 /// Hands out only words that have space reserved, so that no store to them can fault.
 ///
@@ -20,7 +20,7 @@ pub(crate) struct Mapping {
     /// Never more than the mapping's length. It only grows.
     reserved_words: AtomicU64,
     map: MmapRaw,
-    file: Option<(PathBuf, (u64, u64))>,
+    file: Option<KnownFile>,
 }
 
 // SAFETY: the pointers lead into `map`, which is `Send`, and only atomics are reached through them.
@@ -29,7 +29,7 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    fn new(map: MmapRaw, file: Option<(PathBuf, (u64, u64))>) -> Self {
+    fn new(map: MmapRaw, file: Option<KnownFile>) -> Self {
         Self { start: map.as_ptr().cast(), selected: &[], reserved_words: AtomicU64::new(0), map, file }
     }
 
@@ -52,7 +52,7 @@ impl Mapping {
     fn map(file: &File, path: PathBuf, words: usize, capacity_words: usize) -> io::Result<Self> {
         super::prepare_to_map(file, capacity_words as u64 * 8)?;
         let map = MmapOptions::new().len(capacity_words * 8).map_raw(file)?;
-        let mapping = Self::new(map, Some((path, file_identity(file)?)));
+        let mapping = Self::new(map, Some(KnownFile::new(path, file)?));
         mapping.reserve_in(Some(file), words)?;
         Ok(mapping)
     }
@@ -96,9 +96,7 @@ impl Mapping {
     }
 
     fn reopen(&self) -> io::Result<Option<File>> {
-        let Some((path, identity)) = &self.file else { return Ok(None) };
-        let file = file_options().open(path)?;
-        if file_identity(&file)? == *identity { Ok(Some(file)) } else { Err(io::ErrorKind::NotFound.into()) }
+        self.file.as_ref().map(KnownFile::reopen).transpose()
     }
 
     /// Reserves the first `words`, within the capacity. Several threads may do so at once.

@@ -1,5 +1,7 @@
 //! What the recorder asks of the operating system.
 
+#[cfg(unix)]
+mod data_folder;
 mod mapping;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(not(unix), path = "portable.rs")]
@@ -12,6 +14,8 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Write};
 
+#[cfg(unix)]
+pub(crate) use data_folder::prepare_data_folder;
 pub(crate) use mapping::Mapping;
 pub(crate) use os::*;
 pub(crate) use tuned::*;
@@ -40,6 +44,12 @@ fn append_zeros(mut file: &File, bytes: u64) -> io::Result<()> {
 
 /// Creates a private file with this content, without raising SIGXFSZ.
 pub(crate) fn write_new_file(path: &std::path::Path, content: &[u8]) -> io::Result<()> {
+    create_file_with(path, content).map(drop)
+}
+
+/// Does as [`write_new_file`], and returns the file.
+pub(crate) fn create_file_with(path: &std::path::Path, content: &[u8]) -> io::Result<File> {
     check_file_size(content.len() as u64)?;
-    file_options().create_new(true).open(path)?.write_all(content)
+    let mut file = file_options().create_new(true).open(path)?;
+    file.write_all(content).map(|()| file)
 }

@@ -2,11 +2,16 @@
 
 use std::fs::File;
 use std::io;
+use std::path::Path;
 
 use memmap2::{MmapOptions, MmapRaw};
 
 pub(crate) fn kernel_trusts_counter() -> bool {
     false
+}
+
+pub(crate) fn is_safe_to_map(_: &Path) -> bool {
+    true
 }
 
 pub(super) fn reserve_space(file: &File, _from: u64, to: u64) -> io::Result<()> {
@@ -22,7 +27,9 @@ pub(super) fn lengthen(map: &mut MmapRaw, file: &File, bytes: usize) -> io::Resu
 }
 
 #[cfg(unix)]
-pub(super) fn hold_open_through_mapping(_: &File) {}
+pub(super) fn hold_open_through_mapping(_: &File) -> bool {
+    false
+}
 
 pub(crate) fn thread_id() -> u32 {
     0

@@ -1,9 +1,9 @@
 //! What the standard library offers, for systems other than Unix.
 
 use std::ffi::OsString;
-use std::fs::{DirBuilder, File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Instant;
 
@@ -36,8 +36,12 @@ pub(super) fn write_stderr(line: &[u8]) {
     let _ = io::stderr().write_all(line);
 }
 
-pub(crate) fn create_private_folder(path: &Path, with_parents: bool) -> io::Result<()> {
-    DirBuilder::new().recursive(with_parents).create(path)
+pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
+    fs::create_dir(path)
+}
+
+pub(crate) fn prepare_data_folder(dir: &Path) -> io::Result<PathBuf> {
+    fs::create_dir_all(dir).map(|()| dir.to_owned())
 }
 
 pub(crate) fn file_options() -> OpenOptions {
@@ -46,9 +50,17 @@ pub(crate) fn file_options() -> OpenOptions {
     options
 }
 
-/// A mapped file cannot be replaced here.
-pub(super) fn file_identity(_: &File) -> io::Result<(u64, u64)> {
-    Ok((0, 0))
+/// The way back to a file that has been closed. A mapped file cannot be replaced here.
+pub(super) struct KnownFile(PathBuf);
+
+impl KnownFile {
+    pub(super) fn new(path: PathBuf, _: &File) -> io::Result<Self> {
+        Ok(Self(path))
+    }
+
+    pub(super) fn reopen(&self) -> io::Result<File> {
+        file_options().open(&self.0)
+    }
 }
 
 /// A mapping cannot be longer than its file here.

@@ -4,10 +4,10 @@ use std::ffi::{CStr, CString, OsStr, OsString, c_void};
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{IntoRawFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::{FromRawFd, IntoRawFd, RawFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -96,8 +96,8 @@ pub(super) fn write_stderr(line: &[u8]) {
 }
 
 /// Creates a folder that only its owner can open.
-pub(crate) fn create_private_folder(path: &Path, with_parents: bool) -> io::Result<()> {
-    DirBuilder::new().mode(0o700).recursive(with_parents).create(path)
+pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(path)
 }
 
 /// Options for a recording's files: private to their owner, and never through a link.
@@ -107,9 +107,33 @@ pub(crate) fn file_options() -> OpenOptions {
     options
 }
 
-/// Tells a file from another that later takes its path.
-pub(super) fn file_identity(file: &File) -> io::Result<(u64, u64)> {
+/// The way back to a file that has been closed.
+pub(super) struct KnownFile {
+    path: CString,
+    /// Tells the file from another that later takes its path.
+    identity: (u64, u64),
+}
+
+fn identity(file: &File) -> io::Result<(u64, u64)> {
     file.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+impl KnownFile {
+    pub(super) fn new(path: PathBuf, file: &File) -> io::Result<Self> {
+        Ok(Self { path: CString::new(path.into_os_string().into_vec())?, identity: identity(file)? })
+    }
+
+    /// A signal handler may call this. The standard library would allocate for a long path.
+    pub(super) fn reopen(&self) -> io::Result<File> {
+        let flags = libc::O_RDWR | libc::O_APPEND | libc::O_CLOEXEC | libc::O_NOFOLLOW | libc::O_NONBLOCK;
+        // SAFETY: the path is a C string, and the new descriptor has no other owner.
+        let file = match unsafe { libc::open(self.path.as_ptr(), flags) } {
+            -1 => return Err(io::Error::last_os_error()),
+            // SAFETY: as above.
+            descriptor => unsafe { File::from_raw_fd(descriptor) },
+        };
+        if identity(&file)? == self.identity { Ok(file) } else { Err(io::ErrorKind::NotFound.into()) }
+    }
 }
 
 /// A mapping may reach past the end of its file, so there is nothing to do.
@@ -119,42 +143,52 @@ pub(super) fn prepare_to_map(_: &File, _bytes: u64) -> io::Result<()> {
 
 /// The lock that shows that this process lives. It lasts until the process exits or execs.
 pub(crate) struct LifeLock {
-    descriptor: RawFd,
-    inode: u64,
+    /// The descriptor and its file's inode, where nothing else can hold the lock.
+    open: Option<(RawFd, u64)>,
 }
 
 impl LifeLock {
     pub(crate) fn hold(file: File) -> io::Result<Self> {
-        file.lock()?;
-        super::hold_open_through_mapping(&file);
-        Ok(Self { inode: file.metadata()?.ino(), descriptor: file.into_raw_fd() })
+        file.try_lock()?;
+        let inode = file.metadata()?.ino();
+        Ok(Self { open: (!super::hold_open_through_mapping(&file)).then(|| (file.into_raw_fd(), inode)) })
     }
 
     /// Keeps a forked child from making its dead parent look alive.
     pub(crate) fn abandon(&self) {
         // The host may have closed the descriptor and reused its number.
-        if status(self.descriptor).is_some_and(|status| status.st_ino as u64 == self.inode && status.st_size == 0) {
+        if let Some((descriptor, inode)) = self.open
+            && status(descriptor).is_some_and(|status| status.st_ino as u64 == inode && status.st_size == 0)
+        {
             // SAFETY: the descriptor is the lock's, and nothing uses it again.
-            unsafe { libc::close(self.descriptor) };
+            unsafe { libc::close(descriptor) };
         }
     }
 }
 
 /// Has `in_child` called in each forked child, and `at_exit` at a normal exit.
+///
+/// Threads that race here each add the hooks, which must bear that. Were one to rely on another, it
+/// could fork before they are in place.
 pub(crate) fn hook_process(in_child: extern "C" fn(), at_exit: extern "C" fn()) {
     static HOOKED: AtomicBool = AtomicBool::new(false);
-    if HOOKED.swap(true, Relaxed) {
+    if HOOKED.load(Relaxed) {
         return;
     }
     // SAFETY: `dladdr` only fills `library`. Pinning the library keeps the hooks valid for ever.
     unsafe {
         let mut library: libc::Dl_info = std::mem::zeroed();
-        if libc::dladdr(in_child as *const c_void, &mut library) != 0 && !library.dli_fname.is_null() {
-            libc::dlopen(library.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+        if libc::dladdr(in_child as *const c_void, &mut library) != 0
+            && !library.dli_fname.is_null()
+            && libc::dlopen(library.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE).is_null()
+        {
+            // This is the program itself. The host must not take the error for one of its own.
+            libc::dlerror();
         }
         libc::pthread_atfork(None, None, Some(in_child));
         libc::atexit(at_exit);
     }
+    HOOKED.store(true, Relaxed);
 }
 
 /// Has [`crate::thread::on_exit`] called when this thread exits.

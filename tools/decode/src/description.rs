@@ -43,6 +43,9 @@ pub struct Description {
     pub id: u64,
     /// Where it was found.
     pub path: PathBuf,
+    /// The folder that points to `path`, if the process kept its files on local storage. It gets a
+    /// copy when the process exits normally, and `path` is then removed.
+    pub home: Option<PathBuf>,
     /// The major and minor version of its format.
     pub version: (u32, u32),
     /// The program's file name.
@@ -65,6 +68,8 @@ pub struct Description {
     pub state: State,
     /// When recording started, in Unix nanoseconds on the host's own clock.
     pub started_ns: u64,
+    /// Where the files are, if `path` holds only a pointer to them.
+    pub(crate) storage: Option<PathBuf>,
     pub(crate) boot_id: String,
     pub(crate) lineage: Vec<u64>,
     pub(crate) header: ProcessHeader,
@@ -105,6 +110,7 @@ impl Description {
             (key::HOST, Raw::Text(bytes)) => self.host = text(bytes),
             (key::BOOT_ID, Raw::Text(bytes)) => self.boot_id = text(bytes),
             (key::CLOCK, Raw::Text(bytes)) => self.clock = text(bytes),
+            (key::STORAGE, Raw::Text(bytes)) => self.storage = Some(text(bytes).into()),
             (key::PID, Raw::Uint(pid)) => self.pid = pid,
             (key::RANK, Raw::Uint(rank)) => self.rank = Some(rank),
             (key::SIZE, Raw::Uint(ranks)) => self.ranks = Some(ranks),

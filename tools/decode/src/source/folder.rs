@@ -56,7 +56,7 @@ pub(crate) fn describe(folder: &Path) -> Result<Option<Description>, Error> {
             let (program, started_ns) = (crate::names::UNKNOWN.to_owned(), last_activity_ns(folder));
             Description { id: ring.recording, path: folder.to_owned(), program, started_ns, ..Description::default() }
         })),
-        described => described.map(Some),
+        described => described.map(super::relocated::follow).map(Some),
     }
 }
 
@@ -85,6 +85,10 @@ pub(crate) fn copy_live(folder: &Path, since_ns: u64) -> Image {
 
 /// Reads a folder that [`describe`] has described.
 pub(crate) fn load(earlier: &Description) -> Contents {
+    super::relocated::load(earlier, load_in_place)
+}
+
+fn load_in_place(earlier: &Description) -> Contents {
     let folder = &earlier.path;
     if earlier.state == State::Running && is_running(folder) {
         // Its rings can wrap faster than they decode.

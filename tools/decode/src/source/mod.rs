@@ -3,6 +3,7 @@
 mod file;
 pub(crate) mod folder;
 mod image;
+pub(crate) mod relocated;
 mod ring_index;
 
 use std::ops::RangeInclusive;

@@ -1,0 +1,105 @@
+//! Where a recording's files lie.
+//!
+//! On network and copy-on-write file systems, a store to a mapping can stall or raise SIGBUS even
+//! though its space is reserved. There the folder holds only a pointer to local storage, until a
+//! normal exit replaces the pointer by a copy.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use steptrace_format::layout::{NAMES_FILE, PROCESS_FILE, RING_FILE_PREFIX};
+use steptrace_format::reader;
+use steptrace_format::text::MAX_TEXT_BYTES;
+
+use super::Recording;
+use super::folder::Folder;
+use crate::{clock, name, sys};
+
+pub(super) struct Location {
+    /// In the data folder.
+    home: Folder,
+    /// Holds the mapped files, if `home` cannot.
+    storage: Option<Folder>,
+}
+
+impl Location {
+    /// `describe` gives the start of a `process` file, which points to the storage if it gets one.
+    pub(super) fn create(dir: &Path, name: &str, describe: impl Fn(Option<&str>) -> Vec<u64>) -> io::Result<Self> {
+        let dir = sys::prepare_data_folder(dir)?;
+        if sys::is_safe_to_map(&dir) {
+            return Ok(Self { home: Folder::create(&dir, name, &describe(None))?, storage: None });
+        }
+        let storage = create_storage(&format!("steptrace-{name}"), &describe(None)).ok_or_else(|| {
+            io::Error::other(
+                "its file system is not safe for mapped files, and none of TMPDIR, /tmp and /dev/shm can stand in",
+            )
+        })?;
+        let home = Folder::create(&dir, name, &describe(storage.path().to_str())).inspect_err(|_| storage.remove())?;
+        Ok(Self { home, storage: Some(storage) })
+    }
+
+    pub(super) fn home(&self) -> &Path {
+        self.home.path()
+    }
+
+    /// The folder with the mapped files.
+    pub(super) fn live(&self) -> &Path {
+        self.storage.as_ref().unwrap_or(&self.home).path()
+    }
+
+    pub(super) fn remove(&self) {
+        self.storage.iter().chain([&self.home]).for_each(Folder::remove);
+    }
+
+    pub(super) fn abandon(&self) {
+        self.storage.iter().chain([&self.home]).for_each(Folder::abandon);
+    }
+}
+
+fn create_storage(name: &str, process: &[u64]) -> Option<Folder> {
+    let places = sys::variable("TMPDIR").map(PathBuf::from).into_iter().chain(["/tmp".into(), "/dev/shm".into()]);
+    places
+        .filter(|place| place.is_absolute() && sys::is_safe_to_map(place))
+        .filter_map(|place| sys::prepare_data_folder(&place).ok())
+        .filter(|place| place.join(name).to_str().is_some_and(|pointer| pointer.len() <= MAX_TEXT_BYTES))
+        .find_map(|place| Folder::create(&place, name, process).ok())
+}
+
+impl Recording {
+    /// Replaces the pointer to local storage, if there is one, by a copy. Threads may still record.
+    pub(crate) fn bring_home(&self) {
+        let Some(Location { home, storage: Some(storage) }) = &self.location else { return };
+        let mut written = Vec::new();
+        match self.copy_to(home.path(), &mut written) {
+            Ok(()) => storage.remove(),
+            Err(error) => {
+                written.iter().for_each(|path| _ = fs::remove_file(path));
+                let (home, storage) = (home.path().display(), storage.path().display());
+                sys::warn(format_args!("cannot copy the recording to {home}: {error}; it stays in {storage}"));
+            }
+        }
+    }
+
+    /// Keeps the order that [`reader`] asks for. Until the last step, readers follow the pointer.
+    fn copy_to(&self, home: &Path, written: &mut Vec<PathBuf>) -> io::Result<()> {
+        let mut write = |name: &str, words: &[u64]| {
+            written.push(home.join(name));
+            // A network file system may report a failed write only now, and the original is about to go.
+            sys::create_file_with(&home.join(name), bytemuck::cast_slice(words))?.sync_all()
+        };
+        let mut rings = 0;
+        for ring in self.all_rings() {
+            let copy = ring.copy(self, 0).ok_or_else(|| io::Error::other("one of its rings cannot be read"))?;
+            write(&format!("{RING_FILE_PREFIX}{}", ring.number()), &copy)?;
+            rings += 1;
+        }
+        let process = reader::copy_process(self.process.words(), self.process.words().len(), rings, clock::anchor());
+        for (name, words) in [(NAMES_FILE, name::copy_table()), (PROCESS_FILE, process)] {
+            let hidden = format!(".{name}");
+            write(&hidden, &words)?;
+            fs::rename(home.join(hidden), home.join(name))?;
+        }
+        Ok(())
+    }
+}
