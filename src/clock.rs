@@ -2,8 +2,8 @@
 //!
 //! Nothing is calibrated. Anchors pair ticks with the OS clocks, and the decoder interpolates.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use steptrace_format::layout::Anchor;
@@ -102,13 +102,32 @@ pub(crate) fn window(anchor: &Anchor, started: &Anchor) -> u32 {
     (ticks / (seconds + 1)).clamp(SHORTEST, i32::MAX as u64) as u32
 }
 
+/// The nanoseconds in a tick, as measured from the choice of the clock until `now`.
+fn rate(now: &Anchor) -> f64 {
+    let origin = ORIGIN.get().unwrap_or(now);
+    now.monotonic_ns.saturating_sub(origin.monotonic_ns) as f64 / now.ticks.saturating_sub(origin.ticks).max(1) as f64
+}
+
 /// The wall-clock time of a recent reading.
 pub(crate) fn unix_ns_at(ticks: u64) -> u64 {
     let now = anchor();
-    let origin = ORIGIN.get().unwrap_or(&now);
-    let elapsed_ns = now.monotonic_ns.saturating_sub(origin.monotonic_ns) as f64;
-    let ns_per_tick = elapsed_ns / now.ticks.saturating_sub(origin.ticks).max(1) as f64;
-    now.unix_ns.saturating_sub((now.ticks.saturating_sub(ticks) as f64 * ns_per_tick) as u64)
+    now.unix_ns.saturating_sub((now.ticks.saturating_sub(ticks) as f64 * rate(&now)) as u64)
+}
+
+/// The length of a number of ticks.
+pub(crate) fn ticks_to_ns(ticks: u64) -> u64 {
+    /// A rate that was measured for this long is kept.
+    const ENOUGH_NS: u64 = 100_000_000;
+    static KEPT: AtomicU64 = AtomicU64::new(0);
+    let mut ns_per_tick = f64::from_bits(KEPT.load(Relaxed));
+    if ns_per_tick == 0.0 {
+        let now = anchor();
+        ns_per_tick = rate(&now);
+        if ORIGIN.get().is_some_and(|origin| now.monotonic_ns.saturating_sub(origin.monotonic_ns) > ENOUGH_NS) {
+            KEPT.store(ns_per_tick.to_bits(), Relaxed);
+        }
+    }
+    (ticks as f64 * ns_per_tick) as u64
 }
 
 #[cfg(target_arch = "x86_64")]

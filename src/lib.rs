@@ -41,6 +41,7 @@ mod detached;
 mod emit;
 mod filter;
 mod flow;
+mod future;
 mod gate;
 mod grammar;
 mod lifecycle;
@@ -57,12 +58,15 @@ mod step;
 mod sys;
 mod tensor;
 mod thread;
+#[cfg(feature = "tracing")]
+pub mod tracing;
 mod value;
 
 pub use collector::{Collector, Event, SpanId, Update};
 pub use detached::DetachedSpan;
 pub use filter::Filter;
 pub use flow::Flow;
+pub use future::{FutureExt, Instrumented};
 pub use lifecycle::recording_folder;
 pub use name::{AsName, Name};
 pub use op::{Op, OpBuilder};
@@ -70,6 +74,20 @@ pub use registry::{Registration, register, set_filter};
 pub use settings::{Builder, Clock, Error, Sampling, Schedule, WhenFull};
 pub use span::Span;
 pub use step::{DetachedStep, Entered, Step, StepContext};
+/// Records each call of a function as a [`region!`] with the function's name.
+///
+/// It takes what `region!` takes, but the name is optional. Fields can use the function's arguments.
+/// An `async fn` is one span from its first poll on, as with [`FutureExt::in_span`].
+///
+/// ```
+/// #[steptrace::instrument(category: Input, rows = batch.len())]
+/// fn load(batch: &[u32]) {}
+///
+/// #[steptrace::instrument("fetch_shard", level: 2, shard = shard)]
+/// async fn fetch(shard: u64) {}
+/// ```
+#[cfg(feature = "attributes")]
+pub use steptrace_attributes::instrument;
 pub use steptrace_format::{Category, EventKind};
 pub use tensor::{Allocation, DataType, MemoryUse, Output};
 pub use thread::{set_thread_device, set_thread_name};

@@ -87,6 +87,18 @@ impl StepContext {
         StepState { id: self.id, serial: self.serial, session: self.session, level: self.level.into() }
     }
 
+    #[cfg(feature = "tracing")]
+    #[inline]
+    pub(crate) fn to_words(self) -> [u64; 3] {
+        [self.id, self.serial, u64::from(self.session) << 32 | u64::from(self.level) << 8 | u64::from(self.captured)]
+    }
+
+    #[cfg(feature = "tracing")]
+    #[inline]
+    pub(crate) fn from_words([id, serial, rest]: [u64; 3]) -> Self {
+        Self { id, serial, session: (rest >> 32) as u32, level: (rest >> 8) as u8, captured: rest as u8 }
+    }
+
     #[inline]
     pub(crate) fn policy(&self) -> Policy {
         Policy::new(self.level.checked_sub(1), self.captured)

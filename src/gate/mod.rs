@@ -72,6 +72,8 @@ pub(crate) fn refresh() {
             word.into()
         })
     });
+    #[cfg(feature = "tracing")]
+    crate::tracing::follow_gate();
 }
 
 /// Opens the gate as at the start, in a forked child.

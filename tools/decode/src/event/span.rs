@@ -98,7 +98,7 @@ impl<'a> Span<'a> {
 
     /// For work that is polled, how much of the span it spent running.
     pub fn busy_ns(&self) -> Option<u64> {
-        self.number(key::BUSY)
+        self.number(key::BUSY).map(|ns| ns.min(self.duration_ns()))
     }
 
     /// When an op's kernel started and ended, within the span.

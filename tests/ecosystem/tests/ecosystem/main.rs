@@ -1,0 +1,7 @@
+//! Futures, `#[instrument]` and the `tracing` layer.
+#![cfg(not(feature = "off"))]
+
+mod attributes;
+mod futures;
+mod layer;
+mod layer_filtering;
