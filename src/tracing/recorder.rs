@@ -75,7 +75,7 @@ fn begin_own_step(callsite: &Callsite, fields: &[u64]) -> Option<DetachedStep> {
     is_open.then(|| {
         with_args(fields, &[], |args| {
             let args: Vec<_> = args.iter().filter(|arg| !matches!(arg.key, STEP_ID | key::SESSION)).copied().collect();
-            begin_step(site, id, session, None, &args).detach()
+            begin_step(site, id, session, None, &args[..]).detach()
         })
     })
 }
