@@ -1,18 +1,21 @@
 //! One module per command.
 
 mod info;
+mod record;
 
 use crate::Outcome;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     Info(info::Info),
+    Record(record::Record),
 }
 
 impl Command {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
         match self {
             Self::Info(command) => command.run(),
+            Self::Record(command) => command.run(),
         }
     }
 }
