@@ -71,6 +71,11 @@ impl Capture {
         (Self { _lease: Lease::new(level), since_ns, serial, generation }, Step::begin(&SITE, context, None, &[]))
     }
 
+    /// The rank that captures are recorded under. Asking does not start a recording.
+    pub fn rank() -> Option<u64> {
+        lifecycle::recording().map_or_else(Builder::rank_from_env, |recording| recording.settings().rank)
+    }
+
     /// Tells this step from all others in the process.
     pub fn serial(&self) -> u64 {
         self.serial

@@ -32,6 +32,7 @@ use crate::{Flow, Span, emit};
 #[derive(Clone, Debug)]
 pub struct Op {
     site: Arc<Site>,
+    inputs: Arc<[Name]>,
     category: Category,
     level: u8,
 }
@@ -59,6 +60,16 @@ impl Op {
     /// The op's type.
     pub fn op_type(&self) -> &'static str {
         self.site.op_type.unwrap_or("")
+    }
+
+    /// The op's device, unless it runs on that of its thread.
+    pub fn device(&self) -> Option<&'static str> {
+        self.site.device
+    }
+
+    /// The op's inputs.
+    pub fn inputs(&self) -> impl Iterator<Item = &'static str> {
+        self.inputs.iter().map(Name::as_str)
     }
 
     /// Whether an execution on this thread would be recorded now.
@@ -170,6 +181,6 @@ impl OpBuilder {
                 texts.try_for_each(|(key, text)| out.name(key, name::intern(text.as_str())?))
             });
         }
-        Op { site: Arc::new(site), category: self.category, level: self.level }
+        Op { site: Arc::new(site), inputs: self.inputs.into(), category: self.category, level: self.level }
     }
 }

@@ -33,6 +33,7 @@ mod report;
 mod run;
 mod selection;
 mod source;
+pub mod stepstats;
 mod stream;
 mod value;
 

@@ -143,8 +143,13 @@ impl<'a> Event<'a> {
     /// The site's attributes and then the event's, in order, under the format's keys.
     #[doc(hidden)]
     pub fn attributes(&self) -> impl Iterator<Item = (u32, Value<'a>)> {
-        let all = Attributes(&self.site.attributes).chain(Attributes(self.attributes));
-        all.filter_map(|attribute| Some((attribute.key, self.resolve(attribute.key, attribute.value)?)))
+        self.resolved(&self.site.attributes).chain(self.resolved(self.attributes))
+    }
+
+    /// The attributes in `words`, which are the site's or the event's.
+    #[inline]
+    pub(crate) fn resolved(&self, words: &'a [u64]) -> impl Iterator<Item = (u32, Value<'a>)> {
+        Attributes(words).filter_map(|attribute| Some((attribute.key, self.resolve(attribute.key, attribute.value)?)))
     }
 
     /// A bit for each key below 64 that it or its site has, so that one test rules out many lookups.

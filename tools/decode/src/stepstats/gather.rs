@@ -1,0 +1,294 @@
+//! The sink that files a run's events under their steps.
+
+use rustc_hash::FxHashMap;
+use steptrace_format::layout::{StepState, ThreadState};
+use steptrace_format::{EventKind, key};
+
+use super::label;
+use super::store::{Fact, Node, Part, Store, TextId, Thread, signed};
+use crate::event::{Event, Point, Sink, Span, SpanId, Status};
+use crate::names::Text;
+use crate::selection::{Matcher, Selection};
+use crate::value::Value;
+
+/// Where an event belongs, as far as it can tell by itself.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Home {
+    Part(usize),
+    /// It named its step by id, at this time.
+    ById {
+        id: u64,
+        recorded_ns: u64,
+    },
+    /// In a step that was not asked for.
+    Elsewhere,
+}
+
+pub(super) struct Launch {
+    pub(super) recorded_ns: u64,
+    pub(super) home: Home,
+    /// The innermost annotation, and the tag of all the open ones.
+    pub(super) annotation: Option<(SpanId, TextId)>,
+}
+
+/// A node whose step is known only once all events have been seen.
+pub(super) struct Loose {
+    pub(super) process: usize,
+    pub(super) home: Home,
+    pub(super) recorded_ns: u64,
+    pub(super) correlation: Option<u64>,
+    pub(super) node: Node,
+}
+
+#[derive(Default)]
+pub(super) struct Gathered {
+    pub(super) store: Store,
+    pub(super) loose: Vec<Loose>,
+    /// By process and correlation id, which can be used again.
+    pub(super) launches: FxHashMap<(usize, u64), Vec<Launch>>,
+    /// The name and op type of each annotation.
+    pub(super) annotations: FxHashMap<(usize, SpanId), (TextId, TextId)>,
+}
+
+/// What has been looked up for the process that is being read.
+#[derive(Default)]
+struct Known {
+    texts: Vec<Option<TextId>>,
+    /// A site's device and inputs, by its address.
+    sites: FxHashMap<usize, (Option<TextId>, u32)>,
+    threads: FxHashMap<[u32; 3], u32>,
+    last_thread: Option<(ThreadState, u32)>,
+    parts: FxHashMap<u64, usize>,
+    last_part: Option<(u64, usize)>,
+}
+
+pub(super) struct Gatherer<'a, P> {
+    /// For nodes only: a filter must not hide the launches, releases and steps that they join.
+    filters: &'a Selection,
+    matcher: Option<(usize, Matcher<'a>)>,
+    step_id: Option<u64>,
+    progress: P,
+    known: Known,
+    pub(super) gathered: Gathered,
+}
+
+impl<'a, P> Gatherer<'a, P> {
+    pub(super) fn new(filters: &'a Selection, step_id: Option<u64>, progress: P) -> Self {
+        Self { filters, matcher: None, step_id, progress, known: Known::default(), gathered: Gathered::default() }
+    }
+
+    #[inline]
+    fn enter_process(&mut self, event: &Event<'_>) {
+        if self.matcher.as_ref().is_none_or(|(process, _)| *process != event.process.index) {
+            self.matcher = Some((event.process.index, Matcher::new(self.filters, event.process)));
+            self.known = Known::default();
+        }
+    }
+
+    #[inline]
+    fn text(&mut self, text: Text<'_>) -> TextId {
+        let index = text.index as usize;
+        if let Some(&Some(id)) = self.known.texts.get(index) {
+            return id;
+        }
+        let id = self.gathered.store.texts.intern(text.text);
+        if index != 0 {
+            self.known.texts.resize(self.known.texts.len().max(index + 1), None);
+            self.known.texts[index] = Some(id);
+        }
+        id
+    }
+
+    #[inline]
+    fn home(&mut self, event: &Event<'_>) -> Home {
+        let StepState { id, serial, .. } = *event.step;
+        if self.step_id.is_some_and(|wanted| wanted != id || serial == 0) {
+            return Home::Elsewhere;
+        }
+        if serial == StepState::BY_ID {
+            return Home::ById { id, recorded_ns: event.readings[0].1 };
+        }
+        if let Some((_, part)) = self.known.last_part.filter(|&(last, _)| last == serial) {
+            return Home::Part(part);
+        }
+        let Store { parts, texts, .. } = &mut self.gathered.store;
+        let part = *self.known.parts.entry(serial).or_insert_with(|| {
+            let step = event.step();
+            let session = step.and_then(|step| step.session).map(|session| texts.intern(session));
+            parts.push(Part::new(event.process.index, step.map(|step| step.id), step.map(|_| serial), session));
+            parts.len() - 1
+        });
+        self.known.last_part = Some((serial, part));
+        Home::Part(part)
+    }
+
+    #[inline]
+    fn thread(&mut self, event: &Event<'_>) -> u32 {
+        let state = *event.thread;
+        if let Some((_, index)) = self.known.last_thread.filter(|(last, _)| *last == state) {
+            return index;
+        }
+        let Store { threads, texts, .. } = &mut self.gathered.store;
+        let index = *self.known.threads.entry([state.serial, state.name, state.device]).or_insert_with(|| {
+            let device = event.process.names.text(state.device).unwrap_or(event.process.default_device());
+            threads.push(Thread {
+                process: event.process.index,
+                serial: state.serial,
+                os_id: state.os_id,
+                name: texts.intern(event.thread().name),
+                device: texts.intern(device),
+            });
+            threads.len() as u32 - 1
+        });
+        self.known.last_thread = Some((state, index));
+        index
+    }
+
+    #[inline]
+    fn site(&mut self, event: &Event<'_>) -> (Option<TextId>, u32) {
+        let Store { inputs, texts, .. } = &mut self.gathered.store;
+        *self.known.sites.entry(std::ptr::from_ref(event.site).addr()).or_insert_with(|| {
+            let mut of_site = |wanted| {
+                let found = event.resolved(&event.site.attributes).filter(|&(key, _)| key == wanted);
+                found.filter_map(|(_, value)| Some(texts.intern(value.as_str()?))).collect::<Vec<_>>()
+            };
+            inputs.push(of_site(key::INPUT));
+            (of_site(key::DEVICE).pop(), inputs.len() as u32 - 1)
+        })
+    }
+
+    /// Keeps the attributes that a message has room for, and returns the device among them.
+    fn add_facts(&mut self, span: &Span<'_>) -> Option<TextId> {
+        let Store { facts, texts, .. } = &mut self.gathered.store;
+        let device_key = if span.kind() == EventKind::Transfer { key::TO } else { key::DEVICE };
+        let mut device = None;
+        for (key, value) in span.resolved(span.attributes) {
+            let mut add = |value| facts.push(Fact { key, value });
+            match (key, value) {
+                (_, Value::Text(text)) if key == device_key => device = Some(texts.intern(text)),
+                (key::LABEL | key::DETAILS, value) => add(texts.intern(&value.to_string()).0.into()),
+                (key::INPUT | key::FROM | key::METHOD | key::ALLOCATOR | key::MEMORY | key::ALLOCATION, value) => {
+                    add(texts.intern(value.as_str().unwrap_or("")).0.into());
+                }
+                (key::SHAPE, Value::Ints(sizes)) => sizes.iter().for_each(|&size| add(size.max(-1))),
+                (key::SHAPE, Value::Uints(sizes)) => sizes.iter().for_each(|&size| add(signed(size))),
+                (key::ALLOCATION_ID | key::ALLOCATION_LINK, Value::Uint(id)) => add(id as i64),
+                (key::BYTES, Value::Int(bytes)) => add(bytes),
+                (
+                    key::SCHEDULED..=key::KERNEL_END | key::BYTES | key::OUTPUT..=key::PERSISTENT_BYTES,
+                    Value::Uint(n),
+                ) => {
+                    add(signed(n));
+                }
+                _ => {}
+            }
+        }
+        device
+    }
+
+    #[inline]
+    fn node(&mut self, span: &Span<'_>) -> Node {
+        let (thread, (site_device, inputs)) = (self.thread(span), self.site(span));
+        let first_fact = self.gathered.store.facts.len();
+        let device = if span.is_bare() { site_device } else { self.add_facts(span).or(site_device) };
+        Node {
+            start_ns: signed(span.start_ns()),
+            end_ns: signed(span.end_ns()),
+            facts: first_fact..self.gathered.store.facts.len(),
+            name: self.text(span.indexed_name()),
+            op_type: span.indexed_op_type().map(|op_type| self.text(op_type)).unwrap_or_default(),
+            device: device.unwrap_or(self.gathered.store.threads[thread as usize].device),
+            thread,
+            inputs,
+            kind: span.kind(),
+            has_own_device: device.is_some(),
+            is_invalid: span.is_invalid(),
+            is_unfinished: span.status() != Status::Complete,
+        }
+    }
+
+    fn step(&mut self, span: &Span<'_>) {
+        let Home::Part(part) = self.home(span) else { return };
+        let Store { parts, texts, .. } = &mut self.gathered.store;
+        let part = &mut parts[part];
+        part.cover(span.readings[0].1, span.readings[1].1);
+        (part.span_ns, part.is_open) = (Some((span.start_ns(), span.end_ns())), span.status() == Status::Open);
+        part.failure = span.failure().map(|reason| texts.intern(reason));
+    }
+
+    #[inline]
+    fn work(&mut self, span: &Span<'_>) {
+        let (process, home, is_device_work) =
+            (span.process.index, self.home(span), span.kind() == EventKind::DeviceWork);
+        if span.kind() == EventKind::Annotation && !matches!(home, Home::Elsewhere) {
+            let op_type = span.indexed_op_type().map(|op_type| self.text(op_type)).unwrap_or_default();
+            let name = self.text(span.indexed_name());
+            self.gathered.annotations.insert((process, span.id()), (name, op_type));
+        }
+        let is_selected = self.matcher.as_ref().is_some_and(|(_, matcher)| matcher.allows(span));
+        if !is_selected || matches!(home, Home::Elsewhere) && !is_device_work {
+            return;
+        }
+        let (mut node, recorded_ns) = (self.node(span), span.readings[0].1);
+        let Store { parts, texts, .. } = &mut self.gathered.store;
+        match home {
+            Home::Part(part) if !is_device_work => {
+                parts[part].cover(recorded_ns, span.readings[1].1);
+                parts[part].nodes.push(node);
+            }
+            _ => {
+                if is_device_work {
+                    node.device = texts.intern(&label::stream_device(&texts[node.device], span.stream()));
+                }
+                let correlation = span.correlation().filter(|_| is_device_work);
+                self.gathered.loose.push(Loose { process, home, recorded_ns, correlation, node });
+            }
+        }
+    }
+
+    fn launch(&mut self, point: &Point<'_>) {
+        let Some(correlation) = point.correlation() else { return };
+        let home = self.home(point);
+        let annotation = point.annotation().map(|(id, tag)| (id, self.gathered.store.texts.intern(tag)));
+        let launch = Launch { recorded_ns: point.readings[0].1, home, annotation };
+        self.gathered.launches.entry((point.process.index, correlation)).or_default().push(launch);
+    }
+
+    fn release(&mut self, point: &Point<'_>) {
+        if self.step_id.is_none_or(|wanted| wanted == point.step.id)
+            && let Some(Value::Uint(link)) = point.attribute(key::ALLOCATION_LINK)
+        {
+            // An allocation is `Copy`, so it can be released twice.
+            let at = signed(point.time_ns());
+            let released = self.gathered.store.releases.entry((point.process.index, link as i64)).or_insert(at);
+            *released = at.min(*released);
+        }
+    }
+}
+
+impl<P: FnMut(u64)> Sink for Gatherer<'_, P> {
+    #[inline]
+    fn span(&mut self, span: &Span<'_>) {
+        self.enter_process(span);
+        match span.kind() {
+            EventKind::Activity | EventKind::Annotation | EventKind::Transfer | EventKind::DeviceWork => {
+                self.work(span)
+            }
+            EventKind::Step => self.step(span),
+            _ => {}
+        }
+    }
+
+    fn point(&mut self, point: &Point<'_>) {
+        self.enter_process(point);
+        match point.kind() {
+            EventKind::Launch => self.launch(point),
+            EventKind::Release => self.release(point),
+            _ => {}
+        }
+    }
+
+    fn progress(&mut self, bytes: u64) {
+        (self.progress)(bytes);
+    }
+}

@@ -1,0 +1,222 @@
+//! A run's steps, and the messages of each.
+
+use rustc_hash::FxHashMap;
+
+use super::cost::CostModel;
+use super::gather::Gatherer;
+use super::node::{self, Execution};
+use super::proto::*;
+use super::store::{Part, Store};
+use super::{graph, join};
+use crate::report::Report;
+use crate::run::Run;
+use crate::selection::Selection;
+
+/// The steps of a run, each merged over its processes.
+#[derive(Debug)]
+pub struct Steps<'a> {
+    run: &'a Run,
+    store: Store,
+    steps: Vec<Vec<usize>>,
+    outside: Vec<usize>,
+    report: Report,
+}
+
+impl<'a> Steps<'a> {
+    /// Decodes the selected ops, transfers and device work. If `selection` names a step, there is at
+    /// most that one.
+    pub fn decode(run: &'a Run, selection: &Selection) -> Self {
+        Self::decode_with_progress(run, selection, |_| {})
+    }
+
+    /// Does as [`Self::decode`], and calls `progress` as [`Sink::progress`](crate::Sink::progress) is.
+    pub fn decode_with_progress(run: &'a Run, selection: &Selection, progress: impl FnMut(u64)) -> Self {
+        let (filters, choice) = (Selection { step: None, ..selection.clone() }, selection.step.as_ref());
+        let mut gatherer = Gatherer::new(&filters, choice.map(|choice| choice.id), progress);
+        let report =
+            run.decode(&Selection { processes: filters.processes.clone(), ..Default::default() }, &mut gatherer);
+        let mut store = join::settle(gatherer.gathered, choice);
+        let steps = join::group(run, &mut store, choice);
+        let outside = (0..store.parts.len()).filter(|&index| store.parts[index].id.is_none()).collect();
+        Self { run, store, steps, outside, report }
+    }
+
+    /// The steps, in the order in which they began.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Step<'_>> + ExactSizeIterator {
+        self.steps.iter().map(|parts| self.step(parts.clone()))
+    }
+
+    /// What was recorded outside any step, as a step without an id.
+    pub fn outside(&self) -> Step<'_> {
+        self.step(self.outside.clone())
+    }
+
+    /// All the steps and what is outside them, as a step without an id.
+    pub fn merged(&self) -> Step<'_> {
+        Step { is_merged: true, ..self.step(self.steps.iter().flatten().chain(&self.outside).copied().collect()) }
+    }
+
+    /// The loss and damage that decoding found.
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+
+    fn step(&self, parts: Vec<usize>) -> Step<'_> {
+        Step { run: self.run, store: &self.store, parts, is_merged: false }
+    }
+}
+
+/// One step. Each of its messages is built when it is asked for.
+#[derive(Clone)]
+pub struct Step<'a> {
+    run: &'a Run,
+    store: &'a Store,
+    parts: Vec<usize>,
+    is_merged: bool,
+}
+
+impl<'a> Step<'a> {
+    fn parts(&self) -> impl Iterator<Item = &'a Part> {
+        self.parts.iter().map(|&index| &self.store.parts[index])
+    }
+
+    fn executions(&self) -> Vec<Execution<'a>> {
+        node::executions(self.store, self.parts().flat_map(|part| &part.nodes))
+    }
+
+    /// The program's id for it.
+    pub fn id(&self) -> Option<u64> {
+        self.parts().next().filter(|_| !self.is_merged)?.id
+    }
+
+    /// Its session.
+    pub fn session(&self) -> Option<&'a str> {
+        self.parts().find_map(|part| part.session).filter(|_| !self.is_merged).map(|session| &self.store.texts[session])
+    }
+
+    fn intervals(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.parts().flat_map(|part| {
+            let nodes = if part.span_ns.is_some() { &[][..] } else { &part.nodes };
+            nodes.iter().map(|node| (node.start_ns as u64, node.end_ns as u64)).chain(part.span_ns)
+        })
+    }
+
+    /// When it began in any process, in Unix nanoseconds.
+    pub fn start_ns(&self) -> u64 {
+        self.intervals().map(|(start_ns, _)| start_ns).min().unwrap_or(0)
+    }
+
+    /// When it had ended in all.
+    pub fn end_ns(&self) -> u64 {
+        self.intervals().map(|(_, end_ns)| end_ns).max().unwrap_or(0)
+    }
+
+    /// Why it failed, if it did in any process.
+    pub fn failure(&self) -> Option<&'a str> {
+        self.parts().find_map(|part| part.failure).map(|reason| &self.store.texts[reason])
+    }
+
+    /// Whether it had not ended in some process.
+    pub fn is_open(&self) -> bool {
+        self.parts().any(|part| part.is_open)
+    }
+
+    /// Whether some of its events may have been overwritten, or dropped by a full ring.
+    pub fn is_incomplete(&self) -> bool {
+        let processes = self.run.processes();
+        self.parts()
+            .any(|part| processes[part.process].lost_events_during(part.first_recorded_ns, part.last_recorded_ns))
+    }
+
+    /// Whether one of its processes has another step with the same session and id.
+    pub fn is_repeated(&self) -> bool {
+        self.parts().any(|part| part.is_repeated)
+    }
+
+    /// How many ops, transfers and pieces of device work were recorded in it.
+    pub fn recorded(&self) -> usize {
+        self.parts().map(|part| part.nodes.len()).sum()
+    }
+
+    /// How many of those were given a negative size or time, or an end before their start.
+    pub fn invalid(&self) -> usize {
+        self.parts().flat_map(|part| &part.nodes).filter(|node| node.is_invalid).count()
+    }
+
+    /// Its timeline: one entry for each device, with the nodes by start.
+    pub fn step_stats(&self) -> StepStats {
+        let executions = self.executions();
+        let mut devices = FxHashMap::default();
+        for execution in &executions {
+            devices.entry(execution.device_id()).or_insert_with(|| (execution.device(), Vec::new())).1.push(execution);
+        }
+        let mut dev_stats: Vec<_> =
+            devices.into_values().map(|(name, nodes)| self.device_stats(name, &nodes)).collect();
+        dev_stats.sort_by(|one, other| one.device.cmp(&other.device));
+        StepStats { dev_stats }
+    }
+
+    fn device_stats(&self, device: &str, executions: &[&Execution<'_>]) -> DeviceStepStats {
+        let mut threads: Vec<u32> = Vec::new();
+        for execution in executions {
+            if threads.last() != Some(&execution.node.thread) {
+                threads.push(execution.node.thread);
+            }
+        }
+        // A thread that was renamed has its latest name.
+        let threads = threads.into_iter().map(|index| &self.store.threads[index as usize]);
+        let names: FxHashMap<_, _> = threads.map(|thread| (thread.os_id, &self.store.texts[thread.name])).collect();
+        let named =
+            |(id, name): (u32, &str)| (id, if name.is_empty() { format!("thread {id}") } else { name.to_owned() });
+        DeviceStepStats {
+            device: device.to_owned(),
+            node_stats: executions.iter().map(|execution| execution.to_stats()).collect(),
+            thread_names: names.into_iter().map(named).collect(),
+        }
+    }
+
+    /// The graph of each device: the ops that are registered for the step's session, and any others
+    /// that ran in it.
+    pub fn partition_graphs(&self) -> Vec<GraphDef> {
+        let mut owners: Vec<_> = self.parts().map(|part| (part.process, part.session)).collect();
+        owners.sort_unstable();
+        owners.dedup();
+        let registered = owners.into_iter().flat_map(|(process, session)| {
+            let session = session.map(|id| &self.store.texts[id]);
+            graph::registered(&self.run.processes()[process], session).map(move |node| (process, node))
+        });
+        graph::partition(self.run, self.store, registered.collect(), &self.executions())
+    }
+
+    /// Does as [`Self::partition_graphs`] for one process whose graph is known. An op without a device
+    /// goes where it ran.
+    #[doc(hidden)]
+    pub fn partition_graphs_of(&self, ops: &[NodeDef]) -> Vec<GraphDef> {
+        graph::partition(self.run, self.store, ops.iter().map(|op| (0, op.clone())).collect(), &self.executions())
+    }
+
+    /// Adds the costs of its ops to `model`.
+    pub fn add_costs_to(&self, model: &mut CostModel) {
+        for execution in self.executions().into_iter().filter(|execution| execution.node.is_op()) {
+            let index = model.find(execution.device(), execution.name());
+            let index = index.unwrap_or_else(|| model.add_op(&execution.to_node_def()));
+            if !execution.node.is_unfinished {
+                model.observe(index, &execution.to_stats(), &execution.aliases());
+            }
+        }
+    }
+
+    /// Its timeline, its cost graph and its partition graphs.
+    pub fn run_metadata(&self) -> RunMetadata {
+        let (partition_graphs, mut costs) = (self.partition_graphs(), CostModel::new());
+        costs.add_graphs(&partition_graphs);
+        self.add_costs_to(&mut costs);
+        RunMetadata { step_stats: Some(self.step_stats()), cost_graph: Some(costs.cost_graph()), partition_graphs }
+    }
+}
+
+impl std::fmt::Debug for Step<'_> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Step").field("session", &self.session()).field("id", &self.id()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,154 @@
+//! A run's nodes in compact form. Messages are several times larger, so they are made a step at a time.
+
+use std::ops::{Index, Range};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use steptrace_format::EventKind;
+
+/// Equal ids mean equal texts, in all processes. The default is the empty text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct TextId(pub(super) u32);
+
+#[derive(Debug)]
+pub(super) struct Texts {
+    all: Vec<Arc<str>>,
+    ids: FxHashMap<Arc<str>, TextId>,
+}
+
+impl Default for Texts {
+    fn default() -> Self {
+        let mut texts = Self { all: Vec::new(), ids: FxHashMap::default() };
+        texts.intern("");
+        texts
+    }
+}
+
+impl Texts {
+    pub(super) fn intern(&mut self, text: &str) -> TextId {
+        if let Some(&id) = self.ids.get(text) {
+            return id;
+        }
+        let (text, id) = (Arc::<str>::from(text), TextId(self.all.len() as u32));
+        self.all.push(Arc::clone(&text));
+        self.ids.insert(text, id);
+        id
+    }
+}
+
+impl Index<TextId> for Texts {
+    type Output = str;
+
+    #[inline]
+    fn index(&self, id: TextId) -> &str {
+        &self.all[id.0 as usize]
+    }
+}
+
+/// An attribute of a node, under the format's key. A text is its id, and a shape has one for each
+/// dimension.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Fact {
+    pub(super) key: u32,
+    pub(super) value: i64,
+}
+
+impl Fact {
+    pub(super) fn text(self) -> TextId {
+        TextId(self.value as u32)
+    }
+}
+
+/// An op's execution, a transfer or a piece of device work.
+#[derive(Clone, Debug)]
+pub(super) struct Node {
+    pub(super) start_ns: i64,
+    pub(super) end_ns: i64,
+    pub(super) facts: Range<usize>,
+    pub(super) name: TextId,
+    pub(super) op_type: TextId,
+    pub(super) device: TextId,
+    /// Its place in [`Store::threads`].
+    pub(super) thread: u32,
+    /// The place in [`Store::inputs`] of those that it was registered with.
+    pub(super) inputs: u32,
+    pub(super) kind: EventKind,
+    pub(super) has_own_device: bool,
+    pub(super) is_invalid: bool,
+    pub(super) is_unfinished: bool,
+}
+
+impl Node {
+    pub(super) fn is_op(&self) -> bool {
+        matches!(self.kind, EventKind::Activity | EventKind::Annotation)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Thread {
+    pub(super) process: usize,
+    pub(super) serial: u32,
+    pub(super) os_id: u32,
+    pub(super) name: TextId,
+    pub(super) device: TextId,
+}
+
+/// One process's share of one step, or of what is outside all steps.
+#[derive(Debug)]
+pub(super) struct Part {
+    pub(super) process: usize,
+    pub(super) id: Option<u64>,
+    /// `None` if the process only named the step by its id.
+    pub(super) serial: Option<u64>,
+    pub(super) session: Option<TextId>,
+    /// When its first event was recorded, whatever times the caller gave.
+    pub(super) first_recorded_ns: u64,
+    pub(super) last_recorded_ns: u64,
+    /// The times of the step's own span.
+    pub(super) span_ns: Option<(u64, u64)>,
+    pub(super) failure: Option<TextId>,
+    pub(super) is_open: bool,
+    pub(super) is_repeated: bool,
+    pub(super) nodes: Vec<Node>,
+}
+
+impl Part {
+    pub(super) fn new(process: usize, id: Option<u64>, serial: Option<u64>, session: Option<TextId>) -> Self {
+        Self {
+            process,
+            id,
+            serial,
+            session,
+            first_recorded_ns: u64::MAX,
+            last_recorded_ns: 0,
+            span_ns: None,
+            failure: None,
+            is_open: false,
+            is_repeated: false,
+            nodes: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn cover(&mut self, first_ns: u64, last_ns: u64) {
+        self.first_recorded_ns = self.first_recorded_ns.min(first_ns);
+        self.last_recorded_ns = self.last_recorded_ns.max(last_ns);
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Store {
+    pub(super) texts: Texts,
+    pub(super) facts: Vec<Fact>,
+    pub(super) threads: Vec<Thread>,
+    pub(super) inputs: Vec<Vec<TextId>>,
+    pub(super) parts: Vec<Part>,
+    /// When each allocation was released, by process and link.
+    pub(super) releases: FxHashMap<(usize, i64), i64>,
+}
+
+/// Protobuf has signed times and sizes, and none of ours may turn negative.
+#[inline]
+pub(super) fn signed(value: u64) -> i64 {
+    value.try_into().unwrap_or(i64::MAX)
+}
