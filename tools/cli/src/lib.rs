@@ -4,6 +4,7 @@
 
 mod analysis;
 mod commands;
+mod export;
 mod input;
 mod output;
 mod selection;

@@ -1,5 +1,6 @@
 //! One module per command.
 
+mod export;
 mod info;
 mod record;
 
@@ -7,6 +8,7 @@ use crate::Outcome;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    Export(export::Export),
     Info(info::Info),
     Record(record::Record),
 }
@@ -14,6 +16,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
         match self {
+            Self::Export(command) => command.run(),
             Self::Info(command) => command.run(),
             Self::Record(command) => command.run(),
         }

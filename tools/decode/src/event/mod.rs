@@ -230,6 +230,12 @@ impl<'a> Event<'a> {
         Thread { serial, os_id, name: self.process.names.text(name).unwrap_or("") }
     }
 
+    /// The serial of that thread, which is cheaper to get.
+    #[inline]
+    pub fn thread_serial(&self) -> u32 {
+        self.thread.serial
+    }
+
     /// The step that it is in. A step's own span is in it.
     #[inline]
     pub fn step(&self) -> Option<StepRef<'a>> {
@@ -240,6 +246,12 @@ impl<'a> Event<'a> {
             session: self.process.names.text(session),
             level: level.checked_sub(1).map(|level| level as u8),
         })
+    }
+
+    /// The id of that step, which is cheaper to get.
+    #[inline]
+    pub fn step_id(&self) -> Option<u64> {
+        (self.step.serial != 0).then_some(self.step.id)
     }
 
     /// Its own device, or else its thread's, or else its process's.

@@ -1,0 +1,250 @@
+//! What a viewer shows when an event is selected: its step, its options and its fields, each name once.
+
+use std::fmt::Write;
+
+use steptrace_decode::{Event, Span, Status, Text, Value};
+use steptrace_format::key;
+
+/// A text, and its index in the process's name table or 0.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Label<'a> {
+    pub(super) text: &'a str,
+    pub(super) index: u32,
+}
+
+impl<'a> From<Text<'a>> for Label<'a> {
+    #[inline(always)]
+    fn from(Text { text, index, .. }: Text<'a>) -> Self {
+        Self { text, index }
+    }
+}
+
+impl<'a> From<&'a str> for Label<'a> {
+    #[inline(always)]
+    fn from(text: &'a str) -> Self {
+        Self { text, index: 0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Detail<'a> {
+    Value(Value<'a>),
+    /// An id or a Unix time, which JSON always has as a string.
+    Id(u64),
+    Label(Label<'a>),
+}
+
+/// The name of a detail. Its text lives as long as the run, so its address can stand for it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Key<'a> {
+    pub(super) text: &'a str,
+    /// Whether it is a field that needs [`FIELD_PREFIX`], as the event has an option of the same name.
+    pub(super) is_shadowed: bool,
+}
+
+pub(super) const FIELD_PREFIX: &str = "field_";
+
+const fn bits(mut keys: &[u32]) -> u64 {
+    let mut bits = 0;
+    while let [key, rest @ ..] = keys {
+        (bits, keys) = (bits | 1 << *key, rest);
+    }
+    bits
+}
+
+/// Shown under their own names.
+const OPTIONS: u64 = bits(&[
+    key::DEVICE,
+    key::LABEL,
+    key::FAILED,
+    key::CANCELLED,
+    key::FROM,
+    key::TO,
+    key::BYTES,
+    key::METHOD,
+    key::DETAILS,
+    key::ID,
+    key::GROUP,
+    key::SIZE,
+    key::RANK,
+    key::SEQ,
+    key::CORRELATION,
+    key::STREAM,
+    key::CLOCK_DOMAIN,
+    key::TEMPORARY_BYTES,
+    key::PERSISTENT_BYTES,
+]);
+/// Each of these is one text, made of the attributes in its range.
+const LISTS: [(&str, u32, u32); 3] = [
+    ("inputs", key::INPUT, key::INPUT),
+    ("outputs", key::OUTPUT, key::ALIAS_INPUT),
+    ("memory", key::MEMORY, key::BYTES_IN_USE),
+];
+const LISTED: u64 = bits(&[key::INPUT, key::OUTPUT, key::MEMORY]);
+const TIMES: u64 = bits(&[key::SCHEDULED, key::KERNEL_START, key::KERNEL_END, key::BUSY]);
+pub(super) const FLOWS: u64 = bits(&[key::FLOW_IN, key::FLOW_OUT, key::CORRELATION]);
+
+pub(super) fn status_name(status: Status) -> &'static str {
+    match status {
+        Status::Open => "open",
+        Status::EndClipped => "end_clipped",
+        Status::StartClipped => "start_clipped",
+        _ => "complete",
+    }
+}
+
+fn dtype_name(number: u64) -> Option<&'static str> {
+    const NAMES: [&str; 24] = [
+        "", "f32", "f64", "i32", "u8", "i16", "i8", "string", "c64", "i64", "bool", "", "", "", "bf16", "", "", "u16",
+        "c128", "f16", "", "", "u32", "u64",
+    ];
+    NAMES.get(usize::try_from(number).ok()?).copied().filter(|name| !name.is_empty())
+}
+
+fn push_value(text: &mut String, value: Value<'_>) {
+    fn push_list<T: itoa::Integer + Copy>(text: &mut String, items: &[T]) {
+        text.push('[');
+        for (index, &item) in items.iter().enumerate() {
+            text.push_str(if index == 0 { "" } else { ", " });
+            text.push_str(itoa::Buffer::new().format(item));
+        }
+        text.push(']');
+    }
+    match value {
+        Value::Text(value) => text.push_str(value),
+        Value::Uint(value) => text.push_str(itoa::Buffer::new().format(value)),
+        Value::Ints(items) => push_list(text, items),
+        Value::Uints(items) => push_list(text, items),
+        _ => drop(write!(text, "{value}")),
+    }
+}
+
+/// The details of one event.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Details<'a> {
+    pub(super) event: Option<&'a Event<'a>>,
+    pub(super) span: Option<&'a Span<'a>>,
+    /// The event's [`Event::keys`].
+    pub(super) keys: u64,
+    pub(super) extra: &'a [(&'static str, Detail<'a>)],
+}
+
+impl<'a> Details<'a> {
+    #[inline(always)]
+    pub(super) fn of_event(event: &'a Event<'a>) -> Self {
+        Self { event: Some(event), span: None, keys: event.keys(), extra: &[] }
+    }
+
+    #[inline(always)]
+    pub(super) fn of_span(span: &'a Span<'a>) -> Self {
+        Self { span: Some(span), ..Self::of_event(span) }
+    }
+
+    pub(super) fn only(extra: &'a [(&'static str, Detail<'a>)]) -> Self {
+        Self { extra, ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub(super) fn for_each(&self, mut take: impl FnMut(Key<'_>, Detail<'_>)) {
+        let own = |text| Key { text, is_shadowed: false };
+        let Some(event) = self.event else {
+            return self.extra.iter().for_each(|&(name, value)| take(own(name), value));
+        };
+        let (step, op_type) = (event.step_id(), event.indexed_op_type());
+        if let Some(id) = step {
+            take(own("step"), Detail::Id(id));
+        }
+        if let Some(op_type) = op_type {
+            take(own("op_type"), Detail::Label(op_type.into()));
+        }
+        let mut taken = Vec::new();
+        if self.keys & (OPTIONS | LISTED | TIMES) != 0
+            || !self.extra.is_empty()
+            || event.is_invalid()
+            || event.annotation().is_some()
+            || self.span.is_some_and(|span| span.status() != Status::Complete)
+        {
+            self.rare(event, &mut |name, value| {
+                if !event.is_bare() {
+                    taken.push(name);
+                }
+                take(own(name), value);
+            });
+        }
+        if !event.is_bare() {
+            for_each_field(event, |text, value| {
+                let is_shadowed =
+                    step.is_some() && text == "step" || op_type.is_some() && text == "op_type" || taken.contains(&text);
+                take(Key { text, is_shadowed }, Detail::Value(value));
+            });
+        }
+    }
+
+    #[inline(never)]
+    fn rare(&self, event: &Event<'_>, take: &mut dyn FnMut(&'static str, Detail<'_>)) {
+        let number = |value| Detail::Value(Value::Uint(value));
+        let mut options = self.keys & OPTIONS;
+        while options != 0 {
+            let key = options.trailing_zeros();
+            options &= options - 1;
+            if let Some((name, value)) = key::name(key).zip(event.attribute(key)) {
+                take(name, Detail::Value(value));
+            }
+        }
+        for (name, first, last) in LISTS.into_iter().filter(|(_, first, _)| self.keys >> first & 1 != 0) {
+            take(name, Detail::Value(Value::Text(&list(event, first, last))));
+        }
+        if let Some(span) = self.span {
+            if span.status() != Status::Complete {
+                take("status", Detail::Value(Value::Text(status_name(span.status()))));
+            }
+            if self.keys & TIMES != 0 {
+                if let Some(scheduled_ns) = span.scheduled_ns() {
+                    take("queued_ns", number(span.start_ns().saturating_sub(scheduled_ns)));
+                }
+                if let Some(busy_ns) = span.busy_ns() {
+                    take("busy_ns", number(busy_ns));
+                }
+                if self.keys & bits(&[key::KERNEL_START, key::KERNEL_END]) != 0 {
+                    let (start_ns, end_ns) = span.kernel_ns();
+                    take("kernel_ns", number(end_ns - start_ns));
+                }
+            }
+        }
+        if let Some((_, tag)) = event.annotation() {
+            take("annotation", Detail::Value(Value::Text(tag)));
+        }
+        if event.is_invalid() {
+            take("invalid", Detail::Value(Value::Bool(true)));
+        }
+        self.extra.iter().for_each(|&(name, value)| take(name, value));
+    }
+}
+
+/// Such as `0 f32 [64, 10] requested_bytes=2560; 1 i64 []`.
+fn list(event: &Event<'_>, first: u32, last: u32) -> String {
+    let mut text = String::with_capacity(128);
+    for (key, value) in event.attributes().filter(|(key, _)| (first..=last).contains(key)) {
+        match key {
+            _ if key == first => text.push_str(if text.is_empty() { "" } else { "; " }),
+            key::DTYPE | key::SHAPE => text.push(' '),
+            _ => text.extend([" ", key::name(key).unwrap_or(""), "="]),
+        }
+        let dtype = value.as_u64().filter(|_| key == key::DTYPE).and_then(dtype_name);
+        push_value(&mut text, dtype.map_or(value, Value::Text));
+    }
+    text
+}
+
+/// Gives `take` the last value of each of the caller's fields.
+#[inline(always)]
+pub(super) fn for_each_field<'a>(event: &Event<'a>, mut take: impl FnMut(&'a str, Value<'a>)) {
+    let mut fields = smallvec::SmallVec::<[(&str, Value<'_>); 8]>::new();
+    for (name, value) in event.fields() {
+        match fields.iter_mut().find(|(known, _)| *known == name) {
+            Some(field) => field.1 = value,
+            None => fields.push((name, value)),
+        }
+    }
+    fields.iter().for_each(|&(name, value)| take(name, value));
+}

@@ -1,0 +1,70 @@
+//! JSON that means the same to every reader, appended to a buffer.
+
+use std::io::Write;
+
+use steptrace_decode::Value;
+
+/// Readers hold numbers as doubles, which are exact up to here.
+pub(super) const LARGEST_EXACT: u64 = (1 << 53) - 1;
+
+#[inline(always)]
+pub(super) fn integer(out: &mut Vec<u8>, value: impl itoa::Integer) {
+    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+}
+
+#[inline(always)]
+pub(super) fn quoted_integer(out: &mut Vec<u8>, value: impl itoa::Integer) {
+    out.push(b'"');
+    integer(out, value);
+    out.push(b'"');
+}
+
+/// The inside of a string. It is also safe inside an HTML script and on a terminal.
+#[inline(always)]
+pub(super) fn escaped(out: &mut Vec<u8>, text: &str) {
+    #[cold]
+    fn slowly(out: &mut Vec<u8>, text: &str) {
+        for character in text.chars() {
+            match character {
+                '"' | '\\' => out.extend([b'\\', character as u8]),
+                '\0'..' ' | '<' | '\x7f'..='\u{9f}' | '\u{2028}'..='\u{202e}' => {
+                    let _ = write!(out, "\\u{:04x}", u32::from(character));
+                }
+                _ => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
+            }
+        }
+    }
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\' | b'<')) {
+        out.extend_from_slice(text.as_bytes());
+    } else {
+        slowly(out, text);
+    }
+}
+
+pub(super) fn string(out: &mut Vec<u8>, text: &str) {
+    out.push(b'"');
+    escaped(out, text);
+    out.push(b'"');
+}
+
+/// What a double cannot hold exactly, or JSON cannot spell, becomes a string.
+pub(super) fn value(out: &mut Vec<u8>, found: Value<'_>) {
+    fn list<'a>(out: &mut Vec<u8>, items: impl Iterator<Item = Value<'a>>) {
+        out.push(b'[');
+        for (index, item) in items.enumerate() {
+            out.extend((index > 0).then_some(b','));
+            value(out, item);
+        }
+        out.push(b']');
+    }
+    match found {
+        Value::Uint(number) if number <= LARGEST_EXACT => integer(out, number),
+        Value::Int(number) if number.unsigned_abs() <= LARGEST_EXACT => integer(out, number),
+        Value::Float(number) if number.is_finite() => drop(serde_json::to_writer(out, &number)),
+        Value::Bool(truth) => out.extend_from_slice(if truth { b"true" } else { b"false" }),
+        Value::Text(text) => string(out, text),
+        Value::Ints(items) => list(out, items.iter().map(|&item| Value::Int(item))),
+        Value::Uints(items) => list(out, items.iter().map(|&item| Value::Uint(item))),
+        _ => string(out, &found.to_string()),
+    }
+}

@@ -1,0 +1,72 @@
+//! The formats of `steptrace export`.
+
+mod chrome;
+mod clocks;
+mod details;
+mod folded;
+mod json;
+mod perfetto;
+mod timeline;
+mod wire;
+
+use std::path::Path;
+
+use anyhow::Result;
+use steptrace_decode::{Gap, Process, Report, Run, Selection, Span};
+
+use crate::output::file::write_whole;
+use crate::output::units;
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    /// A timeline for ui.perfetto.dev (.pftrace, .perfetto-trace)
+    Perfetto,
+    /// A timeline in Chrome's JSON format (.json)
+    #[value(alias = "json")]
+    Chrome,
+    /// Stacks with their self times, for flame graphs (.folded)
+    Folded,
+}
+
+impl Format {
+    /// The format that a file's name stands for.
+    pub(crate) fn of(path: &Path) -> Option<Self> {
+        const ENDINGS: [(&str, Format); 5] = [
+            (".pftrace", Format::Perfetto),
+            (".perfetto", Format::Perfetto),
+            (".perfetto-trace", Format::Perfetto),
+            (".json", Format::Chrome),
+            (".folded", Format::Folded),
+        ];
+        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        ENDINGS.into_iter().find(|(ending, _)| name.ends_with(ending)).map(|(_, format)| format)
+    }
+
+    pub(crate) fn write(self, run: &Run, selection: &Selection, path: &Path) -> Result<Report> {
+        match self {
+            Self::Perfetto => write_whole(path, |out| Ok(timeline::write::<perfetto::Perfetto>(run, selection, out)?)),
+            Self::Chrome => write_whole(path, |out| Ok(timeline::write::<chrome::Chrome>(run, selection, out)?)),
+            Self::Folded => write_whole(path, |out| Ok(folded::write(run, selection, out)?)),
+        }
+    }
+}
+
+/// Perfetto shows only what follows the last `/` in it.
+fn process_name(process: &Process) -> String {
+    format!("{} on {}", process.description().label(), process.description().host).replace('/', "_")
+}
+
+fn thread_name(name: &str, os_id: u32) -> String {
+    if name.is_empty() { format!("thread {os_id}") } else { name.to_owned() }
+}
+
+/// The name of the track of device work.
+fn stream_name(span: &Span<'_>) -> String {
+    let stream = span.stream().map_or(String::new(), |stream| format!(" stream {stream}"));
+    let clock = span.clock_domain().map_or(String::new(), |domain| format!(" ({domain} clock)"));
+    format!("{}{stream}{clock}", span.device())
+}
+
+fn gap_name(gap: &Gap) -> String {
+    format!("{} events {}", units::count(gap.events), gap.cause.as_str())
+}

@@ -1,0 +1,276 @@
+//! Perfetto's protobuf format: a `TracePacket` with a `TrackEvent` for each begin, end, instant and sample.
+
+use rustc_hash::FxHashMap;
+use steptrace_decode::{Category, Value};
+
+use super::details::{Detail, FIELD_PREFIX, Key, Label};
+use super::timeline::{Encoder, Shape, Slice, Track, TrackKind};
+use super::wire::Wire;
+
+/// The field of `Trace` that holds the packets.
+const PACKET: u32 = 1;
+
+mod packet {
+    pub const TIMESTAMP: u32 = 8;
+    pub const SEQUENCE_ID: u32 = 10;
+    pub const TRACK_EVENT: u32 = 11;
+    pub const INTERNED_DATA: u32 = 12;
+    pub const SEQUENCE_FLAGS: u32 = 13;
+    pub const TRACK_DESCRIPTOR: u32 = 60;
+    pub const STATE_CLEARED: u64 = 1;
+}
+
+mod event {
+    pub const CATEGORY_IID: u32 = 3;
+    pub const ANNOTATION: u32 = 4;
+    pub const TYPE: u32 = 9;
+    pub const NAME_IID: u32 = 10;
+    pub const TRACK: u32 = 11;
+    pub const NAME: u32 = 23;
+    pub const COUNTER_VALUE: u32 = 30;
+    pub const DOUBLE_COUNTER_VALUE: u32 = 44;
+    pub const FLOW: u32 = 47;
+    pub const TERMINATING_FLOW: u32 = 48;
+    pub const BEGIN: u64 = 1;
+    pub const END: u64 = 2;
+    pub const INSTANT: u64 = 3;
+    pub const COUNTER: u64 = 4;
+}
+
+mod annotation {
+    pub const NAME_IID: u32 = 1;
+    pub const BOOL: u32 = 2;
+    pub const INT: u32 = 4;
+    pub const DOUBLE: u32 = 5;
+    pub const STRING: u32 = 6;
+    pub const NAME: u32 = 10;
+    pub const STRING_IID: u32 = 17;
+}
+
+mod interned {
+    pub const CATEGORIES: u32 = 1;
+    pub const EVENT_NAMES: u32 = 2;
+    pub const ANNOTATION_NAMES: u32 = 3;
+    pub const ANNOTATION_STRINGS: u32 = 29;
+    pub const IID: u32 = 1;
+    pub const TEXT: u32 = 2;
+}
+
+mod descriptor {
+    pub const UUID: u32 = 1;
+    pub const NAME: u32 = 2;
+    pub const PROCESS: u32 = 3;
+    pub const THREAD: u32 = 4;
+    pub const PARENT: u32 = 5;
+    pub const COUNTER: u32 = 8;
+    pub const PID: u32 = 1;
+    pub const TID: u32 = 2;
+    pub const THREAD_NAME: u32 = 5;
+    pub const PROCESS_NAME: u32 = 6;
+}
+
+#[inline(always)]
+fn packet(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    out.message(PACKET, |out| {
+        out.uint(packet::SEQUENCE_ID, 1);
+        write(out);
+    });
+}
+
+#[inline(always)]
+fn track_event(out: &mut Vec<u8>, at_ns: u64, kind: u64, track: Track, write: impl FnOnce(&mut Vec<u8>)) {
+    packet(out, |out| {
+        out.uint(packet::TIMESTAMP, at_ns);
+        out.message(packet::TRACK_EVENT, |out| {
+            out.uint(event::TYPE, kind);
+            out.uint(event::TRACK, track.id.into());
+            write(out);
+        });
+    });
+}
+
+#[cold]
+fn define(definitions: &mut Vec<u8>, table: u32, iid: u32, text: &str) -> u32 {
+    packet(definitions, |out| {
+        out.message(packet::INTERNED_DATA, |out| {
+            out.message(table, |out| {
+                out.uint(interned::IID, iid.into());
+                out.text(interned::TEXT, text);
+            });
+        });
+    });
+    iid
+}
+
+/// The interned ids of the current process's texts.
+#[derive(Default)]
+struct Interned {
+    by_index: Vec<u32>,
+    count: u32,
+}
+
+impl Interned {
+    #[inline(always)]
+    fn iid(&mut self, definitions: &mut Vec<u8>, table: u32, label: Label<'_>) -> u64 {
+        match self.by_index.get(label.index as usize) {
+            Some(&iid @ 1..) => iid.into(),
+            _ => self.add(definitions, table, label).into(),
+        }
+    }
+
+    #[cold]
+    fn add(&mut self, definitions: &mut Vec<u8>, table: u32, label: Label<'_>) -> u32 {
+        self.count += 1;
+        self.by_index.resize(self.by_index.len().max(label.index as usize + 1), 0);
+        self.by_index[label.index as usize] = self.count;
+        define(definitions, table, self.count, label.text)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Perfetto {
+    definitions: Vec<u8>,
+    names: Interned,
+    strings: Interned,
+    /// By the address and length of the text.
+    keys: FxHashMap<(usize, usize), u32>,
+}
+
+/// The first keys that are interned, which most events have. They need no lookup.
+const COMMON_KEYS: [&str; 2] = ["step", "op_type"];
+
+impl Perfetto {
+    #[inline(always)]
+    fn annotation(&mut self, out: &mut Vec<u8>, key: Key<'_>, detail: Detail<'_>) {
+        out.message(event::ANNOTATION, |out| {
+            if key.is_shadowed {
+                out.text(annotation::NAME, &[FIELD_PREFIX, key.text].concat());
+            } else if let Some(index) = COMMON_KEYS.iter().position(|common| *common == key.text) {
+                out.uint(annotation::NAME_IID, index as u64 + 1);
+            } else {
+                out.uint(annotation::NAME_IID, self.key_iid(key.text));
+            }
+            match detail {
+                Detail::Label(label) if label.index != 0 => {
+                    let iid = self.strings.iid(&mut self.definitions, interned::ANNOTATION_STRINGS, label);
+                    out.uint(annotation::STRING_IID, iid);
+                }
+                Detail::Label(Label { text, .. }) | Detail::Value(Value::Text(text)) => {
+                    out.text(annotation::STRING, text)
+                }
+                Detail::Id(value) | Detail::Value(Value::Uint(value)) if value <= i64::MAX as u64 => {
+                    out.uint(annotation::INT, value);
+                }
+                // Perfetto's tables hold signed integers.
+                Detail::Id(value) => out.text(annotation::STRING, itoa::Buffer::new().format(value)),
+                Detail::Value(Value::Int(value)) => out.uint(annotation::INT, value as u64),
+                Detail::Value(Value::Bool(value)) => out.uint(annotation::BOOL, value.into()),
+                Detail::Value(Value::Float(value)) if value.is_finite() => {
+                    out.fixed64(annotation::DOUBLE, value.to_bits())
+                }
+                Detail::Value(value) => out.text(annotation::STRING, &value.to_string()),
+            }
+        });
+    }
+
+    fn key_iid(&mut self, text: &str) -> u64 {
+        let next = (COMMON_KEYS.len() + self.keys.len()) as u32 + 1;
+        let define = || define(&mut self.definitions, interned::ANNOTATION_NAMES, next, text);
+        (*self.keys.entry((text.as_ptr().addr(), text.len())).or_insert_with(define)).into()
+    }
+}
+
+impl Encoder for Perfetto {
+    const IS_EXACT: bool = true;
+    const FOOTER: &'static [u8] = b"";
+
+    fn new(_first_ns: u64, _last_ns: u64) -> Self {
+        let mut definitions = Vec::new();
+        packet(&mut definitions, |out| out.uint(packet::SEQUENCE_FLAGS, packet::STATE_CLEARED));
+        for &category in Category::ALL {
+            define(&mut definitions, interned::CATEGORIES, category as u32 + 1, category.as_str());
+        }
+        for (iid, key) in (1..).zip(COMMON_KEYS) {
+            define(&mut definitions, interned::ANNOTATION_NAMES, iid, key);
+        }
+        Self { definitions, ..Self::default() }
+    }
+
+    fn definitions(&mut self) -> &mut Vec<u8> {
+        &mut self.definitions
+    }
+
+    fn track(&mut self, track: Track, kind: TrackKind, name: &str) {
+        let describe = |out: &mut Vec<u8>| {
+            out.uint(descriptor::UUID, track.id.into());
+            match kind {
+                TrackKind::Process => out.message(descriptor::PROCESS, |out| {
+                    out.uint(descriptor::PID, track.pid.into());
+                    out.text(descriptor::PROCESS_NAME, name);
+                }),
+                TrackKind::Thread => out.message(descriptor::THREAD, |out| {
+                    out.uint(descriptor::PID, track.pid.into());
+                    out.uint(descriptor::TID, track.tid.into());
+                    out.text(descriptor::THREAD_NAME, name);
+                }),
+                TrackKind::Lane(parent) | TrackKind::Counter(parent) => {
+                    out.uint(descriptor::PARENT, parent.id.into());
+                    out.text(descriptor::NAME, name);
+                }
+            }
+            if let TrackKind::Counter(_) = kind {
+                out.bytes(descriptor::COUNTER, &[]);
+            }
+        };
+        packet(&mut self.definitions, |out| out.message(packet::TRACK_DESCRIPTOR, describe));
+        if let TrackKind::Process = kind {
+            self.names.by_index.clear();
+            self.strings.by_index.clear();
+        }
+    }
+
+    #[inline(never)]
+    fn begin(&mut self, out: &mut Vec<u8>, slice: &Slice<'_>) {
+        let kind = if slice.shape == Shape::Instant { event::INSTANT } else { event::BEGIN };
+        track_event(out, slice.start_ns, kind, slice.track, |out| {
+            match slice.name.index {
+                0 => out.text(event::NAME, slice.name.text),
+                _ => {
+                    out.uint(event::NAME_IID, self.names.iid(&mut self.definitions, interned::EVENT_NAMES, slice.name))
+                }
+            }
+            if let Some(category) = slice.category {
+                out.uint(event::CATEGORY_IID, category as u64 + 1);
+            }
+            slice.details.for_each(
+                #[inline(always)]
+                |key, detail| self.annotation(out, key, detail),
+            );
+            slice.arrows.out.iter().for_each(|&id| out.fixed64(event::FLOW, id));
+            if slice.shape != Shape::Closed {
+                slice.arrows.to_start.iter().for_each(|&id| out.fixed64(event::TERMINATING_FLOW, id));
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn end(&mut self, out: &mut Vec<u8>, slice: &Slice<'_>) {
+        // An arrow is lost if it arrives before it leaves, and the end comes after its source even on a coarse clock.
+        if slice.shape == Shape::Closed {
+            track_event(out, slice.end_ns, event::END, slice.track, |out| {
+                for arrows in [slice.arrows.to_start, slice.arrows.to_end] {
+                    arrows.iter().for_each(|&id| out.fixed64(event::TERMINATING_FLOW, id));
+                }
+            });
+        }
+    }
+
+    fn counter(&mut self, out: &mut Vec<u8>, track: Track, _name: Label<'_>, at_ns: u64, value: Value<'_>) -> bool {
+        let Some(float) = value.as_f64().filter(|float| float.is_finite()) else { return false };
+        track_event(out, at_ns, event::COUNTER, track, |out| match value.as_i128().map(i64::try_from) {
+            Some(Ok(integer)) => out.uint(event::COUNTER_VALUE, integer as u64),
+            _ => out.fixed64(event::DOUBLE_COUNTER_VALUE, float.to_bits()),
+        });
+        true
+    }
+}

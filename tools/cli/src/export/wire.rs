@@ -1,0 +1,136 @@
+//! Protobuf's wire format, written by hand: building a message for each event would cost more than decoding it.
+
+/// Appends fields to a message.
+pub(super) trait Wire {
+    fn varint(&mut self, value: u64);
+    fn uint(&mut self, field: u32, value: u64);
+    fn fixed64(&mut self, field: u32, value: u64);
+    fn bytes(&mut self, field: u32, bytes: &[u8]);
+    /// A field that holds what `write` appends.
+    fn message(&mut self, field: u32, write: impl FnOnce(&mut Self));
+
+    #[inline(always)]
+    fn text(&mut self, field: u32, text: &str) {
+        self.bytes(field, text.as_bytes());
+    }
+}
+
+const VARINT: u64 = 0;
+const FIXED64: u64 = 1;
+const DELIMITED: u64 = 2;
+
+#[inline(always)]
+fn tag(field: u32, wire_type: u64) -> u64 {
+    u64::from(field) << 3 | wire_type
+}
+
+/// The low 56 bits, seven to a byte.
+#[inline(always)]
+fn spread(value: u64) -> u64 {
+    let halves = (value & 0x0fff_ffff) | (value & 0x00ff_ffff_f000_0000) << 4;
+    let quarters = (halves & 0x0000_3fff_0000_3fff) | (halves & 0x0fff_c000_0fff_c000) << 2;
+    (quarters & 0x007f_007f_007f_007f) | (quarters & 0x3f80_3f80_3f80_3f80) << 1
+}
+
+fn long_varint(out: &mut Vec<u8>, value: u64) {
+    const CONTINUES: u64 = 0x8080_8080_8080_8080;
+    let mut bytes = [0; 10];
+    if value >> 56 == 0 {
+        let last = (value | 1).ilog2() / 7;
+        out.extend_from_slice(&(spread(value) | CONTINUES & ((1 << (8 * last)) - 1)).to_le_bytes());
+        return out.truncate(out.len() - 7 + last as usize);
+    }
+    bytes[..8].copy_from_slice(&(spread(value) | CONTINUES).to_le_bytes());
+    (bytes[8], bytes[9]) = ((value >> 56) as u8, 1);
+    out.extend_from_slice(&bytes);
+    out.truncate(out.len() - 1 + (value >> 63) as usize);
+}
+
+/// Gives the body that starts at `body` a length of more than the one byte that was left for it.
+#[cold]
+fn widen_length(out: &mut Vec<u8>, body: usize) {
+    let end = out.len();
+    out.varint((end - body) as u64);
+    let width = out.len() - end;
+    let mut length = [0; 10];
+    length[..width].copy_from_slice(&out[end..]);
+    out.pop();
+    out.copy_within(body..end, body - 1 + width);
+    out[body - 1..][..width].copy_from_slice(&length[..width]);
+}
+
+impl Wire for Vec<u8> {
+    #[inline(always)]
+    fn varint(&mut self, value: u64) {
+        match value {
+            ..0x80 => self.push(value as u8),
+            0x80..0x4000 => self.extend_from_slice(&[value as u8 | 0x80, (value >> 7) as u8]),
+            _ => long_varint(self, value),
+        }
+    }
+
+    #[inline(always)]
+    fn uint(&mut self, field: u32, value: u64) {
+        if field < 16 && value < 0x80 {
+            return self.extend_from_slice(&[tag(field, VARINT) as u8, value as u8]);
+        }
+        self.varint(tag(field, VARINT));
+        self.varint(value);
+    }
+
+    #[inline(always)]
+    fn fixed64(&mut self, field: u32, value: u64) {
+        self.varint(tag(field, FIXED64));
+        self.extend_from_slice(&value.to_le_bytes());
+    }
+
+    #[inline]
+    fn bytes(&mut self, field: u32, bytes: &[u8]) {
+        self.varint(tag(field, DELIMITED));
+        self.varint(bytes.len() as u64);
+        self.extend_from_slice(bytes);
+    }
+
+    #[inline(always)]
+    fn message(&mut self, field: u32, write: impl FnOnce(&mut Self)) {
+        if field < 16 {
+            self.extend_from_slice(&[tag(field, DELIMITED) as u8, 0]);
+        } else {
+            self.varint(tag(field, DELIMITED));
+            self.push(0);
+        }
+        let body = self.len();
+        write(self);
+        match self.len() - body {
+            length @ ..0x80 => self[body - 1] = length as u8,
+            _ => widen_length(self, body),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn varints_of_every_width_equal_prosts() {
+        let edges = (0..64).flat_map(|bit| [(1 << bit) - 1, 1 << bit, 0x9e37_79b9_7f4a_7c15 >> bit]);
+        for value in edges.chain([u64::MAX]) {
+            let (mut ours, mut theirs) = (vec![7], vec![7]);
+            ours.uint(3, value);
+            prost::encoding::uint64::encode(3, &value, &mut theirs);
+            assert_eq!(ours, theirs, "{value}");
+        }
+    }
+
+    #[test]
+    fn messages_of_every_length_equal_prosts() {
+        for (field, length) in [(1, 0), (15, 127), (16, 128), (60, 16_383), (1, 16_384), (1, 1 << 21)] {
+            let body: Vec<u8> = (0..length).map(|index: u32| index as u8).collect();
+            let (mut ours, mut theirs) = (vec![7], vec![7]);
+            ours.message(field, |out| out.extend_from_slice(&body));
+            prost::encoding::bytes::encode(field, &body, &mut theirs);
+            assert!(ours == theirs, "{length}");
+        }
+    }
+}
