@@ -35,7 +35,14 @@ pub(crate) struct Input {
 
 impl Input {
     pub(crate) fn catalog(&self) -> Result<Catalog> {
-        Ok(if self.paths.is_empty() { Catalog::open([default_dir()]) } else { Catalog::open(&self.paths) }?)
+        let catalog = if self.paths.is_empty() { Catalog::open([default_dir()]) } else { Catalog::open(&self.paths) }?;
+        for path in catalog.unfinished() {
+            note(format_args!(
+                "{} lacks the end of its run: `record` is still writing it, or was stopped",
+                path.display()
+            ));
+        }
+        Ok(catalog)
     }
 
     /// The runs that the flags choose. Without flags, the newest of each path.

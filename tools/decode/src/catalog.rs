@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+#[cfg(feature = "archive")]
+use crate::archive;
 use crate::description::{Description, State};
 use crate::error::{Cause, DamageLog, Error};
 use crate::run::Run;
@@ -15,22 +17,53 @@ const SEARCH_DEPTH: usize = 3;
 /// A recording that has been found but not read.
 struct Found {
     description: Description,
+    /// Its frames, if it is in an archive.
+    #[cfg(feature = "archive")]
+    archived: Option<archive::Archived>,
 }
 
 impl Found {
+    fn in_folder(description: Description) -> Self {
+        Self {
+            description,
+            #[cfg(feature = "archive")]
+            archived: None,
+        }
+    }
+
     fn load(&self) -> Contents {
+        #[cfg(feature = "archive")]
+        if let Some(archived) = &self.archived {
+            return archived.load(&self.description);
+        }
         folder::load(&self.description)
+    }
+
+    /// The latest time at which the process is known to have been running.
+    fn last_seen_ns(&self) -> u64 {
+        let Description { state, header, path, started_ns, .. } = &self.description;
+        let last_activity_ns = || {
+            #[cfg(feature = "archive")]
+            if let Some(archived) = &self.archived {
+                return archived.last_activity_ns();
+            }
+            folder::last_activity_ns(path)
+        };
+        match state {
+            State::Running => folder::now_ns(),
+            State::Exited => header.exited.unix_ns,
+            State::Copied => header.copied.unix_ns,
+            State::Died => last_activity_ns().max(*started_ns),
+        }
     }
 
     /// The latest time at which the process may have been running.
     fn end_ns(&self) -> u64 {
         const ANCHOR_INTERVAL_NS: u64 = 1_000_000_000;
-        let Description { state, header, path, started_ns, .. } = &self.description;
-        match state {
+        match self.description.state {
             State::Running => u64::MAX,
-            State::Exited => header.exited.unix_ns,
-            State::Copied => header.copied.unix_ns,
-            State::Died => folder::last_activity_ns(path).max(*started_ns).saturating_add(ANCHOR_INTERVAL_NS),
+            State::Died => self.last_seen_ns().saturating_add(ANCHOR_INTERVAL_NS),
+            State::Exited | State::Copied => self.last_seen_ns(),
         }
     }
 }
@@ -56,42 +89,99 @@ impl RunEntry {
     pub fn started_ns(&self) -> u64 {
         self.processes().next().map_or(0, |first| first.started_ns)
     }
+
+    /// The latest time at which one of its processes is known to have been running.
+    #[doc(hidden)]
+    pub fn last_seen_ns(&self) -> u64 {
+        self.found.iter().map(Found::last_seen_ns).max().unwrap_or(0)
+    }
+
+    /// Reads its processes, one at a time.
+    pub(crate) fn contents(&self) -> impl Iterator<Item = Contents> {
+        self.found.iter().map(Found::load)
+    }
 }
 
 /// The runs under some paths.
 pub struct Catalog {
     runs: Vec<RunEntry>,
+    pub(crate) damage: DamageLog,
+    unfinished: Vec<PathBuf>,
+}
+
+/// What the paths so far hold.
+#[derive(Default)]
+struct Gathered {
+    all: Vec<Found>,
     damage: DamageLog,
+    unfinished: Vec<PathBuf>,
+}
+
+impl Gathered {
+    fn add_folder(&mut self, path: &Path) -> Result<(), Error> {
+        let (before, mut errors) = (self.all.len(), Vec::new());
+        search(path, SEARCH_DEPTH, &mut self.all, &mut errors);
+        if self.all.len() == before {
+            let is_empty = std::fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none());
+            let nothing = || Error::new(path, if is_empty { Cause::Empty } else { Cause::Foreign });
+            return Err(errors.into_iter().next().unwrap_or_else(nothing));
+        }
+        // Folders that cannot be opened are usually other users'. A newer recording is no stray.
+        let unreadable = errors.iter().filter(|error| !matches!(error.cause(), Cause::Io(_)));
+        unreadable.for_each(|error| self.damage.add(path, 0, error));
+        Ok(())
+    }
+
+    #[cfg(feature = "archive")]
+    fn add_archive(&mut self, index: archive::Index) {
+        let found = |(description, archived)| Found { description, archived: Some(archived) };
+        self.all.extend(index.processes.into_iter().map(found));
+        self.damage.merge(&index.damage);
+        self.unfinished.extend(index.unfinished);
+    }
+
+    fn into_catalog(self) -> Catalog {
+        let Self { mut all, damage, unfinished } = self;
+        // Of several copies of one recording, the original or else the latest is kept.
+        let recency = |found: &Found| found.description.header.copied.unix_ns.wrapping_sub(1);
+        all.sort_by_key(|found| (found.description.started_ns, found.description.id, !recency(found)));
+        all.dedup_by_key(|found| found.description.id);
+        Catalog { runs: group(all), damage, unfinished }
+    }
 }
 
 impl Catalog {
-    /// Searches each path: a data folder, or one process's folder.
+    /// Searches each path: a data folder, one process's folder, or, with the `archive` feature, an archive.
     ///
     /// # Errors
     ///
     /// If a path is missing, holds no recording, or holds only recordings that cannot be read.
     pub fn open(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Self, Error> {
-        let (mut all, mut damage) = (Vec::new(), DamageLog::default());
+        let mut gathered = Gathered::default();
         for path in paths {
-            let (path, before, mut errors) = (path.as_ref(), all.len(), Vec::new());
-            if !path.metadata().map_err(|error| Error::io(path, error))?.is_dir() {
-                return Err(Error::new(path, Cause::Foreign));
+            let path = path.as_ref();
+            match path.metadata().map_err(|error| Error::io(path, error))? {
+                metadata if metadata.is_dir() => gathered.add_folder(path)?,
+                #[cfg(feature = "archive")]
+                metadata if metadata.is_file() => gathered.add_archive(archive::open(path)?),
+                #[cfg(not(feature = "archive"))]
+                metadata if metadata.is_file() => return Err(Error::new(path, Cause::NoArchives)),
+                _ => return Err(Error::new(path, Cause::Foreign)),
             }
-            search(path, SEARCH_DEPTH, &mut all, &mut errors);
-            if all.len() == before {
-                let is_empty = std::fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none());
-                let nothing = || Error::new(path, if is_empty { Cause::Empty } else { Cause::Foreign });
-                return Err(errors.into_iter().next().unwrap_or_else(nothing));
-            }
-            // Folders that cannot be opened are usually other users'. A newer recording is no stray.
-            let unreadable = errors.iter().filter(|error| !matches!(error.cause(), Cause::Io(_)));
-            unreadable.for_each(|error| damage.add(path, 0, error));
         }
-        // Of several copies of one recording, the original or else the latest is kept.
-        let recency = |found: &Found| found.description.header.copied.unix_ns.wrapping_sub(1);
-        all.sort_by_key(|found| (found.description.started_ns, found.description.id, !recency(found)));
-        all.dedup_by_key(|found| found.description.id);
-        Ok(Self { runs: group(all), damage })
+        Ok(gathered.into_catalog())
+    }
+
+    #[cfg(feature = "archive")]
+    pub(crate) fn of_archive(index: archive::Index) -> Self {
+        let mut gathered = Gathered::default();
+        gathered.add_archive(index);
+        gathered.into_catalog()
+    }
+
+    /// The archives that are still being written, or whose writer was stopped. They lack the end of their run.
+    pub fn unfinished(&self) -> impl Iterator<Item = &Path> {
+        self.unfinished.iter().map(PathBuf::as_path)
     }
 
     /// The runs, ordered by the start of their latest processes.
@@ -101,7 +191,7 @@ impl Catalog {
 
     /// Reads these runs as one.
     pub fn load<'a>(&self, runs: impl IntoIterator<Item = &'a RunEntry>) -> Run {
-        let contents = runs.into_iter().flat_map(|run| run.found.iter().map(|found| (run.id.clone(), found.load())));
+        let contents = runs.into_iter().flat_map(|run| run.contents().map(|contents| (run.id.clone(), contents)));
         Run::new(contents, self.damage.clone())
     }
 
@@ -113,7 +203,7 @@ impl Catalog {
 
 fn search(path: &Path, depth: usize, found: &mut Vec<Found>, errors: &mut Vec<Error>) {
     match folder::describe(path).map(|description| (description, std::fs::read_dir(path))) {
-        Ok((Some(description), _)) => found.push(Found { description }),
+        Ok((Some(description), _)) => found.push(Found::in_folder(description)),
         Ok((None, Ok(entries))) if depth > 0 => {
             let is_folder = |entry: &std::fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
             let visible = entries.flatten().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
@@ -140,7 +230,7 @@ fn group(found: Vec<Found>) -> Vec<RunEntry> {
         leader[roots.0.max(roots.1)] = roots.0.min(roots.1);
     };
     let (mut by_run, mut by_process) = (HashMap::new(), HashMap::new());
-    for (index, Found { description }) in found.iter().enumerate() {
+    for (index, Found { description, .. }) in found.iter().enumerate() {
         match (&description.run, description.lineage.first()) {
             (Some(run), _) => join(index, *by_run.entry(run).or_insert(index)),
             (None, Some(process)) => join(index, *by_process.entry((&description.boot_id, process)).or_insert(index)),

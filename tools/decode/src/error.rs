@@ -16,6 +16,12 @@ pub struct Error {
 pub(crate) enum Cause {
     Io(io::Error),
     Empty,
+    #[cfg(feature = "archive")]
+    EmptyArchive {
+        is_damaged: bool,
+    },
+    #[cfg(not(feature = "archive"))]
+    NoArchives,
     Foreign,
     NewerVersion(u32),
     UnknownFeatures(u64),
@@ -51,6 +57,18 @@ impl fmt::Display for Error {
             }
             Cause::Io(error) => write!(formatter, "cannot read {path}: {error}"),
             Cause::Empty => write!(formatter, "{path} is empty; {RECORD}"),
+            #[cfg(feature = "archive")]
+            Cause::EmptyArchive { is_damaged } => {
+                let why = if *is_damaged { "is damaged or cut short before" } else { "ends before" };
+                write!(formatter, "{path} is an archive that {why} its first process")
+            }
+            #[cfg(not(feature = "archive"))]
+            Cause::NoArchives => {
+                write!(
+                    formatter,
+                    "{path} is not a folder; to read archives, turn on steptrace-decode's `archive` feature"
+                )
+            }
             Cause::Foreign => write!(
                 formatter,
                 "{path} is not a steptrace recording and holds none; give a data folder, a process's folder or an archive"

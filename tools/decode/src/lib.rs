@@ -22,6 +22,9 @@
 //! ```
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "archive")]
+#[doc(hidden)]
+pub mod archive;
 mod catalog;
 mod clock;
 mod description;

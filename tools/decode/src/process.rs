@@ -68,7 +68,7 @@ fn losses(rings: &[RingIndex]) -> Vec<Range<u64>> {
 
 impl Process {
     pub(crate) fn new(run: String, contents: Contents) -> Self {
-        let Contents { description, names, rings, slots, mut anchors, store, damage } = contents;
+        let Contents { description, names, rings, slots, mut anchors, store, damage, .. } = contents;
         let header = description.header;
         anchors.extend(
             [header.started, header.exited, header.copied]

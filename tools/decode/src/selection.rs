@@ -39,7 +39,10 @@ impl StepChoice {
         };
         process.slots.iter().for_each(|slot| see(slot.saved.origin().step));
         let (mut buffer, mut ignored) = (Vec::new(), DamageLog::default());
-        for segment in process.rings.iter().flat_map(|ring| &ring.segments) {
+        let segments = process.rings.iter().flat_map(|ring| &ring.segments);
+        for segment in
+            segments.filter(|segment| segment.outline.as_ref().is_none_or(|found| found.may_hold_step(self.id)))
+        {
             process.store.read(segment, &mut buffer, &mut ignored, &mut |block| steps_in(block.words, &mut see));
         }
         latest

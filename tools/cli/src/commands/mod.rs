@@ -3,6 +3,7 @@
 mod export;
 mod info;
 mod record;
+mod snapshot;
 
 use crate::Outcome;
 
@@ -11,6 +12,7 @@ pub(crate) enum Command {
     Export(export::Export),
     Info(info::Info),
     Record(record::Record),
+    Snapshot(snapshot::Snapshot),
 }
 
 impl Command {
@@ -19,6 +21,7 @@ impl Command {
             Self::Export(command) => command.run(),
             Self::Info(command) => command.run(),
             Self::Record(command) => command.run(),
+            Self::Snapshot(command) => command.run(),
         }
     }
 }

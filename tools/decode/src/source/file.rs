@@ -41,21 +41,28 @@ impl WordFile {
 
     /// Fills `out` from word `at` on, with zeros past the end. Returns whether the file had it all.
     pub(crate) fn read(&self, at: usize, out: &mut [u64]) -> bool {
-        let (mut offset, mut rest) = ((at as u64).saturating_mul(8), bytemuck::cast_slice_mut::<u64, u8>(out));
-        while !rest.is_empty() {
-            #[cfg(unix)]
-            let read = std::os::unix::fs::FileExt::read_at(&self.0, rest, offset);
-            #[cfg(windows)]
-            let read = std::os::windows::fs::FileExt::seek_read(&self.0, rest, offset);
-            match read {
-                Ok(bytes @ 1..) => (offset, rest) = (offset + bytes as u64, &mut rest[bytes..]),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                _ => break,
-            }
-        }
-        rest.fill(0);
-        rest.is_empty()
+        let bytes = bytemuck::cast_slice_mut::<u64, u8>(out);
+        let read = read_at(&self.0, (at as u64).saturating_mul(8), bytes);
+        bytes[read..].fill(0);
+        read == bytes.len()
     }
+}
+
+/// Fills `out` from `offset` on, as far as the file can be read, and returns how far that is.
+pub(crate) fn read_at(file: &File, offset: u64, out: &mut [u8]) -> usize {
+    let mut done = 0;
+    while done < out.len() {
+        #[cfg(unix)]
+        let read = std::os::unix::fs::FileExt::read_at(file, &mut out[done..], offset + done as u64);
+        #[cfg(windows)]
+        let read = std::os::windows::fs::FileExt::seek_read(file, &mut out[done..], offset + done as u64);
+        match read {
+            Ok(bytes @ 1..) => done += bytes,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            _ => break,
+        }
+    }
+    done
 }
 
 impl Source for WordFile {

@@ -71,12 +71,16 @@ pub(crate) fn last_activity_ns(folder: &Path) -> u64 {
     ring_headers(folder).filter_map(newest).max().unwrap_or(0)
 }
 
+/// The Unix time.
+pub(crate) fn now_ns() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
+}
+
 /// Copies a running process's recording from `since_ns` on its monotonic clock.
 pub(crate) fn copy_live(folder: &Path, since_ns: u64) -> Image {
     let copy = |(file, _): (WordFile, RingHeader)| reader::copy_ring(&file, since_ns);
     let rings: Vec<_> = ring_headers(folder).filter_map(copy).collect();
-    let unix_ns = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64);
-    let now = Anchor { unix_ns, ..Anchor::default() };
+    let now = Anchor { unix_ns: now_ns(), ..Anchor::default() };
     let open = |name| WordFile::open(&folder.join(name)).ok();
     let process = open(PROCESS_FILE).map(|file| reader::copy_process(&file, file.words(), rings.len(), now));
     let names = open(NAMES_FILE).map(|file| file.read_start(names::MAX_WORDS));

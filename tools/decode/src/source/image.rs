@@ -55,6 +55,7 @@ impl Indexer {
         let slots = process.len().saturating_sub(ProcessHeader::SLOTS_AT) / slot::WORDS;
         self.slots.extend(reader::occupied_slots(&Settled(process), ProcessHeader::SLOTS_AT, slots));
         let Self { rings, paths, located, slots, anchors, damage } = self;
-        Contents { description, names, rings, slots, anchors, store: store(paths, located), damage }
+        let start = process[..process.len().min(ProcessHeader::SLOTS_AT)].to_vec();
+        Contents { description, start, names, rings, slots, anchors, store: store(paths, located), damage }
     }
 }

@@ -1,24 +1,30 @@
-//! Where a process's words come from: a folder, or an image in memory.
+//! Where a process's words come from: a folder, an image in memory, or an archive.
 
-mod file;
+pub(crate) mod file;
 pub(crate) mod folder;
 mod image;
+pub(crate) mod outline;
 pub(crate) mod relocated;
-mod ring_index;
+pub(crate) mod ring_index;
 
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::sync::Arc;
 
 pub(crate) use image::from_image;
 use steptrace_format::layout::{Anchor, RingHeader};
 use steptrace_format::slot::Occupied;
 
+use self::outline::Outline;
 use crate::description::Description;
 use crate::error::DamageLog;
 
 /// All that is read of a process before its blocks are.
 pub(crate) struct Contents {
     pub(crate) description: Description,
+    /// The `process` file up to its slots, which an archive keeps word for word.
+    #[cfg_attr(not(feature = "archive"), expect(dead_code))]
+    pub(crate) start: Vec<u64>,
     pub(crate) names: Vec<u64>,
     /// In order of their numbers.
     pub(crate) rings: Vec<RingIndex>,
@@ -44,10 +50,14 @@ pub(crate) struct RingIndex {
 impl RingIndex {
     /// Whether the record at `position` is in one of the blocks.
     pub(crate) fn holds(&self, position: u64) -> bool {
+        self.segment_of(position).is_some()
+    }
+
+    /// The index of the segment with the record at `position`.
+    pub(crate) fn segment_of(&self, position: u64) -> Option<usize> {
         let sequence = position / self.header.block_words;
         let at = self.segments.partition_point(|segment| *segment.sequences.end() < sequence);
-        position < self.end_position
-            && self.segments.get(at).is_some_and(|segment| segment.sequences.contains(&sequence))
+        (position < self.end_position && self.segments.get(at)?.sequences.contains(&sequence)).then_some(at)
     }
 }
 
@@ -62,6 +72,8 @@ pub(crate) struct Segment {
     pub(crate) bytes: u64,
     /// Tells the store where it is.
     pub(crate) locator: usize,
+    /// What is known of it without reading it, as an archive's index has it.
+    pub(crate) outline: Option<Arc<Outline>>,
 }
 
 /// The committed part of a block, and where it lies.

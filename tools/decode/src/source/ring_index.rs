@@ -14,7 +14,7 @@ use crate::error::DamageLog;
 
 const SEGMENT_WORDS: usize = 1 << 15;
 /// A block that lasted longer than this is searched for the anchors inside it.
-const LONG_BLOCK_NS: u64 = 50_000_000;
+pub(crate) const LONG_BLOCK_NS: u64 = 50_000_000;
 
 /// Where a whole block lies in its file.
 #[derive(Clone, Copy)]
@@ -80,7 +80,7 @@ fn guess_geometry(source: &impl Source, identity: RingHeader, stated: Option<Rin
 }
 
 /// The anchors among a block's records.
-pub(super) fn anchors_inside(block: &[u64]) -> impl Iterator<Item = Anchor> {
+pub(crate) fn anchors_inside(block: &[u64]) -> impl Iterator<Item = Anchor> {
     Records::new(block)
         .filter(|record| record.head.kind() == kind::ANCHOR)
         .filter_map(|record| Anchor::from_words(record.body))
@@ -178,7 +178,7 @@ impl Indexer {
                 }
                 _ => {
                     let (sequences, locator) = (place.sequence..=place.sequence, self.located.len());
-                    segments.push(Segment { sequences, first_ns, last_ns, bytes, locator });
+                    segments.push(Segment { sequences, first_ns, last_ns, bytes, locator, outline: None });
                     self.located.push(Located { file: self.paths.len(), blocks: vec![*place] });
                 }
             }

@@ -5,6 +5,7 @@
 
 mod open_span;
 mod pending;
+mod plan;
 mod ring;
 mod stack;
 mod tally;
@@ -13,6 +14,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use self::pending::Pending;
+use self::plan::Plan;
 use self::ring::RingDecoder;
 use self::tally::Tally;
 use crate::error::DamageLog;
@@ -25,6 +27,7 @@ use crate::selection::{Matcher, Selection};
 pub(crate) struct ProcessDecoder<'a> {
     process: &'a Process,
     matcher: Matcher<'a>,
+    plan: Option<Plan<'a>>,
     pending: Mutex<Pending>,
     tally: Mutex<Tally>,
     /// The rings of each part.
@@ -53,6 +56,7 @@ impl<'a> ProcessDecoder<'a> {
         Self {
             process,
             matcher: Matcher::new(selection, process),
+            plan: Plan::new(process, selection),
             pending: Mutex::new(Pending::new(process)),
             tally: Mutex::default(),
             parts: loads.into_iter().map(|(_, part)| part).collect(),
@@ -68,17 +72,23 @@ impl<'a> ProcessDecoder<'a> {
         let mut schedule = Vec::new();
         for (decoder, ring) in rings.enumerate() {
             let mut latest = 0;
-            for segment in &ring.segments {
+            for (index, segment) in ring.segments.iter().enumerate() {
                 latest = segment.first_ns.max(latest);
-                schedule.push((latest, decoder, segment));
+                let is_skipped = self.plan.as_ref().is_some_and(|plan| plan.skips(self.parts[part][decoder], index));
+                schedule.push((latest, decoder, segment, segment.outline.as_deref().filter(|_| is_skipped)));
             }
         }
         schedule.sort_by_key(|&(first_ns, ..)| first_ns);
         let (mut buffer, mut damage) = (Vec::new(), DamageLog::default());
-        for (_, decoder, segment) in schedule {
-            self.process
-                .store
-                .read(segment, &mut buffer, &mut damage, &mut |block| decoders[decoder].block(block, sink));
+        for (_, decoder, segment, skipped) in schedule {
+            let (decoder, damage_before) = (&mut decoders[decoder], damage.count);
+            match skipped {
+                Some(outline) => decoder.skip(segment, outline, sink),
+                None => {
+                    self.process.store.read(segment, &mut buffer, &mut damage, &mut |block| decoder.block(block, sink))
+                }
+            }
+            decoder.has_unread_blocks |= damage.count > damage_before;
             sink.progress(segment.bytes);
         }
         for decoder in decoders {

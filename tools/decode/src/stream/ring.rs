@@ -14,7 +14,8 @@ use crate::clock::Piece;
 use crate::event::{Event, Point, Sink, Span, SpanId, Status};
 use crate::process::Process;
 use crate::report::{Gap, GapCause};
-use crate::source::{Block, RingIndex};
+use crate::source::outline::Outline;
+use crate::source::{Block, RingIndex, Segment};
 
 /// Time that runs backwards by less is jitter between processors.
 const REVERSAL_NS: u64 = 100_000;
@@ -42,6 +43,8 @@ pub(super) struct RingDecoder<'a> {
     /// The ring's count of events so far, and what it was at the last change of thread.
     events: u64,
     events_at_change: u64,
+    /// Whether the store has failed to read blocks since the last gap.
+    pub(super) has_unread_blocks: bool,
     tally: Tally,
 }
 
@@ -64,6 +67,7 @@ impl<'a> RingDecoder<'a> {
             annotations: Vec::new(),
             events: 0,
             events_at_change: 0,
+            has_unread_blocks: false,
             tally: Tally::default(),
         }
     }
@@ -96,6 +100,20 @@ impl<'a> RingDecoder<'a> {
         if let Some(offset) = records.malformed_at() {
             self.tally.damage.add(block.path, block.offset + offset as u64 * 8, "expected a record, and found none");
         }
+    }
+
+    /// Counts a segment that has no part in any selected event, and forgets the spans that it ends.
+    pub(super) fn skip(&mut self, segment: &Segment, outline: &Outline, sink: &mut impl Sink) {
+        for id in outline.closes.iter().map(|&position| self.id(position)).collect::<Vec<_>>() {
+            self.on_stack(id).into_iter().for_each(|index| self.stack.remove(index));
+            self.annotations.retain(|(annotation, _)| *annotation != id);
+            lock(&self.shared.pending).forget(id);
+        }
+        for &(thread, events) in &outline.threads {
+            self.change_thread(thread, sink);
+            self.events = self.events.wrapping_add(events);
+        }
+        self.next_sequence = segment.sequences.end() + 1;
     }
 
     /// The ticks and the time of a record. Time never runs backwards within a ring.
@@ -274,6 +292,9 @@ impl<'a> RingDecoder<'a> {
             }
             return self.end(id.position, record.head, sink);
         }
+        if self.shared.plan.as_ref().is_some_and(|plan| plan.skips_begin(id)) {
+            return Some(());
+        }
         let (at, mut copy) = (self.time(record.head), OpenSpan::from_origin(self.process, record.body));
         let is_crossed = self.stack.top().is_some();
         let self_ns = if is_detached { 0 } else { std::mem::take(&mut self.unclaimed_ns) };
@@ -323,7 +344,9 @@ impl<'a> RingDecoder<'a> {
     #[cold]
     fn cross_gap(&mut self, header: &BlockHeader, sink: &mut impl Sink) {
         let (is_first, end_ns) = (self.base == 0, self.process.unix_ns(header.anchor.monotonic_ns));
-        let is_damaged = self.ring.is_damaged && !is_first || header.sequence == self.next_sequence;
+        let is_damaged = std::mem::take(&mut self.has_unread_blocks)
+            || self.ring.is_damaged && !is_first
+            || header.sequence == self.next_sequence;
         if header.events_before > self.events {
             self.tally.gaps.push(Gap {
                 thread: Some(header.thread.serial),

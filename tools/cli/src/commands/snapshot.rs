@@ -1,0 +1,52 @@
+//! `steptrace snapshot`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use steptrace_decode::Report;
+use steptrace_decode::archive::{self, Copied};
+use steptrace_format::syntax;
+
+use crate::input::{self, Input};
+use crate::output::{file, note, units};
+use crate::{Outcome, WrongUsage};
+
+/// Save what a running or dead program has recorded to one archive
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  steptrace snapshot --last 10s -o hang.steptrace")]
+pub(crate) struct Snapshot {
+    #[command(flatten)]
+    input: Input,
+    /// The archive to write, or - for stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Only this much of the end of the run, such as 10s, rounded up to whole blocks. Open spans are all kept
+    #[arg(long, value_name = "DURATION", value_parser = syntax::parse_duration, allow_hyphen_values = true)]
+    last: Option<u64>,
+}
+
+impl Snapshot {
+    pub(crate) fn run(self) -> Result<Outcome> {
+        if self.output == Path::new("-") && std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+            return Err(WrongUsage("an archive is not text; give a file, or redirect stdout".to_owned()).into());
+        }
+        let catalog = self.input.catalog()?;
+        let runs = self.input.choose(&catalog)?;
+        let copied = file::write_whole(&self.output, |out| Ok(archive::snapshot(&catalog, &runs, self.last, out)?))?;
+        Ok(announce(&self.output, copied))
+    }
+}
+
+/// Says what has been written, and what was damaged.
+pub(super) fn announce(path: &Path, copied: Copied) -> Outcome {
+    let plural = if copied.processes == 1 { "" } else { "es" };
+    note(format_args!(
+        "wrote {}: {} process{plural}, {}",
+        path.display(),
+        copied.processes,
+        units::bytes(copied.bytes)
+    ));
+    let mut report = Report::default();
+    (report.damaged, report.damage) = (copied.damaged, copied.damage);
+    input::conclude(&report)
+}

@@ -1,0 +1,155 @@
+//! The start of an archive, and the frames that follow it.
+
+use std::fs::File;
+
+use bytemuck::{Pod, Zeroable};
+
+pub(super) const MAJOR_VERSION: u16 = 1;
+
+/// The kinds of frame. Readers skip those that they do not know.
+pub(super) mod kind {
+    /// A part of a process's name table.
+    pub const NAMES: u32 = 1;
+    /// A process's header, description and slots. It replaces any earlier one.
+    pub const PROCESS: u32 = 2;
+    /// A ring's header and slots. It replaces any earlier one.
+    pub const RING: u32 = 3;
+    /// Blocks of a ring.
+    pub const CHUNK: u32 = 4;
+    /// The last frame of an archive that was finished.
+    pub const END: u32 = 5;
+}
+
+/// The most words that a frame holds.
+pub(super) const MOST_WORDS: usize = 1 << 22;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct FileHeader {
+    pub(super) magic: [u8; 8],
+    pub(super) major: u16,
+    minor: u16,
+    pub(super) required_features: u32,
+    pub(super) flags: u32,
+    check: u32,
+}
+
+impl FileHeader {
+    pub(super) const BYTES: usize = size_of::<Self>();
+    pub(super) const MAGIC: [u8; 8] = *b"STEPARC\n";
+    /// The writer reached the end frame, so an archive without one has been truncated.
+    pub(super) const FINISHED: u32 = 1;
+
+    pub(super) fn new(flags: u32) -> Self {
+        Self { magic: Self::MAGIC, major: MAJOR_VERSION, flags, ..Self::zeroed() }.sealed()
+    }
+
+    fn sealed(self) -> Self {
+        Self { check: checksum_but_last(&self), ..self }
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.check == checksum_but_last(self)
+    }
+}
+
+/// Starts a frame. The summary and the payload follow it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+pub(super) struct FrameHeader {
+    marker: [u8; 4],
+    pub(super) kind: u32,
+    pub(super) recording: u64,
+    pub(super) summary_bytes: u32,
+    pub(super) payload_bytes: u32,
+    pub(super) summary_check: u32,
+    pub(super) payload_check: u32,
+    check: u32,
+}
+
+const _: () = assert!(FileHeader::BYTES == 24 && FrameHeader::BYTES == 36);
+
+impl FrameHeader {
+    pub(super) const BYTES: usize = size_of::<Self>();
+    const MARKER: [u8; 4] = *b"\xf9STF";
+
+    pub(super) fn new(kind: u32, recording: u64, summary: &[u8], payload: &[u8]) -> Self {
+        let header = Self {
+            marker: Self::MARKER,
+            kind,
+            recording,
+            summary_bytes: summary.len() as u32,
+            payload_bytes: payload.len() as u32,
+            summary_check: crc32fast::hash(summary),
+            payload_check: crc32fast::hash(payload),
+            check: 0,
+        };
+        Self { check: checksum_but_last(&header), ..header }
+    }
+
+    /// The header at the start of `bytes`, if a whole one is there.
+    pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
+        let header: Self = bytemuck::pod_read_unaligned(bytes.get(..Self::BYTES)?);
+        (header.marker == Self::MARKER && header.check == checksum_but_last(&header)).then_some(header)
+    }
+
+    /// The size of the frame.
+    pub(super) fn bytes(&self) -> u64 {
+        Self::BYTES as u64 + u64::from(self.summary_bytes) + u64::from(self.payload_bytes)
+    }
+}
+
+fn checksum_but_last<T: Pod>(header: &T) -> u32 {
+    crc32fast::hash(&bytemuck::bytes_of(header)[..size_of::<T>() - size_of::<u32>()])
+}
+
+/// Makes the checksums of an altered archive right again, so that a fuzzer gets past them.
+pub fn reseal(archive: &mut [u8]) {
+    let Some((start, mut rest)) = archive.split_at_mut_checked(FileHeader::BYTES) else { return };
+    start.copy_from_slice(bytemuck::bytes_of(&bytemuck::pod_read_unaligned::<FileHeader>(start).sealed()));
+    while let Some((start, after)) = rest.split_at_mut_checked(FrameHeader::BYTES) {
+        let old: FrameHeader = bytemuck::pod_read_unaligned(start);
+        let Some((summary, after)) = after.split_at_mut_checked(old.summary_bytes as usize) else { return };
+        let Some((payload, after)) = after.split_at_mut_checked(old.payload_bytes as usize) else { return };
+        start.copy_from_slice(bytemuck::bytes_of(&FrameHeader::new(old.kind, old.recording, summary, payload)));
+        rest = after;
+    }
+}
+
+/// An archive's bytes. A file is read, not mapped: a mapping would fault if it were truncated.
+pub(super) enum Input {
+    File(File),
+    Memory(Vec<u8>),
+}
+
+impl Input {
+    pub(super) fn len(&self) -> u64 {
+        match self {
+            Self::File(file) => file.metadata().map_or(0, |metadata| metadata.len()),
+            Self::Memory(bytes) => bytes.len() as u64,
+        }
+    }
+
+    /// Fills `out` from `offset` on, as far as the bytes go, and returns how far that is.
+    pub(super) fn read(&self, offset: u64, out: &mut [u8]) -> usize {
+        match self {
+            Self::File(file) => crate::source::file::read_at(file, offset, out),
+            Self::Memory(bytes) => {
+                std::io::Read::read(&mut bytes.get(offset as usize..).unwrap_or(&[]), out).unwrap_or(0)
+            }
+        }
+    }
+
+    /// The offset of the first frame from `offset` on.
+    pub(super) fn find_frame(&self, mut offset: u64) -> Option<u64> {
+        let mut window = [0; 4096];
+        loop {
+            let length = self.read(offset, &mut window);
+            let starts = length.checked_sub(FrameHeader::BYTES)? + 1;
+            if let Some(at) = (0..starts).find(|&at| FrameHeader::parse(&window[at..length]).is_some()) {
+                return Some(offset + at as u64);
+            }
+            offset += starts as u64;
+        }
+    }
+}

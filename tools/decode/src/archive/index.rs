@@ -1,0 +1,205 @@
+//! Opening an archive: one pass over the headers and the summaries of its frames.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use steptrace_format::names;
+
+use super::frame::{FileHeader, FrameHeader, Input, MAJOR_VERSION, MOST_WORDS, kind};
+use super::numbers::Bytes;
+use super::summary::Summary;
+use crate::description::Description;
+use crate::error::{Cause, DamageLog, Error};
+
+pub(super) struct ArchiveFile {
+    pub(super) path: PathBuf,
+    pub(super) input: Input,
+}
+
+/// Where a frame's payload lies.
+#[derive(Clone, Copy)]
+pub(super) struct Payload {
+    pub(super) frame_offset: u64,
+    pub(super) offset: u64,
+    pub(super) bytes: u32,
+    pub(super) check: u32,
+}
+
+/// A frame of plain words.
+#[derive(Clone, Copy)]
+pub(super) struct WordFrame {
+    pub(super) payload: Payload,
+    pub(super) place: u32,
+    pub(super) words: u32,
+    pub(super) compressed_bytes: u32,
+}
+
+#[derive(Default)]
+pub(super) struct RingFrames {
+    pub(super) states: Vec<WordFrame>,
+    pub(super) chunks: Vec<(Payload, Summary)>,
+}
+
+#[derive(Default)]
+pub(super) struct ProcessFrames {
+    pub(super) names: Vec<WordFrame>,
+    pub(super) states: Vec<WordFrame>,
+    pub(super) rings: BTreeMap<u32, RingFrames>,
+}
+
+/// One process in an archive.
+pub(crate) struct Archived {
+    pub(super) file: Arc<ArchiveFile>,
+    pub(super) frames: ProcessFrames,
+    /// Whether frames of the archive could not be read, which may have been this process's.
+    pub(super) is_damaged: bool,
+}
+
+pub(crate) struct Index {
+    pub(crate) processes: Vec<(Description, Archived)>,
+    pub(crate) damage: DamageLog,
+    /// Its path, if its writer is still at work or was stopped.
+    pub(crate) unfinished: Option<PathBuf>,
+}
+
+pub(crate) fn open(path: &Path) -> Result<Index, Error> {
+    let mut options = File::options();
+    // The path can have become a pipe since it was looked at.
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, libc::O_NONBLOCK);
+    read(path, Input::File(options.read(true).open(path).map_err(|error| Error::io(path, error))?))
+}
+
+/// Returns whether the archive says that it was finished.
+fn read_header(file: &ArchiveFile, damage: &mut DamageLog) -> Result<bool, Error> {
+    let mut bytes = [0; FileHeader::BYTES + FrameHeader::BYTES];
+    let length = file.input.read(0, &mut bytes);
+    let header: FileHeader = bytemuck::pod_read_unaligned(&bytes[..FileHeader::BYTES]);
+    let cause = match header {
+        _ if length == 0 => Cause::Empty,
+        _ if header.magic != FileHeader::MAGIC && FrameHeader::parse(&bytes[FileHeader::BYTES..]).is_none() => {
+            Cause::Foreign
+        }
+        // A later version may lay out the rest of its header differently.
+        FileHeader { major, .. } if major > MAJOR_VERSION && header.magic == FileHeader::MAGIC => {
+            Cause::NewerVersion(major.into())
+        }
+        _ if !header.is_whole() => {
+            damage.add(&file.path, 0, "the archive's header fails its checksum");
+            return Ok(false);
+        }
+        FileHeader { required_features: 0, flags, .. } => return Ok(flags & FileHeader::FINISHED != 0),
+        FileHeader { required_features, .. } => Cause::UnknownFeatures(required_features.into()),
+    };
+    Err(Error::new(&file.path, cause))
+}
+
+pub(super) fn read(path: &Path, input: Input) -> Result<Index, Error> {
+    let (file, mut damage) = (Arc::new(ArchiveFile { path: path.to_owned(), input }), DamageLog::default());
+    let is_finished = read_header(&file, &mut damage)?;
+    let length = file.input.len();
+    let mut scan = Scan { file: &file, length, damage, processes: BTreeMap::new(), buffer: Vec::new() };
+    let cut_at = scan.frames();
+    let Scan { mut damage, processes: found, .. } = scan;
+    if let (Some(offset), true) = (cut_at, is_finished) {
+        damage.add(path, offset, "the archive is cut short here");
+    }
+    let (mut processes, mut spare_words) = (Vec::new(), 2 * names::MAX_WORDS as u64 + length);
+    for (id, mut frames) in found {
+        // A table has gaps only where an entry was never completed, or a frame is lost.
+        let stored: u64 = frames.names.iter().map(|frame| u64::from(frame.words)).sum();
+        let size = frames.names.iter().map(|frame| u64::from(frame.place + frame.words)).max().unwrap_or(0);
+        match spare_words.checked_sub(size.saturating_sub(stored)) {
+            Some(left) => spare_words = left,
+            None => damage.add(path, std::mem::take(&mut frames.names)[0].payload.frame_offset, "names are missing"),
+        }
+        let mut archived = Archived { file: Arc::clone(&file), frames, is_damaged: damage.count > 0 };
+        processes.extend(archived.describe(id, &mut damage)?.map(|description| (description, archived)));
+    }
+    if processes.is_empty() {
+        return Err(Error::new(path, Cause::EmptyArchive { is_damaged: damage.count > 0 }));
+    }
+    Ok(Index { processes, damage, unfinished: (cut_at.is_some() && !is_finished).then(|| path.to_owned()) })
+}
+
+struct Scan<'a> {
+    file: &'a ArchiveFile,
+    length: u64,
+    damage: DamageLog,
+    processes: BTreeMap<u64, ProcessFrames>,
+    buffer: Vec<u8>,
+}
+
+impl Scan<'_> {
+    /// Returns where the whole frames stop, unless the last of them is an end frame.
+    fn frames(&mut self) -> Option<u64> {
+        /// One read of this size takes in a header and nearly any summary.
+        const READ_BYTES: usize = 1024;
+        let ArchiveFile { path, input } = self.file;
+        let (mut offset, mut has_ended) = (FileHeader::BYTES as u64, false);
+        while offset + FrameHeader::BYTES as u64 <= self.length {
+            self.buffer.resize(READ_BYTES, 0);
+            let read = input.read(offset, &mut self.buffer);
+            let Some(header) = FrameHeader::parse(&self.buffer[..read]) else {
+                self.damage.add(path, offset, "expected a frame, and found none");
+                offset = input.find_frame(offset + 1)?;
+                continue;
+            };
+            if offset + header.bytes() > self.length {
+                return Some(offset);
+            }
+            self.buffer.resize(FrameHeader::BYTES + header.summary_bytes as usize, 0);
+            if let Some(rest) = self.buffer.get_mut(read..).filter(|rest| !rest.is_empty()) {
+                input.read(offset + read as u64, rest);
+            }
+            if crc32fast::hash(&self.buffer[FrameHeader::BYTES..]) != { header.summary_check } {
+                self.damage.add(path, offset, "a frame's summary fails its checksum");
+            } else if self.take(&header, offset).is_none() {
+                self.damage.add(path, offset, "a frame's summary is impossible");
+            }
+            (offset, has_ended) = (offset + header.bytes(), { header.kind } == kind::END);
+        }
+        (!has_ended).then_some(offset.min(self.length))
+    }
+
+    fn take(&mut self, header: &FrameHeader, frame_offset: u64) -> Option<()> {
+        let (offset, bytes) = (frame_offset + self.buffer.len() as u64, header.payload_bytes);
+        let payload = Payload { frame_offset, offset, bytes, check: header.payload_check };
+        let mut summary = Bytes(&self.buffer[FrameHeader::BYTES..]);
+        match header.kind {
+            kind::CHUNK => {
+                let summary = Summary::parse(summary, bytes)?;
+                let ring = self.processes.entry(header.recording).or_default().rings.entry(summary.extent.ring);
+                push_tightly(&mut ring.or_default().chunks, (payload, summary));
+            }
+            kind @ (kind::NAMES | kind::PROCESS | kind::RING) => {
+                let frame = WordFrame {
+                    payload,
+                    place: summary.small()?,
+                    words: summary.small().filter(|&words| words <= bytes.min(MOST_WORDS as u32))?,
+                    compressed_bytes: summary.small().filter(|&compressed| compressed <= bytes)?,
+                };
+                let process = self.processes.entry(header.recording).or_default();
+                let frames = match kind {
+                    kind::PROCESS => &mut process.states,
+                    kind::RING => &mut process.rings.entry(frame.place).or_default().states,
+                    _ if u64::from(frame.place) + u64::from(frame.words) > names::MAX_WORDS as u64 => return None,
+                    _ => &mut process.names,
+                };
+                push_tightly(frames, frame);
+            }
+            _ => {}
+        }
+        Some(())
+    }
+}
+
+/// Many rings have one frame of a kind, and a `Vec` would make room for four.
+fn push_tightly<T>(list: &mut Vec<T>, item: T) {
+    if list.is_empty() {
+        list.reserve_exact(1);
+    }
+    list.push(item);
+}

@@ -1,0 +1,34 @@
+//! Archives: a whole run in one compressed file, as `docs/archive.md` specifies it.
+//!
+//! [`Catalog`](crate::Catalog) reads them as it reads folders. What is public here serves the
+//! `steptrace` tool, and can change in any release.
+
+mod columns;
+mod copy;
+mod drain;
+mod frame;
+mod index;
+mod live_names;
+mod live_ring;
+mod numbers;
+mod store;
+mod summary;
+mod writer;
+
+use std::path::Path;
+
+pub use self::copy::{Copied, snapshot};
+pub use self::drain::{Drain, Polled};
+pub use self::frame::reseal;
+pub(crate) use self::index::{Archived, Index, open};
+use crate::{Catalog, Error};
+
+/// Finds the runs in an archive that is in memory.
+///
+/// # Errors
+///
+/// As [`Catalog::open`].
+pub fn catalog_of_bytes(bytes: Vec<u8>) -> Result<Catalog, Error> {
+    let index = index::read(Path::new("(memory)"), frame::Input::Memory(bytes))?;
+    Ok(Catalog::of_archive(index))
+}

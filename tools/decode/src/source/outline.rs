@@ -1,0 +1,161 @@
+//! What a segment's records mean to the rest of the recording, so that a decoding can skip them.
+
+use steptrace_format::key;
+use steptrace_format::layout::{BlockHeader, Origin, RingHeader, SpanRef, StepState, ThreadState};
+use steptrace_format::record::{Record, Records, kind};
+
+/// The begins in one ring that a segment's records refer to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Reach {
+    pub(crate) ring: u32,
+    /// Whether the records amend the spans. Otherwise they end detached ones.
+    pub(crate) amends: bool,
+    pub(crate) first_position: u64,
+    pub(crate) last_position: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Outline {
+    /// Each thread that wrote, in order, with its count of events.
+    pub(crate) threads: Vec<(ThreadState, u64)>,
+    /// The ids of the steps that its events can belong to, in ascending order.
+    pub(crate) steps: Vec<u64>,
+    /// Whether it ends a span without saying in which step that began.
+    pub(crate) has_unknown_step: bool,
+    /// Whether an event may have a start or an end that its caller gave.
+    pub(crate) has_given_times: bool,
+    /// The positions of the spans that begin in it and are on the stack at its end, in ascending order.
+    pub(crate) opens: Vec<u64>,
+    /// The positions of the earlier spans that leave the stack in it, in ascending order.
+    pub(crate) closes: Vec<u64>,
+    pub(crate) reaches: Vec<Reach>,
+}
+
+impl Outline {
+    pub(crate) fn may_hold_step(&self, id: u64) -> bool {
+        self.has_unknown_step || self.steps.binary_search(&id).is_ok()
+    }
+}
+
+/// Makes the outline of consecutive blocks.
+#[derive(Default)]
+pub(crate) struct Outliner {
+    outline: Outline,
+    ring: u32,
+    block_words: u64,
+    first_position: Option<u64>,
+    /// Those of `opens` that have left the stack from under others.
+    left: Vec<u64>,
+}
+
+impl Outliner {
+    pub(crate) fn new(ring: &RingHeader) -> Self {
+        Self { ring: ring.number as u32, block_words: ring.block_words, ..Self::default() }
+    }
+
+    pub(crate) fn add(&mut self, block: &[u64]) {
+        let Some(header) = BlockHeader::from_words(block) else { return };
+        let base = header.sequence.wrapping_mul(self.block_words);
+        self.first_position.get_or_insert(base);
+        self.change_thread(header.thread, 0);
+        self.see_step(header.step);
+        let (mut events, mut has_given_times) = (0, false);
+        let mut opens = std::mem::take(&mut self.outline.opens);
+        for record in Records::new(block) {
+            events += u64::from(record.head.is_event());
+            // Any word that looks like such an attribute counts, which errs on the safe side.
+            has_given_times |= record.body.iter().any(|&word| matches!(word as u32 >> 8, key::START | key::END));
+            match record.head.kind() {
+                kind::BEGIN => opens.push(base.wrapping_add(record.offset as u64)),
+                kind::END => self.close(&mut opens, base.wrapping_add(record.head.subject().into())),
+                kind::POINT => {}
+                kind::THREAD => {
+                    let thread = ThreadState::from_words(record.body);
+                    thread.into_iter().for_each(|thread| self.change_thread(thread, std::mem::take(&mut events)));
+                }
+                _ => _ = self.other(&mut opens, base, record),
+            }
+        }
+        self.count(events);
+        self.outline.opens = opens;
+        self.outline.has_given_times |= has_given_times;
+    }
+
+    fn count(&mut self, events: u64) {
+        self.outline.threads.last_mut().into_iter().for_each(|(_, count)| *count += events);
+    }
+
+    fn change_thread(&mut self, thread: ThreadState, events_before: u64) {
+        self.count(events_before);
+        match self.outline.threads.last_mut() {
+            Some((last, _)) if last.serial == thread.serial => *last = thread,
+            _ => self.outline.threads.push((thread, 0)),
+        }
+    }
+
+    fn see_step(&mut self, step: StepState) {
+        if step.serial != 0 && self.outline.steps.last() != Some(&step.id) {
+            self.outline.steps.push(step.id);
+        }
+    }
+
+    #[inline(always)]
+    fn close(&mut self, opens: &mut Vec<u64>, position: u64) {
+        if opens.last() == Some(&position) {
+            opens.pop();
+        } else if Some(position) < self.first_position {
+            self.outline.closes.push(position);
+        } else {
+            self.left.push(position);
+        }
+    }
+
+    #[inline(never)]
+    fn other(&mut self, opens: &mut Vec<u64>, base: u64, record: Record<'_>) -> Option<()> {
+        let span = SpanRef::from_words(record.body);
+        match (record.head.kind(), record.head.subject()) {
+            (kind::STEP, _) => self.see_step(StepState::from_words(record.body)?),
+            (kind::DETACH, 0) => self.close(opens, span?.position),
+            (kind::DETACH, offset) => self.close(opens, base.wrapping_add(offset.into())),
+            (kind::AMEND, 0) => self.reach(span?, true),
+            (kind::LATE_END, _) => {
+                match Origin::from_words(record.body) {
+                    Some(origin) => self.see_step(origin.step),
+                    None => self.outline.has_unknown_step = true,
+                }
+                match span? {
+                    span if span.flags & SpanRef::DETACHED == 0 && span.ring == self.ring => {
+                        self.close(opens, span.position);
+                    }
+                    span => self.reach(span, false),
+                }
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn reach(&mut self, SpanRef { ring, position, .. }: SpanRef, amends: bool) {
+        if ring != self.ring || Some(position) < self.first_position {
+            self.outline.reaches.push(Reach { ring, amends, first_position: position, last_position: position });
+        }
+    }
+
+    pub(crate) fn finish(mut self) -> Outline {
+        let Outline { steps, opens, closes, reaches, .. } = &mut self.outline;
+        for list in [steps, &mut *opens, closes, &mut self.left] {
+            list.sort_unstable();
+            list.dedup();
+        }
+        opens.retain(|position| self.left.binary_search(position).is_err());
+        reaches.sort_unstable_by_key(|reach| (reach.ring, reach.amends, reach.first_position));
+        reaches.dedup_by(|later, first| {
+            let is_same = (later.ring, later.amends) == (first.ring, first.amends);
+            if is_same {
+                first.last_position = later.last_position;
+            }
+            is_same
+        });
+        self.outline
+    }
+}
