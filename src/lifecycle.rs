@@ -134,8 +134,10 @@ fn install(settings: Builder, parent: Option<&Recording>) -> Result<(), Error> {
     hook_process();
     clock::choose(settings.clock);
     let filter: Filter = settings.filter;
-    RECORDING.set(Some(Recording::in_files(settings, parent)?));
+    let recording = Recording::in_files(settings, parent)?;
+    // A child that is forked from here on must not inherit the recording without its filter.
     registry::set_recorder_filter(filter);
+    RECORDING.set(Some(recording));
     Ok(())
 }
 
@@ -181,6 +183,6 @@ pub(crate) extern "C" fn after_exit_handlers() {
     if let Some(recording) = recording() {
         recording.mark_exited();
         // An allocator that records would otherwise wrap this thread's ring while it is copied.
-        thread::with_state(|_| recording.bring_home());
+        thread::with_state(|_| recording.bring_home()).unwrap_or_else(|| recording.bring_home());
     }
 }

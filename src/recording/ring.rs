@@ -153,7 +153,7 @@ impl Recording {
     /// Smaller blocks for a small ring, so that wrapping loses little, and when the budget runs low.
     fn next_geometry(&self) -> RingHeader {
         let available = self.space.available(Share::NewRing);
-        let block_words = (self.settings.buffer as usize / 8 / 16).min(available / 256).max(SMALLEST_BLOCK_WORDS);
+        let block_words = (self.settings.buffer as usize / 8 / 16).min(available / 4096).max(SMALLEST_BLOCK_WORDS);
         let full = RingHeader {
             recording: self.id,
             block_words: (1 << block_words.ilog2()).min(RingHeader::MAX_BLOCK_WORDS as u64),

@@ -77,6 +77,12 @@ pub(super) fn hold_open_through_mapping(file: &File) -> bool {
     map.and_then(|map| map.advise(Advice::DontFork).map(|()| std::mem::forget(map))).is_ok()
 }
 
+/// Whether the program has rights that whoever started it lacks.
+pub(super) fn is_privileged() -> bool {
+    // SAFETY: the call takes only a number.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
 pub(crate) fn thread_id() -> u32 {
     // SAFETY: the call has no arguments and cannot fail.
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
@@ -92,9 +98,10 @@ pub(crate) fn with_thread_name<R>(read: impl FnOnce(&str) -> R) -> R {
     unsafe { libc::prctl(libc::PR_GET_NAME, buffer.as_mut_ptr()) };
     let name = CStr::from_bytes_until_nul(&buffer).map_or(&[][..], CStr::to_bytes);
     // `thread::current` is not safe to call at every moment of a thread's life, so it is only asked
-    // for a name that the kernel may have cut.
+    // for a name that the kernel may have cut. It panics in the thread's very last destructors.
     if name.len() == KERNEL_LIMIT
-        && let Some(whole) = std::thread::current().name()
+        && let Ok(thread) = std::panic::catch_unwind(std::thread::current)
+        && let Some(whole) = thread.name()
     {
         return read(whole);
     }

@@ -31,12 +31,21 @@ pub(super) fn hold_open_through_mapping(_: &File) -> bool {
     false
 }
 
+/// Whether the program has rights that whoever started it lacks.
+#[cfg(unix)]
+pub(super) fn is_privileged() -> bool {
+    // SAFETY: the calls have no arguments and cannot fail.
+    unsafe { libc::getuid() != libc::geteuid() || libc::getgid() != libc::getegid() }
+}
+
 pub(crate) fn thread_id() -> u32 {
     0
 }
 
 pub(crate) fn with_thread_name<R>(read: impl FnOnce(&str) -> R) -> R {
-    read(std::thread::current().name().unwrap_or(""))
+    // `thread::current` panics in the thread's very last destructors.
+    let thread = std::panic::catch_unwind(std::thread::current).ok();
+    read(thread.as_ref().and_then(std::thread::Thread::name).unwrap_or(""))
 }
 
 pub(crate) fn boot_id() -> Option<String> {

@@ -50,7 +50,18 @@ pub(crate) fn monotonic_ns() -> u64 {
 }
 
 /// Reads a variable without the standard library's lock, which the interrupted code may hold.
+///
+/// A set-id program has none: its caller must not choose what it writes, or where.
 pub(crate) fn variable(name: &str) -> Option<OsString> {
+    let value = untrusted_variable(name)?;
+    let is_trusted = !super::is_privileged();
+    if !is_trusted && name == "STEPTRACE" {
+        super::warn(format_args!("ignoring STEPTRACE, because this program is set-id or has file capabilities"));
+    }
+    is_trusted.then_some(value)
+}
+
+fn untrusted_variable(name: &str) -> Option<OsString> {
     let name = CString::new(name).ok()?;
     // SAFETY: the name is a C string. Changing the environment beside a reader is the changer's fault.
     let value = unsafe { libc::getenv(name.as_ptr()) };
@@ -186,22 +197,30 @@ pub(crate) fn hook_process(in_child: extern "C" fn(), at_exit: extern "C" fn()) 
             libc::dlerror();
         }
         libc::pthread_atfork(None, None, Some(in_child));
+        // A child that is forked during the next call inherits its lock, and must not make it again.
+        HOOKED.store(true, Relaxed);
         libc::atexit(at_exit);
     }
-    HOOKED.store(true, Relaxed);
 }
 
 /// Has [`crate::thread::on_exit`] called when this thread exits.
 ///
 /// A pthread key's destructor runs after those of thread-local variables, so these can still
-/// record, and it does not run on the main thread, so `atexit` handlers can too.
+/// record, and it does not run on the main thread, so `atexit` handlers can too. It waits for the
+/// second round of destructors, so that those of all other keys have had their first.
 pub(crate) fn hook_thread_exit() {
     /// One more than the key, or 0.
     static KEY: AtomicU64 = AtomicU64::new(0);
-    extern "C" fn destructor(_: *mut c_void) {
-        crate::thread::on_exit();
+    fn arm(rounds: usize) {
+        if let Some(key) = steptrace_format::handoff::observe(&KEY).checked_sub(1) {
+            // SAFETY: the key comes from `pthread_key_create`, and its value is never dereferenced.
+            unsafe { libc::pthread_setspecific(key as libc::pthread_key_t, std::ptr::without_provenance(rounds)) };
+        }
     }
-    // SAFETY: the key comes from `pthread_key_create`, and its value is never dereferenced.
+    extern "C" fn destructor(rounds: *mut c_void) {
+        if rounds.addr() > 1 { arm(rounds.addr() - 1) } else { crate::thread::on_exit() }
+    }
+    // SAFETY: the calls only fill `key`, and delete it while nothing uses it.
     unsafe {
         let mut key = 0;
         if KEY.load(Relaxed) == 0
@@ -210,8 +229,6 @@ pub(crate) fn hook_thread_exit() {
         {
             libc::pthread_key_delete(key);
         }
-        if let Some(key) = steptrace_format::handoff::observe(&KEY).checked_sub(1) {
-            libc::pthread_setspecific(key as libc::pthread_key_t, std::ptr::dangling());
-        }
     }
+    arm(2);
 }

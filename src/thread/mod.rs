@@ -93,7 +93,12 @@ pub(crate) fn forget_registry() {
 
 pub(crate) fn on_exit() {
     let _errno = crate::sys::KeepErrno::new();
-    with_state(State::exit);
+    with_state(|state| {
+        state.exit();
+        // Later events are only counted. Nothing would give back the ring that they took, and one
+        // from a signal handler could allocate inside the allocator.
+        with_thread(|thread| thread.busy.set(2));
+    });
 }
 
 /// Forgets the parent's rings, in a forked child.

@@ -176,7 +176,7 @@ impl State {
         })
     }
 
-    /// Gives up all that the thread holds. An even later event starts afresh.
+    /// Gives up all that the thread holds.
     pub(super) fn exit(&mut self) {
         self.lanes.iter_mut().filter_map(Lane::take_ring).for_each(|ring| ring.release());
         self.set_step(StepContext::NONE);
