@@ -1,0 +1,100 @@
+//! Very many threads and names.
+
+use std::collections::HashSet;
+use std::sync::Barrier;
+
+use steptrace::{instant, region};
+
+use crate::support::{Launch, bytes_in, entries, is_emulated, os, program, sized, ticks};
+
+#[test]
+fn short_threads_share_a_few_rings_and_stay_distinct() {
+    let threads = sized(200, 4_000, 100_000);
+    let recorded = program(|| {
+        let descriptors = os::descriptors();
+        steptrace::recording_folder().unwrap();
+        for batch in 0..threads / 4 {
+            let spawn = |index: u64| std::thread::spawn(move || region!("life", thread = 4 * batch + index).end());
+            [0, 1, 2, 3].map(spawn).into_iter().for_each(|thread| thread.join().unwrap());
+        }
+        assert!(os::descriptors() == descriptors && os::mappings("/ring-") <= 4);
+    })
+    .finish();
+    let (decoded, folder) = (recorded.decode(), &entries(&recorded.dir)[0]);
+    let serials: HashSet<_> = decoded.events.iter().map(|event| event.thread).collect();
+    assert_eq!((decoded.counts(), serials.len() as u64), ((threads, threads, 0, 0), threads));
+    assert!(entries(folder).len() <= 3 + 4 && bytes_in(folder) < (1 << 20) + 200 * threads);
+}
+
+#[test]
+fn a_busy_thread_records_beside_thousands_of_idle_ones_within_the_budget() {
+    let (idle, budget) = (sized(200, 2_000, 2_000), 96 << 20);
+    let recorded = program(|| {
+        let (descriptors, all) = (os::descriptors(), Barrier::new(idle as usize + 1));
+        steptrace::recording_folder().unwrap();
+        std::thread::scope(|scope| {
+            for _ in 0..idle {
+                let thread = std::thread::Builder::new().stack_size(256 << 10);
+                thread
+                    .spawn_scoped(scope, || {
+                        let _idle = region!("idle");
+                        all.wait();
+                        all.wait();
+                    })
+                    .unwrap();
+            }
+            all.wait();
+            ticks(50_000);
+            let used = (os::descriptors(), os::mappings("/ring-") as u64);
+            all.wait();
+            assert_eq!(used, (descriptors, idle + 1));
+        });
+    })
+    .env("STEPTRACE_BUDGET", budget.to_string())
+    .finish();
+    let decoded = recorded.decode();
+    assert_eq!((decoded.counts().0, decoded.counts().3, decoded.all("idle").count() as u64), (idle + 50_000, 0, idle));
+    assert_eq!(decoded.all("tick").last().unwrap().number("index"), 49_999);
+    assert!(bytes_in(&entries(&recorded.dir)[0]) <= budget);
+}
+
+#[test]
+fn threads_past_the_budget_are_counted_and_the_earlier_ones_keep_recording() {
+    let recorded = program(|| {
+        ticks(1);
+        let all = Barrier::new(100);
+        let join_crowd = || {
+            instant!("crowd");
+            all.wait();
+        };
+        std::thread::scope(|scope| (0..100).for_each(|_| _ = scope.spawn(join_crowd)));
+        ticks(10_000);
+    })
+    .env("STEPTRACE_BUDGET", "256K")
+    .finish();
+    let decoded = recorded.decode();
+    assert!(crate::support::only_warning(&recorded).contains("STEPTRACE_BUDGET"));
+    assert_eq!((decoded.counts().0, decoded.counts().3), (10_101, 100 - decoded.all("crowd").count() as u64));
+    assert_eq!(decoded.all("tick").last().unwrap().number("index"), 9_999);
+    assert!(bytes_in(&entries(&recorded.dir)[0]) <= 256 << 10);
+}
+
+#[test]
+fn distinct_dynamic_names_keep_memory_flat_and_decode_right() {
+    let names = sized(20_000, 400_000, 10_000_000);
+    let name = |index: u64| format!("/requests/of/tenant/{index}/decode");
+    let program = program(|| {
+        let record = |indexes: std::ops::Range<u64>| indexes.for_each(|index| instant!(name(index), index = index));
+        record(0..names / 2);
+        let half_way = os::status("VmRSS");
+        record(names / 2..names);
+        instant!("a new site");
+        assert!(is_emulated() || os::status("VmRSS") < half_way + 1_024);
+    });
+    let recorded = program.env("STEPTRACE_BUFFER", "1M").finish();
+    let decoded = recorded.decode();
+    let (last, named) = decoded.events.split_last().unwrap();
+    assert!(named.len() > 5_000 && named.iter().all(|event| event.name == name(event.number("index"))));
+    assert_eq!((last.name.as_str(), decoded.counts().0, decoded.counts().3), ("a new site", names + 1, 0));
+    assert!(bytes_in(&entries(&recorded.dir)[0]) < 7 << 20);
+}

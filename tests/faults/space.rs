@@ -1,0 +1,171 @@
+//! Full disks, unusable folders and resource limits.
+
+use std::sync::Barrier;
+
+use steptrace::{Name, instant, transfer};
+
+use crate::support::mounts::Mount;
+use crate::support::{Launch, case, entries, is_emulated, lacks, only_warning, os, program, sized, ticks};
+
+fn crowd(threads: usize, events: u64) {
+    let all = Barrier::new(threads);
+    std::thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| {
+                ticks(events);
+                all.wait();
+            });
+        }
+    });
+}
+
+#[test]
+fn sixty_four_threads_on_a_tiny_file_system_get_one_warning_and_exact_counts() {
+    let events = sized(500, 4_000, 100_000);
+    let program = program(|| {
+        ticks(1);
+        crowd(64, events);
+    });
+    for mount in [Mount::tmpfs("size=1m"), Mount::image("ext4", 2 << 20), Mount::tmpfs("nr_inodes=12")] {
+        let Some(mount) = mount else { continue };
+        let recorded = program.clone().dir(mount.path.join("data")).finish();
+        let (written, decoded, _, dropped) = recorded.decode().counts();
+        assert!(only_warning(&recorded).contains("no storage space"));
+        assert!(written == 64 * events + 1 && decoded > 0 && dropped > 0);
+    }
+}
+
+#[test]
+fn a_disk_that_fills_up_stops_names_slots_and_rings_from_growing() {
+    let program = program(|| {
+        ticks(1);
+        let filler = steptrace::recording_folder().unwrap().with_file_name("filler");
+        std::fs::write(filler, vec![1; 1 << 20]).unwrap_err();
+        let _pending: Vec<_> = (0..100).map(|id| transfer!("pending", from: "a", to: "b", id: id)).collect();
+        for index in 0..10_000 {
+            instant!(Name::new(&format!("name-{index}")), index = index);
+        }
+    });
+    let Some(mount) = Mount::tmpfs("size=1m") else { return };
+    let recorded = program.dir(mount.path.join("data")).finish();
+    let decoded = recorded.decode();
+    only_warning(&recorded);
+    assert_eq!(decoded.counts().0, 10_101);
+    let mut named = decoded.events.iter().filter(|event| event.name.starts_with("name-"));
+    assert!(named.all(|event| event.name == format!("name-{}", event.number("index"))));
+}
+
+#[test]
+fn an_unusable_folder_gets_one_warning() {
+    let program = program(|| {
+        crowd(4, 100);
+        assert!(steptrace::recording_folder().is_none() && !steptrace::enabled!());
+    });
+    let refuses = |dir: std::path::PathBuf, why: &str| {
+        let recorded = program.clone().dir(dir).finish();
+        let warning = only_warning(&recorded);
+        assert!(warning.contains("not recording") && warning.contains(why), "{warning}");
+    };
+    let scratch = tempfile::tempdir().unwrap();
+    let [file, circle, pipe] = ["file", "circle", "pipe"].map(|name| scratch.path().join(name));
+    std::fs::write(&file, "kept").unwrap();
+    std::os::unix::fs::symlink(&circle, &circle).unwrap();
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    refuses(file.clone(), "is a file");
+    refuses(file.join("below"), "is a file");
+    refuses(pipe, "is a file");
+    refuses(circle, "symbolic links");
+    refuses(scratch.path().join("n".repeat(300)), "too long");
+    assert_eq!(std::fs::read_to_string(file).unwrap(), "kept");
+    for (options, why) in [("ro", "Read-only"), ("size=4k", "No space"), ("size=8k", "no room")] {
+        let Some(mount) = Mount::tmpfs(options) else { return };
+        refuses(mount.path.clone(), why);
+        assert!(entries(&mount.path).is_empty(), "{options} left something behind");
+    }
+}
+
+#[test]
+fn a_folder_that_is_deleted_or_replaced_during_the_run_gets_one_warning() {
+    let program = program(|| {
+        ticks(1);
+        let folder = steptrace::recording_folder().unwrap();
+        std::fs::remove_dir_all(folder.parent().unwrap()).unwrap();
+        if case() == "replaced" {
+            std::fs::create_dir_all(folder).unwrap();
+            std::fs::write(folder.join("ring-0"), "kept").unwrap();
+        }
+        ticks(20_000);
+        crowd(4, 10_000);
+        assert!(case() != "replaced" || std::fs::read_to_string(folder.join("ring-0")).unwrap() == "kept");
+    });
+    for case in ["deleted", "replaced"] {
+        only_warning(&program.clone().env("CASE", case).finish());
+    }
+}
+
+#[test]
+fn a_limit_on_file_sizes_raises_no_signal() {
+    let program = program(|| {
+        os::limit(libc::RLIMIT_FSIZE, case().parse().unwrap());
+        ticks(20_000);
+    });
+    let under = |bytes: u64| program.clone().env("CASE", bytes.to_string()).finish();
+    // Stderr is a file too.
+    assert_eq!(under(0).stderr, "");
+    assert!(only_warning(&under(4_096)).contains("not recording"));
+    for (bytes, has_ring) in [(8_192, false), (200_000, true)] {
+        let recorded = under(bytes);
+        let (written, decoded, ..) = recorded.decode().counts();
+        assert!(only_warning(&recorded).contains("too large"));
+        assert_eq!((written, decoded > 0), (20_000, has_ring));
+    }
+}
+
+#[test]
+fn a_process_without_descriptors_or_address_space_runs_on() {
+    let program = program(|| {
+        let case = case();
+        if case.ends_with("later") {
+            ticks(1);
+        }
+        let (resource, most) = match case.starts_with("descriptors") {
+            true => (libc::RLIMIT_NOFILE, 3),
+            false => (libc::RLIMIT_AS, (os::status("VmSize") + 512) << 10),
+        };
+        let before = os::limit(resource, most);
+        ticks(100_000);
+        os::limit(resource, before);
+    });
+    if is_emulated() && lacks(false, "limits that do not also bind an emulator") {
+        return;
+    }
+    for resource in ["descriptors", "addresses"] {
+        assert!(only_warning(&program.clone().env("CASE", resource).finish()).contains("not recording"));
+        let recorded = program.clone().env("CASE", format!("{resource} later")).finish();
+        let decoded = recorded.decode();
+        only_warning(&recorded);
+        assert_eq!((decoded.counts().0, decoded.events.last().unwrap().number("index")), (100_001, 99_999));
+    }
+}
+
+#[test]
+fn a_warning_neither_kills_nor_blocks_a_host_whose_stderr_is_broken_or_full() {
+    let program = program(|| {
+        use std::os::fd::AsRawFd;
+        let (reader, writer) = std::io::pipe().unwrap();
+        let _reader = (case() == "full").then_some(reader);
+        // SAFETY: the calls take numbers, and a buffer with its length.
+        unsafe {
+            libc::fcntl(writer.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK);
+            while libc::write(writer.as_raw_fd(), [0u8; 4096].as_ptr().cast(), 4096) > 0 {}
+            libc::fcntl(writer.as_raw_fd(), libc::F_SETFL, 0);
+            libc::dup2(writer.as_raw_fd(), libc::STDERR_FILENO);
+            libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+            libc::alarm(600);
+        }
+        ticks(1);
+    });
+    for case in ["broken", "full"] {
+        assert_eq!(program.clone().env("CASE", case).env("STEPTRACE_BUFFER", "plenty").finish().decode().counts().0, 1);
+    }
+}
