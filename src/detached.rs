@@ -179,7 +179,8 @@ impl DetachedSpan {
             let mut buffer = [0; AMENDMENT_WORDS];
             let attributes = encode_to_fit(args, &mut buffer);
             for (lane, held) in open.held() {
-                if state.attached_writer(lane).and_then(|writer| writer.amend(held.span, attributes)).is_some() {
+                let (writer, number) = (state.attached_writer(lane), held.amendments.load(Relaxed).saturating_add(1));
+                if writer.and_then(|writer| writer.amend_in_order(held.span, number, attributes)).is_some() {
                     held.amendments.fetch_add(1, Relaxed);
                 }
             }

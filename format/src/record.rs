@@ -19,7 +19,7 @@ pub mod kind {
     /// Body: a `SpanRef`, or a whole `Origin` and attributes.
     pub const LATE_END: u8 = 6;
     /// Adds attributes to an open span. Subject: the offset of its begin, or 0 if the body starts
-    /// with a `SpanRef`.
+    /// with a `SpanRef`. In place of ticks: its number among the amendments since the span was detached.
     pub const AMEND: u8 = 7;
     /// A span leaves its thread's stack, and can end in any ring. Names it as `AMEND` does.
     pub const DETACH: u8 = 8;

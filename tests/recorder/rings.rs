@@ -47,6 +47,18 @@ fn stop_mode_keeps_the_oldest_events_and_still_ends_its_spans() {
 }
 
 #[test]
+fn stop_mode_stops_also_when_each_block_is_filled_by_a_begin() {
+    for lead in 0..2 {
+        let recorded = small().env("STEPTRACE_WHEN_FULL", "stop").env("LEAD", lead.to_string()).run(|| {
+            (0..std::env::var("LEAD").unwrap().parse().unwrap()).for_each(|_: u32| instant!("lead"));
+            (0..100_000).for_each(|_| region!("span").end());
+        });
+        let (written, decoded, ..) = recorded.decode().counts();
+        assert!(written == 100_000 + lead && decoded <= (64 << 10) / 16, "{decoded} of {written}");
+    }
+}
+
+#[test]
 fn spans_past_the_slots_are_marked_clipped() {
     let decoded = small()
         .run(|| {

@@ -109,6 +109,16 @@ fn a_detached_span_is_one_span_though_its_thread_exits() {
 }
 
 #[test]
+fn the_last_value_of_a_field_counts_whichever_thread_gave_it() {
+    let recorded = Scenario::new().run(|| {
+        let transfer = transfer!("tensor", from: "a", to: "b");
+        std::thread::scope(|scope| _ = scope.spawn(|| transfer.field("hop", 1)));
+        transfer.field("hop", 2);
+    });
+    assert_eq!(recorded.decode().one("tensor").number("hop"), 2);
+}
+
+#[test]
 fn long_texts_are_cut_at_a_character_and_marked() {
     let decoded = Scenario::new()
         .run(|| {

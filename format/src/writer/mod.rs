@@ -275,8 +275,13 @@ impl<H: Host> Writer<H> {
 
     /// Adds attributes to any open span. They must leave room for a [`SpanRef`] in a record.
     pub fn amend(&mut self, span: SpanRef, attributes: &[u64]) -> Option<()> {
+        self.amend_in_order(span, 0, attributes)
+    }
+
+    /// Does as [`Self::amend`]. `number`, from 1, orders a detached span's amendments across rings.
+    pub fn amend_in_order(&mut self, span: SpanRef, number: u32, attributes: &[u64]) -> Option<()> {
         self.make_room(1 + SpanRef::WORDS + attributes.len(), Need::Ordinary)?;
-        self.append_words(kind::AMEND, 0, 0, [span.words(), attributes]).map(drop)
+        self.append_words(kind::AMEND, 0, number as i32, [span.words(), attributes]).map(drop)
     }
 
     /// Puts later records in this step.
@@ -340,21 +345,27 @@ impl<H: Host> Writer<H> {
 
     #[cold]
     fn next_block(&mut self, need: Need) -> Option<()> {
-        if self.header.newest == self.header.blocks {
-            self.header.blocks = self.host.grow(self.header.blocks, need);
-            store_all(self.host.words(), word_of!(RingHeader, blocks), &[self.header.blocks]);
+        if !self.is_stopped() && !self.has_unused_block(Need::Ordinary) && !self.overwrite {
+            self.header.stopped_ns = self.host.anchor().0.monotonic_ns.max(1);
+            self.window = 0;
+            store_all(self.host.words(), word_of!(RingHeader, stopped_ns), &[self.header.stopped_ns]);
         }
-        if self.header.newest >= self.header.blocks && !self.overwrite {
-            if !self.is_stopped() {
-                self.header.stopped_ns = self.host.anchor().0.monotonic_ns.max(1);
-                self.window = 0;
-                store_all(self.host.words(), word_of!(RingHeader, stopped_ns), &[self.header.stopped_ns]);
-            }
+        // Only a ring that has stopped may pass its cap, or new events would fill the room for ends.
+        if self.is_stopped() && (need == Need::Ordinary || !self.has_unused_block(need)) {
             return None;
         }
         self.save_open_spans();
         self.open_block();
         Some(())
+    }
+
+    /// Whether the next block overwrites none, after growing the ring if that helps.
+    fn has_unused_block(&mut self, need: Need) -> bool {
+        if self.header.newest == self.header.blocks {
+            self.header.blocks = self.host.grow(self.header.blocks, need);
+            store_all(self.host.words(), word_of!(RingHeader, blocks), &[self.header.blocks]);
+        }
+        self.header.newest < self.header.blocks
     }
 
     fn open_block(&mut self) {

@@ -1,5 +1,7 @@
 //! Spans that are on no stack, and whose records come from several places.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 use steptrace_format::layout::ProcessHeader;
 
@@ -28,8 +30,11 @@ pub(super) struct Parts {
     pub(super) begun: Option<OpenSpan>,
     /// From a copy of that record.
     pub(super) copy: Option<OpenSpan>,
-    pub(super) amended: Vec<u64>,
-    pub(super) amendments: u32,
+    amended: Vec<u64>,
+    /// The number of each amendment, and its place in `amended`. Rings are not read in that order.
+    amendment_order: Vec<(u32, Range<usize>)>,
+    /// How many of them came after it was detached.
+    amendments: u32,
     pub(super) end: Option<End>,
     /// The time up to which it was seen open, if records that could have ended it are gone.
     pub(super) seen_until_ns: Option<u64>,
@@ -96,7 +101,14 @@ impl Pending {
 }
 
 impl Parts {
-    pub(super) fn emit(self, id: SpanId, decoder: &ProcessDecoder<'_>, tally: &mut Tally, sink: &mut impl Sink) {
+    pub(super) fn amend(&mut self, number: u32, is_detached: bool, attributes: &[u64]) {
+        let start = self.amended.len();
+        self.amended.extend_from_slice(attributes);
+        self.amendment_order.push((number, start..self.amended.len()));
+        self.amendments = self.amendments.saturating_add(is_detached.into());
+    }
+
+    pub(super) fn emit(mut self, id: SpanId, decoder: &ProcessDecoder<'_>, tally: &mut Tally, sink: &mut impl Sink) {
         let process = decoder.process;
         let is_detached = self.copy.as_ref().is_some_and(|copy| copy.is_detached);
         let (was_begun, self_ns) = (self.begun.is_some(), self.end.map_or(0, |end| end.self_ns));
@@ -110,7 +122,8 @@ impl Parts {
                 exited: false,
             });
         }
-        span.attributes.extend(self.amended);
+        self.amendment_order.sort_by_key(|(number, _)| *number);
+        span.attributes.extend(self.amendment_order.into_iter().flat_map(|(_, place)| &self.amended[place]));
         span.is_detached |= is_detached;
         span.self_ns = span.self_ns.saturating_add(self_ns);
         let (end, status) = match (self.end, self.seen_until_ns) {

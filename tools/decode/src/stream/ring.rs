@@ -263,10 +263,7 @@ impl<'a> RingDecoder<'a> {
             None => {
                 let is_detached =
                     record.head.subject() == 0 && SpanRef::from_words(record.body)?.flags & SpanRef::DETACHED != 0;
-                self.update(id, sink, |parts| {
-                    parts.amended.extend_from_slice(attributes);
-                    parts.amendments = parts.amendments.saturating_add(is_detached.into());
-                });
+                self.update(id, sink, |parts| parts.amend(record.head.ticks() as u32, is_detached, attributes));
             }
         }
         Some(())
