@@ -103,6 +103,6 @@ pub mod __private {
     pub use crate::gate::{COMPILED_IN, Gate, Route, cold};
     pub use crate::grammar::*;
     pub use crate::site::Site;
-    pub use crate::step::{AnyStep, AsStep, begin_step};
+    pub use crate::step::{AnyStep, AsStep, begin_step, enter_step, record_step};
     pub use steptrace_format::key;
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use steptrace_format::layout::StepState;
 use steptrace_format::{Category, MAX_LEVEL};
 
-use crate::gate::{COMPILED_IN, Gate, Lease, Policy};
+use crate::gate::{COMPILED_IN, Gate, Lease, Policy, Route};
 use crate::site::Site;
 use crate::value::{Arg, Args, Value, name_id};
 use crate::{DetachedSpan, Span, capture, clock, emit, lifecycle, thread};
@@ -138,19 +138,38 @@ pub struct Step {
     context: StepContext,
 }
 
-/// Begins a step, for the macro.
+/// Enters a new step, and says who wants its span. The macro evaluates the fields only then.
 #[inline(never)]
-pub fn begin_step(site: &Site, id: u64, session: Option<Value<'_>>, level: Option<u8>, args: impl Args) -> Step {
+pub fn enter_step(id: u64, session: Option<Value<'_>>, level: Option<u8>) -> (Step, Route) {
     let lease = level.and_then(|level| Lease::new(level.min(MAX_LEVEL)));
-    args.with_slice(|args| Step::begin(site, StepContext::begin(id, session, level, 0), lease, args))
+    Step::enter(StepContext::begin(id, session, level, 0), lease)
+}
+
+/// Begins the span of a step that has just been entered.
+#[inline(never)]
+pub fn record_step(step: &mut Step, site: &Site, route: Route, args: impl Args) {
+    if route.is_on() {
+        step.span = args.with_slice(|args| emit::begin(site, route, args));
+    }
+}
+
+/// Begins a step whose fields are at hand.
+pub fn begin_step(site: &Site, id: u64, session: Option<Value<'_>>, level: Option<u8>, args: impl Args) -> Step {
+    let (mut step, route) = enter_step(id, session, level);
+    record_step(&mut step, site, route, args);
+    step
 }
 
 impl Step {
+    fn enter(context: StepContext, lease: Option<Lease>) -> (Self, Route) {
+        let step = Self { span: Span::default(), entered: context.enter(), lease, context };
+        (step, Gate::load(Category::Step).route(Category::Step, 1))
+    }
+
     pub(crate) fn begin(site: &Site, context: StepContext, lease: Option<Lease>, args: &[Arg<'_>]) -> Self {
-        let entered = context.enter();
-        let route = Gate::load(Category::Step).route(Category::Step, 1);
-        let span = if route.is_on() { emit::begin(site, route, args) } else { Span::default() };
-        Self { span, entered, lease, context }
+        let (mut step, route) = Self::enter(context, lease);
+        record_step(&mut step, site, route, args);
+        step
     }
 
     /// The context that puts other threads in this step.

@@ -112,13 +112,20 @@ macro_rules! __event {
     ) => {{
         let gate = $crate::__private::Gate::load($crate::Category::Step);
         if gate.is_open(1) && { $crate::__private::cold(); gate.settled($crate::Category::Step).is_open(1) } {
-            $crate::__private::begin_step(
-                $crate::__event!(@site $macro $kind Step {1} $required $name $op_type $seen $fields),
+            let (mut step, route) = $crate::__private::enter_step(
                 $crate::__event!(@value $id),
                 $crate::__event!(@value $session),
                 $crate::__event!(@value $trace),
-                $crate::__event!(@pairs $({$arg})*),
-            )
+            );
+            if route.is_on() {
+                $crate::__private::record_step(
+                    &mut step,
+                    $crate::__event!(@site $macro $kind Step {1} $required $name $op_type $seen $fields),
+                    route,
+                    $crate::__event!(@pairs $({$arg})*),
+                );
+            }
+            step
         } else {
             <$crate::Step as ::core::default::Default>::default()
         }
@@ -140,7 +147,11 @@ macro_rules! __event {
                     $crate::__private::cold();
                     $(
                         let gate = gate.settled(category);
-                        let _in_step = gate.is_open(level).then(|| $crate::__private::AsStep::as_step(&$step).enter());
+                        let _in_step = if gate.is_open(level) {
+                            $crate::__private::AsStep::as_step(&$step).enter()
+                        } else {
+                            <$crate::Entered as ::core::default::Default>::default()
+                        };
                     )?
                     let route = gate.route(category, level);
                     if route.is_on() {
