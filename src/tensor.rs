@@ -27,7 +27,7 @@ macro_rules! data_types {
 }
 
 data_types! {
-    F32 = 1, F64 = 2, I32 = 3, U8 = 4, I16 = 5, I8 = 6, STRING = 7, I64 = 9, BOOL = 10, BF16 = 14,
+    UNKNOWN = 0, F32 = 1, F64 = 2, I32 = 3, U8 = 4, I16 = 5, I8 = 6, STRING = 7, I64 = 9, BOOL = 10, BF16 = 14,
     U16 = 17, F16 = 19, U32 = 22, U64 = 23,
 }
 
