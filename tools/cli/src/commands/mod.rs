@@ -4,6 +4,7 @@ mod export;
 mod info;
 mod record;
 mod snapshot;
+mod stepstats;
 
 use crate::Outcome;
 
@@ -13,6 +14,7 @@ pub(crate) enum Command {
     Info(info::Info),
     Record(record::Record),
     Snapshot(snapshot::Snapshot),
+    Stepstats(stepstats::Stepstats),
 }
 
 impl Command {
@@ -22,6 +24,7 @@ impl Command {
             Self::Info(command) => command.run(),
             Self::Record(command) => command.run(),
             Self::Snapshot(command) => command.run(),
+            Self::Stepstats(command) => command.run(),
         }
     }
 }

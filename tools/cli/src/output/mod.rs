@@ -10,9 +10,13 @@ use std::io::{self, BufWriter, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+/// Whether a terminal would act on the character, in place of showing it.
+pub(crate) fn is_obeyed(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Escapes what a terminal would obey, so that a name stays text on one line.
 pub(crate) fn plain(text: &str) -> Cow<'_, str> {
-    let is_obeyed = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(is_obeyed) {
         return text.into();
     }
