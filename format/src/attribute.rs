@@ -23,6 +23,9 @@ const INTS: u8 = 33;
 const UINTS: u8 = 34;
 const CUT: u8 = 0x80;
 
+/// An attribute with no key and no value, which says only that something was cut.
+pub const CUT_MARKER: u64 = head(CUT, 0, 0);
+
 #[inline(always)]
 const fn head(kind: u8, key: u32, payload: u32) -> u64 {
     kind as u64 | (key as u64) << 8 | (payload as u64) << 32

@@ -159,9 +159,10 @@ macro_rules! __event {
                             $crate::__event!(@site $macro $kind $category {$level} $required $name $op_type $seen $fields),
                             route,
                             $crate::__event!(
-                                @pairs $({$arg})*
-                                $({$crate::__event!(@chosen CATEGORY category $chosen_category)})?
+                                // These come first, since a copy in a slot loses its last attributes.
+                                @pairs $({$crate::__event!(@chosen CATEGORY category $chosen_category)})?
                                 $({$crate::__event!(@chosen LEVEL level $chosen_level)})?
+                                $({$arg})*
                             ),
                             $($previous)?
                         );

@@ -122,9 +122,8 @@ impl OwnedRing {
 
     /// Notes that the thread has exited, and offers the ring to the next one.
     pub(crate) fn release(mut self) {
-        let stopped = self.writer().is_stopped();
         self.writer().set_thread(ThreadState::default(), Need::Closing);
-        if !stopped {
+        if !self.writer().is_stopped() {
             self.writer().host().recording.free_rings.fetch_add(1, Relaxed);
             handoff::release(&self.0.owner);
         }

@@ -31,6 +31,22 @@ fn wrapping_keeps_the_newest_events_and_every_open_span() {
 }
 
 #[test]
+fn an_open_span_that_loses_its_last_fields_is_marked_and_keeps_its_category() {
+    let recorded = small().run(|| {
+        let (category, x) = (steptrace::Category::Input, u64::MAX);
+        #[rustfmt::skip]
+        let _wide = region!(
+            "wide", category: (category),
+            a = x, b = x, c = x, d = x, e = x, f = x, g = x, h = x, i = x, j = x, k = x, l = x, m = x, n = x, o = x,
+        );
+        (0..20_000).for_each(|_| instant!("tick"));
+    });
+    let decoded = recorded.decode();
+    let wide = decoded.one("wide");
+    assert_eq!((wide.category, wide.is_cut, wide.fields.len()), (steptrace::Category::Input, true, 13));
+}
+
+#[test]
 fn stop_mode_keeps_the_oldest_events_and_still_ends_its_spans() {
     let decoded = small()
         .env("STEPTRACE_WHEN_FULL", "stop")

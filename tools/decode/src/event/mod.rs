@@ -307,7 +307,7 @@ impl<'a> Event<'a> {
         self.attributes.is_empty()
     }
 
-    /// Whether one of its texts or lists was cut to fit.
+    /// Whether one of its texts or lists was cut to fit, or its last fields were lost with its block.
     pub fn is_cut(&self) -> bool {
         let is_marked = |value| self.process.names.resolve(value).is_some_and(is_cut_name);
         fn is_cut_name(text: &str) -> bool {

@@ -1,5 +1,6 @@
 //! A span between its begin and its end.
 
+use steptrace_format::attribute::CUT_MARKER;
 use steptrace_format::layout::{Origin, SpanRef, StepState, ThreadState};
 use steptrace_format::record::Head;
 
@@ -32,13 +33,17 @@ impl OpenSpan {
         let origin = Origin::from_words(words)?;
         let head = Head(origin.head);
         let ticks = origin.anchor_ticks.wrapping_add_signed(head.ticks().into());
+        let mut attributes = words[Origin::WORDS..].get(..head.body_words())?.to_vec();
+        if origin.span.flags & SpanRef::SHORTENED != 0 {
+            attributes.push(CUT_MARKER);
+        }
         Some(Self {
             id: span_id(origin.span),
             site: head.subject(),
             start: (ticks, process.piece(origin.anchor_ticks, origin.anchor_ns, ticks).first_ns()),
             thread: origin.thread,
             step: origin.step,
-            attributes: words[Origin::WORDS..].get(..head.body_words())?.to_vec(),
+            attributes,
             is_detached: origin.span.flags & SpanRef::DETACHED != 0,
             ..Self::default()
         })
