@@ -104,6 +104,10 @@ impl<S: Sink> Sink for WithProgress<'_, S> {
         self.0.progress(bytes);
         self.1.inc(bytes);
     }
+
+    fn share_done(&mut self, process: &steptrace_decode::Process, shares: usize) {
+        self.0.share_done(process, shares);
+    }
 }
 
 /// Streams the selected events to one sink, in order.
@@ -112,16 +116,20 @@ pub(crate) fn decode(run: &Run, selection: &Selection, sink: &mut impl Sink) -> 
     run.decode(selection, &mut WithProgress(sink, &bar))
 }
 
+/// How many sinks [`decode_parallel`] makes.
+pub(crate) fn threads() -> usize {
+    /// Each sink has its own tables, so this also bounds the memory.
+    const MOST_THREADS: usize = 8;
+    std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS)
+}
+
 /// Streams the selected events to one new sink per processor, and returns those.
 pub(crate) fn decode_parallel<S: Sink + Send>(
     run: &Run,
     selection: &Selection,
     new_sink: impl Fn() -> S,
 ) -> (Vec<S>, Report) {
-    /// Each sink has its own tables, so this also bounds the memory.
-    const MOST_THREADS: usize = 8;
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-    let mut sinks: Vec<S> = (0..threads).map(|_| new_sink()).collect();
+    let mut sinks: Vec<S> = (0..threads()).map(|_| new_sink()).collect();
     let bar = output::progress_bar("decoding", run.bytes(selection));
     let report =
         run.decode_parallel(selection, &mut sinks.iter_mut().map(|sink| WithProgress(sink, &bar)).collect::<Vec<_>>());

@@ -27,13 +27,21 @@ pub(crate) struct Site {
     pub(crate) op_type: u32,
     pub(crate) field_names: Box<[u32]>,
     pub(crate) attributes: Box<[u64]>,
-    /// A bit for each key below 64 among its attributes.
+    /// The [`key_bit`] of each attribute.
     pub(crate) keys: u64,
+    /// Each well-known key, and the word where its first attribute starts.
+    firsts: Box<[(u16, u16)]>,
 }
 
 impl Site {
+    /// The first value under a well-known key.
+    pub(crate) fn first(&self, key: u32) -> Option<Raw<'_>> {
+        let &(_, at) = self.firsts.iter().find(|&&(found, _)| u32::from(found) == key)?;
+        Attributes(self.attributes.get(at.into()..)?).next().map(|attribute| attribute.value)
+    }
+
     fn unknown() -> Self {
-        let (field_names, attributes) = Default::default();
+        let (field_names, attributes, firsts) = Default::default();
         Self {
             kind: EventKind::Region,
             category: Category::User,
@@ -43,6 +51,7 @@ impl Site {
             field_names,
             attributes,
             keys: 0,
+            firsts,
         }
     }
 }
@@ -74,9 +83,10 @@ pub(crate) struct Names {
 
 const SITE: u32 = 1 << 31;
 
-#[inline]
-pub(crate) fn key_bits(attributes: &[u64]) -> u64 {
-    Attributes(attributes).fold(0, |bits, attribute| bits | 1u64.checked_shl(attribute.key).unwrap_or(0))
+/// A key's bit in a set of keys. Those that events do not use yet share the last.
+#[inline(always)]
+pub(crate) fn key_bit(key: u32) -> u64 {
+    1 << key.min(63)
 }
 
 pub(crate) fn category(number: u64) -> Category {
@@ -112,7 +122,12 @@ impl Names {
 
     fn parse_site(&self, words: &[u64]) -> Site {
         let (mut site, mut field_names) = (Site { attributes: words.into(), ..Site::unknown() }, Vec::new());
-        for attribute in Attributes(words) {
+        let (mut rest, mut firsts, mut seen) = (Attributes(words), Vec::new(), [false; key::SITE_FIELD as usize]);
+        while let (at, Some(attribute)) = (words.len() - rest.0.len(), rest.next()) {
+            if let Some(seen @ false) = seen.get_mut(attribute.key as usize) {
+                (*seen, site.keys) = (true, site.keys | key_bit(attribute.key));
+                firsts.push((attribute.key as u16, at as u16));
+            }
             match (attribute.key, attribute.value) {
                 (key::KIND, Raw::Uint(kind)) => {
                     site.kind = EventKind::ALL.get(kind as usize).copied().unwrap_or(site.kind)
@@ -125,7 +140,7 @@ impl Names {
                 _ => {}
             }
         }
-        Site { field_names: field_names.into(), keys: key_bits(words), ..site }
+        Site { field_names: field_names.into(), firsts: firsts.into(), ..site }
     }
 
     /// The index of a text's id, or 0.

@@ -105,9 +105,10 @@ impl<'a> Matcher<'a> {
 
     #[inline(always)]
     pub(crate) fn allows(&self, event: &Event<'_>) -> bool {
-        self.allows_all || self.matches(event)
+        self.allows_all || self.matches(&event.clone())
     }
 
+    #[inline(never)]
     fn matches(&self, event: &Event<'_>) -> bool {
         let Selection { step, from_ns, to_ns, threads, categories, names, min_duration_ns, .. } = self.selection;
         let any = |globs: &[String], text: &str| globs.iter().any(|glob| glob_matches(glob, text));

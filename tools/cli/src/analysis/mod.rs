@@ -1,3 +1,8 @@
 //! What several commands work out from the events.
 
+pub(crate) mod coverage;
+pub(crate) mod distribution;
 pub(crate) mod links;
+pub(crate) mod stacks;
+pub(crate) mod steps;
+pub(crate) mod summary;

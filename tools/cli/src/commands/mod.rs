@@ -5,6 +5,9 @@ mod info;
 mod record;
 mod snapshot;
 mod stepstats;
+mod stacks;
+mod steps;
+mod summary;
 
 use crate::Outcome;
 
@@ -15,6 +18,9 @@ pub(crate) enum Command {
     Record(record::Record),
     Snapshot(snapshot::Snapshot),
     Stepstats(stepstats::Stepstats),
+    Stacks(stacks::Stacks),
+    Steps(steps::Steps),
+    Summary(summary::Summary),
 }
 
 impl Command {
@@ -25,6 +31,9 @@ impl Command {
             Self::Record(command) => command.run(),
             Self::Snapshot(command) => command.run(),
             Self::Stepstats(command) => command.run(),
+            Self::Stacks(command) => command.run(),
+            Self::Steps(command) => command.run(),
+            Self::Summary(command) => command.run(),
         }
     }
 }

@@ -42,6 +42,22 @@ pub(crate) fn print_json(value: &serde_json::Value) -> io::Result<()> {
     })
 }
 
+/// Prints the object `head` with one more key, whose items are made and printed one by one.
+pub(crate) fn print_json_with_list(
+    head: &serde_json::Value,
+    key: &str,
+    items: impl Iterator<Item = serde_json::Value>,
+) -> io::Result<()> {
+    print(|out| {
+        let head = format!("{head:#}");
+        write!(out, "{},\n  \"{key}\": [", head.strip_suffix("\n}").unwrap_or(&head))?;
+        for (index, item) in items.enumerate() {
+            write!(out, "{}\n    {item}", if index == 0 { "" } else { "," })?;
+        }
+        writeln!(out, "\n  ]\n}}")
+    })
+}
+
 /// The loss equation, as every command's `--json` has it under `events`.
 pub(crate) fn events_json(events: steptrace_decode::EventCounts) -> serde_json::Value {
     serde_json::json!({

@@ -7,6 +7,11 @@ pub(crate) fn count(count: u64) -> String {
     groups.join(",")
 }
 
+/// `1 step` or `1,234 steps`
+pub(crate) fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
 /// Three significant digits, in the largest unit that leaves a whole part.
 fn scaled(mut value: f64, base: f64, units: &[&str]) -> String {
     let mut unit = 0;

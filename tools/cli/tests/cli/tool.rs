@@ -57,3 +57,30 @@ impl Ran {
         self
     }
 }
+
+/// The only item of a JSON list that has this text under `key`.
+#[track_caller]
+pub fn item<'a>(list: &'a Value, key: &str, text: &str) -> &'a Value {
+    let found: Vec<_> = items(list).iter().filter(|item| item[key] == text).collect();
+    assert_eq!(found.len(), 1, "expected one item whose {key} is {text:?} in {list:#}");
+    found[0]
+}
+
+#[track_caller]
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().unwrap_or_else(|| panic!("{list} is no list"))
+}
+
+/// What each item of a JSON list has under `key`.
+#[track_caller]
+pub fn column(list: &Value, key: &str) -> Value {
+    items(list).iter().map(|item| item[key].clone()).collect()
+}
+
+/// Asserts that `found` has all the keys of `expected`, with the same values.
+#[track_caller]
+pub fn assert_has(found: &Value, expected: Value) {
+    for (key, value) in expected.as_object().expect("an object") {
+        assert_eq!(found.get(key), Some(value), "{key} in {found:#}");
+    }
+}

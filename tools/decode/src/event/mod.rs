@@ -9,7 +9,7 @@ use steptrace_format::attribute::{Attributes, Raw};
 use steptrace_format::layout::{StepState, ThreadState};
 use steptrace_format::{Category, EventKind, key};
 
-use crate::names::{self, Site, Text};
+use crate::names::{self, Site, Text, key_bit};
 use crate::process::Process;
 use crate::value::Value;
 
@@ -27,6 +27,8 @@ pub struct Event<'a> {
     pub(crate) readings: [(u64, u64); 2],
     pub(crate) parent: Option<(SpanId, u64)>,
     pub(crate) annotation: Option<(SpanId, &'a str)>,
+    /// The [`key_bit`] of each of its attributes and its site's.
+    keys: u64,
     name: u32,
     op_type: u32,
     category: Category,
@@ -58,14 +60,18 @@ impl<'a> Event<'a> {
             readings,
             parent: None,
             annotation: None,
+            keys: site.keys,
             name: site.name,
             op_type: site.op_type,
             category: site.category,
             marks: 0,
         };
         for attribute in Attributes(attributes) {
+            if attribute.key >= key::SITE_FIELD {
+                continue;
+            }
+            event.keys |= key_bit(attribute.key);
             match (attribute.key, attribute.value) {
-                (key::SITE_FIELD.., _) => {}
                 (key::NAME, Raw::Name(id)) => event.name = process.names.text_index(id),
                 (key::OP_TYPE, Raw::Name(id)) => event.op_type = process.names.text_index(id),
                 (key::NAME | key::OP_TYPE, _) => event.marks |= INLINE_TEXT,
@@ -76,21 +82,25 @@ impl<'a> Event<'a> {
             }
         }
         if event.marks & GIVEN_TIMES != 0 {
-            event.take_given_times();
+            (event.start_ns, event.end_ns, event.marks) = event.clone().given_times();
         }
         event
     }
 
+    /// The start, the end and the marks. Like each call out of line on the common path, it gets a
+    /// copy, so that the event itself can stay in registers.
     #[inline(never)]
-    fn take_given_times(&mut self) {
+    fn given_times(&self) -> (u64, u64, u8) {
         let (start, end) = (self.number(key::START), self.number(key::END));
         let is_point = self.site.kind >= EventKind::Instant;
         let is_negative = |key| matches!(self.raw(key), Some(Raw::Int(..0)));
         let refused = is_negative(key::START) || is_negative(key::END);
-        self.start_ns = start.unwrap_or(self.start_ns);
-        self.end_ns = if is_point { self.start_ns } else { end.unwrap_or(self.end_ns) };
-        if refused || self.end_ns < self.start_ns {
-            (self.end_ns, self.marks) = (self.start_ns, self.marks | INVALID);
+        let start_ns = start.unwrap_or(self.start_ns);
+        let end_ns = if is_point { start_ns } else { end.unwrap_or(self.end_ns) };
+        if refused || end_ns < start_ns {
+            (start_ns, start_ns, self.marks | INVALID)
+        } else {
+            (start_ns, end_ns, self.marks)
         }
     }
 
@@ -101,11 +111,21 @@ impl<'a> Event<'a> {
     }
 
     /// The latest value under a key, or else the site's.
+    #[inline(always)]
     fn raw(&self, key: u32) -> Option<Raw<'a>> {
-        let last = |words| Attributes(words).filter(|attribute| attribute.key == key).last();
-        last(self.attributes)
-            .or_else(|| Attributes(&self.site.attributes).find(|found| found.key == key))
-            .map(|found| found.value)
+        #[inline(never)]
+        fn find<'a>(own: &'a [u64], site: &'a Site, key: u32) -> Option<Raw<'a>> {
+            let last = Attributes(own).filter(|attribute| attribute.key == key).last();
+            last.map(|found| found.value).or_else(|| site.first(key))
+        }
+        if self.has_any_of(&[key]) { find(self.attributes, self.site, key) } else { None }
+    }
+
+    /// False if it has no attribute under any of these keys of the format. It takes one test.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn has_any_of(&self, keys: &[u32]) -> bool {
+        self.keys & keys.iter().fold(0, |bits, &key| bits | key_bit(key)) != 0
     }
 
     fn resolve(&self, key: u32, value: Raw<'a>) -> Option<Value<'a>> {
@@ -136,6 +156,7 @@ impl<'a> Event<'a> {
 
     /// The latest value under one of the format's keys. Times are on the run's clock.
     #[doc(hidden)]
+    #[inline]
     pub fn attribute(&self, key: u32) -> Option<Value<'a>> {
         self.resolve(key, self.raw(key)?)
     }
@@ -152,17 +173,19 @@ impl<'a> Event<'a> {
         Attributes(words).filter_map(|attribute| Some((attribute.key, self.resolve(attribute.key, attribute.value)?)))
     }
 
-    /// A bit for each key below 64 that it or its site has, so that one test rules out many lookups.
+    /// A bit for each key below 63 that it or its site has, so that one test rules out many lookups.
     #[doc(hidden)]
     #[inline]
     pub fn keys(&self) -> u64 {
-        self.site.keys | names::key_bits(self.attributes)
+        self.keys
     }
 
+    #[inline(always)]
     fn text(&self, key: u32) -> Option<&'a str> {
-        self.attribute(key)?.as_str()
+        self.process.names.resolve(self.raw(key)?)
     }
 
+    #[inline]
     fn number(&self, key: u32) -> Option<u64> {
         self.attribute(key)?.as_u64()
     }
@@ -198,6 +221,12 @@ impl<'a> Event<'a> {
     #[inline(always)]
     pub fn indexed_name(&self) -> Text<'a> {
         self.indexed(self.name, key::NAME).unwrap_or(Text { text: names::UNKNOWN, index: 0 })
+    }
+
+    /// The indexes of its name and of its op type, or 0 for none, if both texts are in the table.
+    #[inline(always)]
+    pub fn indexes(&self) -> Option<(u32, u32)> {
+        (self.name != 0 && self.marks & INLINE_TEXT == 0).then_some((self.name, self.op_type))
     }
 
     /// An activity's op type.

@@ -1,6 +1,7 @@
 //! The trait that takes events, and the small structures that describe them.
 
 use super::{Point, Span};
+use crate::process::Process;
 use crate::value::Value;
 
 /// Takes the events of a run.
@@ -15,6 +16,9 @@ pub trait Sink {
     fn point(&mut self, _point: &Point<'_>) {}
     /// Hears that this many more of [`Run::bytes`](crate::Run::bytes) are done.
     fn progress(&mut self, _bytes: u64) {}
+    /// Hears that it has had all of its share of a process, before it gets any other's events.
+    /// There are `shares` such calls for the process, over all the sinks.
+    fn share_done(&mut self, _process: &Process, _shares: usize) {}
 }
 
 /// Names a span within its process. The spans of one thread are ordered as they began.

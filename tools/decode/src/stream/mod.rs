@@ -96,7 +96,9 @@ impl<'a> ProcessDecoder<'a> {
             lock(&self.tally).merge(tally);
         }
         lock(&self.tally).damage.merge(&damage);
-        (self.parts_left.fetch_sub(1, Ordering::AcqRel) == 1).then(|| self.finish(sink))
+        let results = (self.parts_left.fetch_sub(1, Ordering::AcqRel) == 1).then(|| self.finish(sink));
+        sink.share_done(self.process, self.parts.len());
+        results
     }
 
     fn finish(&self, sink: &mut impl Sink) -> (ProcessReport, DamageLog) {

@@ -1,0 +1,255 @@
+//! What each thread is in, and what it did last.
+//!
+//! The first pass finds the open spans and how late each thread's last events are. The second copies
+//! only those, so that the millions before them cost nothing.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use serde_json::{Map, Value as Json, json};
+use steptrace_decode::{Category, Event, EventKind, Point, Report, Run, Selection, Sink, Span, SpanId, Status, Value};
+
+use crate::input;
+
+/// Of a thread's open spans, so many of the outermost are kept, and as many of the innermost.
+const DEPTH_AT_EACH_END: usize = 128;
+/// Events are left out, and counted, once their copies take this much.
+const MOST_BYTES: usize = 32 << 20;
+
+/// A copy of an event.
+pub(crate) struct Frame {
+    pub(crate) name: String,
+    pub(crate) op_type: Option<String>,
+    pub(crate) kind: EventKind,
+    pub(crate) category: Category,
+    /// Its session and id.
+    pub(crate) step: Option<(Option<String>, u64)>,
+    pub(crate) thread: u32,
+    pub(crate) start_ns: u64,
+    pub(crate) end_ns: u64,
+    pub(crate) is_point: bool,
+    /// The macro's options that say what it is waiting for or how it ended.
+    pub(crate) options: Map<String, Json>,
+    pub(crate) fields: Map<String, Json>,
+    pub(crate) location: Option<String>,
+}
+
+/// Numbers that a JSON parser would round or refuse become strings.
+fn to_json(value: Value<'_>) -> Json {
+    const LARGEST_EXACT: u64 = 1 << 53;
+    match value {
+        Value::Uint(number) if number <= LARGEST_EXACT => number.into(),
+        Value::Int(number) if number.unsigned_abs() <= LARGEST_EXACT => number.into(),
+        Value::Float(number) if number.is_finite() => number.into(),
+        Value::Bool(value) => value.into(),
+        Value::Ints(items) => items.iter().map(|&item| to_json(Value::Int(item))).collect(),
+        Value::Uints(items) => items.iter().map(|&item| to_json(Value::Uint(item))).collect(),
+        other => other.to_string().into(),
+    }
+}
+
+fn options(event: &Event<'_>) -> Map<String, Json> {
+    use steptrace_format::key::{self, BYTES, FAILED, FROM, GROUP, ID, RANK, SEQ, SIZE, TO, VALUE};
+    let option = |number| {
+        let value = event.attribute(number)?;
+        Some((
+            key::name(number)?.to_owned(),
+            if matches!(number, ID | SEQ) { json!(value.to_string()) } else { to_json(value) },
+        ))
+    };
+    [FROM, TO, ID, GROUP, SEQ, SIZE, RANK, BYTES, VALUE, FAILED].into_iter().filter_map(option).collect()
+}
+
+impl Frame {
+    fn new(event: &Event<'_>, start_ns: u64, end_ns: Option<u64>) -> Self {
+        /// A span can be given any number of fields while it is open.
+        const MOST_FIELDS: usize = 64;
+        let mut fields = Map::new();
+        for (name, value) in event.fields() {
+            if fields.len() < MOST_FIELDS || fields.contains_key(name) {
+                fields.insert(name.to_owned(), to_json(value));
+            }
+        }
+        Self {
+            name: event.name().to_owned(),
+            op_type: event.op_type().map(str::to_owned),
+            kind: event.kind(),
+            category: event.category(),
+            step: event.step().map(|step| (step.session.map(str::to_owned), step.id)),
+            thread: event.thread().serial,
+            start_ns,
+            end_ns: end_ns.unwrap_or(start_ns),
+            is_point: end_ns.is_none(),
+            options: options(event),
+            fields,
+            location: event.location().map(|(file, line)| format!("{file}:{line}")),
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        let session = self.step.as_ref().and_then(|step| step.0.as_ref());
+        let texts = [Some(&self.name), self.op_type.as_ref(), self.location.as_ref(), session];
+        let value_bytes = |value: &Json| match value {
+            Json::String(text) => text.len(),
+            Json::Array(items) => size_of_val(items.as_slice()),
+            _ => 0,
+        };
+        let entry_bytes =
+            |(name, value): (&String, _)| 2 * size_of::<(String, Json)>() + name.len() + value_bytes(value);
+        2 * size_of::<Self>()
+            + texts.into_iter().flatten().map(String::len).sum::<usize>()
+            + self.options.iter().chain(&self.fields).map(entry_bytes).sum::<usize>()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct ThreadStack {
+    /// From the outside in.
+    pub(crate) open: BTreeMap<SpanId, Frame>,
+    /// How many more are open.
+    pub(crate) left_out: u64,
+    /// In the order in which they ended.
+    pub(crate) last: Vec<Frame>,
+    /// The ends of the latest events, in order.
+    last_ns: Vec<u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct ProcessStacks {
+    /// By serial.
+    pub(crate) threads: FxHashMap<u32, ThreadStack>,
+    /// Open spans that are on no thread's stack, the oldest first.
+    pub(crate) pending: Vec<Frame>,
+    /// How many more of those there are.
+    pub(crate) left_out: u64,
+}
+
+pub(crate) struct Stacks {
+    /// By index.
+    pub(crate) processes: Vec<ProcessStacks>,
+    pub(crate) report: Report,
+    last_events: usize,
+    /// What each process may take, so that no rank goes unlisted because of the others.
+    bytes_each: usize,
+    bytes: Vec<usize>,
+}
+
+/// Inserts in order, and returns the earliest item if that makes more than `most`.
+fn keep_latest<T>(items: &mut Vec<T>, item: T, most: usize, time: impl Fn(&T) -> u64) -> Option<T> {
+    items.insert(items.partition_point(|kept| time(kept) <= time(&item)), item);
+    (items.len() > most).then(|| items.remove(0))
+}
+
+impl Stacks {
+    pub(crate) fn of(run: &Run, selection: &Selection, last_events: usize) -> Self {
+        let count = run.processes().len();
+        let selected = if selection.processes.is_empty() { count } else { selection.processes.len() };
+        let mut stacks = Self {
+            processes: (0..count).map(|_| ProcessStacks::default()).collect(),
+            report: Report::default(),
+            last_events,
+            bytes_each: (MOST_BYTES / selected.max(1)).max(64 << 10),
+            bytes: vec![0; count],
+        };
+        stacks.report = input::decode(run, selection, &mut OpenSpans(&mut stacks));
+        for (process, found) in stacks.report.processes.iter().map(|found| (found.index, found)) {
+            let process = &mut stacks.processes[process];
+            process.pending.sort_by_key(|frame| frame.start_ns);
+            // A thread that has exited with nothing open says nothing about a hang, unless it was asked for.
+            for thread in found.threads.iter().filter(|thread| thread.exited && selection.threads.is_empty()) {
+                if process.threads.get(&thread.serial).is_some_and(|stack| stack.open.is_empty()) {
+                    process.threads.remove(&thread.serial);
+                }
+            }
+        }
+        if last_events > 0 {
+            input::decode(run, selection, &mut LastEvents(&mut stacks));
+        }
+        stacks
+    }
+
+    fn thread(&mut self, event: &Event<'_>) -> &mut ThreadStack {
+        self.processes[event.process().index()].threads.entry(event.thread().serial).or_default()
+    }
+
+    /// Copies an event, if its process has room.
+    fn copy(&mut self, event: &Event<'_>, start_ns: u64, end_ns: Option<u64>) -> Option<Frame> {
+        let bytes = self.bytes.get_mut(event.process().index()).filter(|bytes| **bytes < self.bytes_each)?;
+        Some(Frame::new(event, start_ns, end_ns)).inspect(|frame| *bytes += frame.bytes())
+    }
+
+    fn release(&mut self, event: &Event<'_>, frame: Option<Frame>) {
+        self.bytes[event.process().index()] -= frame.map_or(0, |frame| frame.bytes());
+    }
+}
+
+/// Whether the span is something that its thread did, and finished.
+fn is_past(span: &Span<'_>) -> bool {
+    span.status() == Status::Complete && span.kind() != EventKind::DeviceWork
+}
+
+struct OpenSpans<'a>(&'a mut Stacks);
+
+impl OpenSpans<'_> {
+    fn note_end(&mut self, event: &Event<'_>, end_ns: u64) {
+        let most = self.0.last_events;
+        keep_latest(&mut self.0.thread(event).last_ns, end_ns, most, |&ns| ns);
+    }
+
+    fn open(&mut self, span: &Span<'_>) {
+        let frame = self.0.copy(span, span.start_ns(), Some(span.end_ns()));
+        if span.is_detached() {
+            let process = &mut self.0.processes[span.process().index()];
+            process.left_out += u64::from(frame.is_none());
+            return process.pending.extend(frame);
+        }
+        let stack = self.0.thread(span);
+        let Some(frame) = frame else { return stack.left_out += 1 };
+        stack.open.insert(span.id(), frame);
+        if stack.open.len() > 2 * DEPTH_AT_EACH_END {
+            let middle = stack.open.keys().nth(DEPTH_AT_EACH_END).copied().and_then(|id| stack.open.remove(&id));
+            stack.left_out += 1;
+            self.0.release(span, middle);
+        }
+    }
+}
+
+impl Sink for OpenSpans<'_> {
+    fn span(&mut self, span: &Span<'_>) {
+        if span.status() == Status::Open {
+            self.open(span);
+        } else if is_past(span) {
+            self.note_end(span, span.end_ns());
+        }
+    }
+
+    fn point(&mut self, point: &Point<'_>) {
+        self.note_end(point, point.time_ns());
+    }
+}
+
+struct LastEvents<'a>(&'a mut Stacks);
+
+impl LastEvents<'_> {
+    fn keep(&mut self, event: &Event<'_>, start_ns: u64, end_ns: Option<u64>) {
+        let stack = self.0.processes[event.process().index()].threads.get(&event.thread().serial);
+        let is_late = stack.and_then(|stack| stack.last_ns.first()).is_some_and(|&ns| end_ns.unwrap_or(start_ns) >= ns);
+        if is_late && let Some(frame) = self.0.copy(event, start_ns, end_ns) {
+            let most = self.0.last_events;
+            let earliest = keep_latest(&mut self.0.thread(event).last, frame, most, |frame| frame.end_ns);
+            self.0.release(event, earliest);
+        }
+    }
+}
+
+impl Sink for LastEvents<'_> {
+    fn span(&mut self, span: &Span<'_>) {
+        if is_past(span) {
+            self.keep(span, span.start_ns(), Some(span.end_ns()));
+        }
+    }
+
+    fn point(&mut self, point: &Point<'_>) {
+        self.keep(point, point.time_ns(), None);
+    }
+}

@@ -1,0 +1,108 @@
+//! For how long each category was active in each process, and how much communication was hidden.
+
+use std::collections::hash_map::Entry;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustc_hash::FxHashMap;
+use steptrace_decode::{Category, Process};
+
+use crate::analysis::coverage::{Coverage, Union};
+
+const CATEGORIES: usize = Category::ALL.len();
+
+pub(super) type Coverages = [Coverage; CATEGORIES];
+
+/// The length of a union in each process, summed.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Covered {
+    pub(crate) ns: u64,
+    pub(crate) is_estimate: bool,
+}
+
+impl Covered {
+    fn add(&mut self, ns: u64, is_exact: bool) {
+        (self.ns, self.is_estimate) = (self.ns.saturating_add(ns), self.is_estimate || !is_exact);
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Times {
+    /// From each process's first span to its last, summed.
+    pub(crate) wall_ns: u64,
+    pub(crate) categories: [Covered; CATEGORIES],
+    /// `Compute` or `Kernel`.
+    pub(crate) computation: Covered,
+    /// Both that and `Communication`.
+    pub(crate) overlap: Covered,
+}
+
+impl Times {
+    pub(crate) fn communication(&self) -> Covered {
+        self.categories[Category::Communication as usize]
+    }
+
+    /// Communication with no computation beside it.
+    pub(crate) fn exposed(&self) -> Covered {
+        Covered { ns: self.communication().ns - self.overlap.ns, ..self.overlap }
+    }
+}
+
+#[derive(Default)]
+struct State {
+    /// By process: how many shares have come, and their union.
+    unfinished: FxHashMap<usize, (usize, Coverages)>,
+    times: Times,
+}
+
+/// Joins the sinks' shares of each process, and keeps only the lengths.
+pub(super) struct Unions {
+    capacity: usize,
+    state: Mutex<State>,
+}
+
+impl Unions {
+    pub(super) fn new(capacity: usize) -> Self {
+        Self { capacity, state: Mutex::default() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn new_share(&self) -> Coverages {
+        std::array::from_fn(|_| Coverage::new(self.capacity))
+    }
+
+    pub(super) fn add_share(&self, process: &Process, shares: usize, share: Coverages) {
+        let whole = {
+            let mut state = self.state();
+            let entry = match state.unfinished.entry(process.index()) {
+                Entry::Vacant(entry) => entry.insert_entry((1, share)),
+                Entry::Occupied(mut entry) => {
+                    entry.get_mut().0 += 1;
+                    entry.get_mut().1.iter_mut().zip(share).for_each(|(all, part)| all.merge(part));
+                    entry
+                }
+            };
+            (entry.get().0 == shares).then(|| entry.remove().1)
+        };
+        whole.into_iter().for_each(|whole| self.add_process(whole.map(Coverage::finish)));
+    }
+
+    fn add_process(&self, unions: [Union; CATEGORIES]) {
+        let [compute, kernel, communication] =
+            [Category::Compute, Category::Kernel, Category::Communication].map(|category| &unions[category as usize]);
+        let computation = compute.with(kernel);
+        let overlap_ns = computation.overlap_ns(communication);
+        let extent = unions.iter().filter_map(Union::extent).reduce(|all, one| (all.0.min(one.0), all.1.max(one.1)));
+        let times = &mut self.state().times;
+        times.wall_ns = times.wall_ns.saturating_add(extent.map_or(0, |(start, end)| end - start));
+        times.categories.iter_mut().zip(&unions).for_each(|(sum, union)| sum.add(union.length_ns(), union.is_exact));
+        times.computation.add(computation.length_ns(), computation.is_exact);
+        times.overlap.add(overlap_ns, computation.is_exact && communication.is_exact);
+    }
+
+    pub(super) fn take(&self) -> Times {
+        std::mem::take(&mut self.state().times)
+    }
+}
