@@ -1,7 +1,7 @@
 //! How one thread hands something to others through a single word: a value that is ready, or the
 //! right to write a ring.
 
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use crate::memory::Word;
 
@@ -42,4 +42,11 @@ pub fn acquire_as<W: Word>(owner: &W, name: u64) -> bool {
 /// Gives up a ring that the caller owns.
 pub fn release<W: Word>(owner: &W) {
     publish(owner, 0);
+}
+
+/// Of two threads that each store, call this and then load, at least one sees the other's store.
+#[inline]
+pub fn meet<W: Word>() {
+    // Partner: this fence in the other thread.
+    W::fence(SeqCst);
 }

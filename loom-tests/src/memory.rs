@@ -1,9 +1,10 @@
 //! The protocol's memory on loom's atomics, with one ordering weakened on request.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::panic::Location;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use loom::sync::atomic::{AtomicU64, fence};
 use steptrace_format::memory::Word;
@@ -11,7 +12,7 @@ use steptrace_format::memory::Word;
 /// Loom forgets a word's older stores, and with them the executions that read those.
 const REMEMBERED_STORES: usize = 7;
 
-/// Takes `Acquire` or `Release` out of the orderings on one line.
+/// Takes `Acquire`, `Release` or the total order of `SeqCst` out of the orderings on one line.
 #[derive(Clone, Copy, Debug)]
 pub struct Weakening {
     /// From the root of the workspace.
@@ -23,6 +24,8 @@ pub struct Weakening {
 // Loom runs all of a model's threads on the thread of its test.
 thread_local! {
     pub static WEAKENING: Cell<Option<Weakening>> = const { Cell::new(None) };
+    /// The places of all the orderings that executions have used.
+    static USED: RefCell<BTreeSet<&'static Location<'static>>> = const { RefCell::new(BTreeSet::new()) };
     /// Whether an execution has reached the weakened line.
     pub static REACHED: Cell<bool> = const { Cell::new(false) };
 }
@@ -33,14 +36,29 @@ fn is_same_file(compiled: &str, file: &Path) -> bool {
     plain.ends_with(file)
 }
 
+impl Weakening {
+    fn is_at(&self, place: &Location<'_>) -> bool {
+        self.line == place.line() && is_same_file(place.file(), self.file)
+    }
+
+    /// Whether any execution so far has used an ordering on its line.
+    pub fn was_used(&self) -> bool {
+        USED.with_borrow(|used| used.iter().any(|place| self.is_at(place)))
+    }
+}
+
 #[track_caller]
 fn in_force(order: Ordering) -> Ordering {
+    if order == Relaxed {
+        return order;
+    }
     let caller = Location::caller();
-    let is_here =
-        |weakening: &Weakening| weakening.line == caller.line() && is_same_file(caller.file(), weakening.file);
+    USED.with_borrow_mut(|used| used.insert(caller));
+    let is_here = |weakening: &Weakening| weakening.is_at(caller);
     let weakened = match (order, WEAKENING.get().filter(is_here).map(|weakening| weakening.half)) {
         (AcqRel, Some(Acquire)) => Release,
         (AcqRel, Some(Release)) => Acquire,
+        (SeqCst, Some(SeqCst)) => AcqRel,
         (_, Some(half)) if half == order => Relaxed,
         _ => return order,
     };

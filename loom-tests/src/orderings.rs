@@ -57,7 +57,8 @@ fn weakening_any_ordering_breaks_a_model() {
         REACHED.set(false);
         // To save time, the models that are named after the file come first.
         let stem = weakening.file.file_stem().unwrap().to_string_lossy();
-        let mut models = models::ALL.to_vec();
+        // After a miss, every model has run to its end, so a line that none has used is uncovered.
+        let mut models = if missed.is_empty() || weakening.was_used() { models::ALL.to_vec() } else { Vec::new() };
         models.sort_by_key(|model| !model.name.starts_with(&*stem));
         match models.iter().find_map(|model| Some((model.name, model.explore().err()?))) {
             Some((model, promise)) if REACHED.get() => println!("{place}: {model} needs it so that {promise}"),

@@ -3,11 +3,11 @@
 //! `tracing` caches that answer, and renewing it takes a lock and visits every call site. So it is
 //! renewed when a filter changes, but a level that one step has asked for stays on afterwards.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, fence};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::sync::{Mutex, PoisonError};
 
-use steptrace_format::Category;
+use steptrace_format::{Category, handoff};
 use tracing_core::subscriber::NoSubscriber;
 use tracing_core::{Dispatch, Interest, LevelFilter, Metadata};
 use tracing_subscriber::layer::{Context, Filter};
@@ -40,9 +40,8 @@ fn told() -> [u8; CATEGORIES.len()] {
 
 /// The levels to tell `tracing`, if it has others.
 fn news() -> Option<[u8; CATEGORIES.len()]> {
-    // Partner: the same fence in another thread. Of one that changes the gate and one that sets
-    // `HAS_LAYER` or `TOLD`, at least one sees what the other did.
-    fence(SeqCst);
+    // One thread may change the gate while another sets `HAS_LAYER` or `TOLD`.
+    handoff::meet::<AtomicU64>();
     if !HAS_LAYER.load(Relaxed) || !lifecycle::is_settled() {
         return None;
     }

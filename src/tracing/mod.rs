@@ -24,6 +24,7 @@ mod callsite;
 mod entries;
 mod fields;
 mod interest;
+mod occupant;
 mod recorder;
 mod store;
 

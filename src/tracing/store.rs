@@ -4,8 +4,7 @@
 //! span that is small and never changes lies in a table of atomics, at a place that its id gives.
 //! The others, and those whose place is taken, are extensions.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, fence};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use steptrace_format::memory::store_all;
@@ -15,6 +14,7 @@ use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
 use super::callsite::{Callsite, spread};
+use super::occupant;
 use crate::published::Published;
 use crate::{DetachedStep, Flow, StepContext};
 
@@ -69,12 +69,9 @@ impl Slot {
     /// Nobody asks for `id` before the span's creation has returned, so it can be set first.
     #[inline]
     fn claim(&self, id: &Id, head: Head, fields: &[u64]) -> bool {
-        // Partner: the store in `free`, so that the last span's words are not written after these.
-        if fields.len() > FIELD_WORDS || self.id.compare_exchange(0, id.into_u64(), Acquire, Relaxed).is_err() {
+        if fields.len() > FIELD_WORDS || !occupant::claim(&self.id, id.into_u64()) {
             return false;
         }
-        // Partner: the fence in `read`. A reader that copied any store below sees the new id.
-        fence(Release);
         self.callsite.set(Some(head.callsite));
         self.shape.store(fields.len() as u64 | if head.is_bound { IS_BOUND } else { 0 }, Relaxed);
         store_all(&self.step, 0, &head.step.to_words());
@@ -94,15 +91,13 @@ impl Slot {
         let step = StepContext::from_words(self.step.each_ref().map(|word| word.load(Relaxed)));
         let fields = buffer.get_mut(..(shape & !IS_BOUND) as usize)?;
         fields.iter_mut().zip(&self.fields).for_each(|(out, word)| *out = word.load(Relaxed));
-        // Partner: the fence in `claim`. It keeps the copy before the look at the id.
-        fence(Acquire);
-        self.holds(id).then_some((Head { callsite, step, is_bound: shape & IS_BOUND != 0 }, fields))
+        let head = Head { callsite, step, is_bound: shape & IS_BOUND != 0 };
+        occupant::held_throughout(&self.id, id.into_u64()).then_some((head, fields))
     }
 
     #[inline]
     fn free(&self) {
-        // Partner: the compare-exchange in `claim`.
-        self.id.store(0, Release);
+        occupant::free(&self.id);
     }
 }
 

@@ -1,15 +1,17 @@
 //! Values and rings that pass from thread to thread.
 
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use loom::cell::Cell;
 use steptrace_format::layout::ThreadState;
+use steptrace_format::memory::Word;
 use steptrace_format::writer::{Need, Writer};
 use steptrace_format::{handoff, reader};
 
 use super::ring::{self, Ring};
 use crate::memory::LoomWord;
-use crate::model::{reached, require, spawn};
+use crate::model::{race, reached, require, spawn};
 
 /// As a recording or a ring is published: built in plain memory, and then named in a word.
 pub fn value() {
@@ -73,4 +75,19 @@ pub fn ring() {
     newcomers.into_iter().for_each(|thread| thread.join().unwrap());
     let copy = reader::copy_ring(&memory.words[..], 0).unwrap();
     require(ring::events(&copy).into_iter().eq(1..=shared.events.get()), "each owner appends to the last one's events");
+}
+
+/// Each of two threads changes something that the other must act on.
+pub fn meeting() {
+    let shared = Rc::new((LoomWord::many(2), std::cell::Cell::new(0)));
+    let other = Rc::clone(&shared);
+    let change = |(words, informed): &(Vec<LoomWord>, std::cell::Cell<u64>), own: usize| {
+        words[own].store(1, Relaxed);
+        handoff::meet::<LoomWord>();
+        let seen = words[1 - own].load(Relaxed);
+        informed.set(informed.get() + seen);
+    };
+    race(|| change(&shared, 0), move || change(&other, 1));
+    require(shared.1.get() > 0, "one of two threads sees the other's change");
+    reached(if shared.1.get() == 1 { "one" } else { "both" });
 }

@@ -3,6 +3,7 @@
 mod gate;
 mod handoff;
 mod names;
+mod occupant;
 mod ring;
 mod slots;
 
@@ -27,6 +28,9 @@ models! {
     block_under_a_wrapping_writer: ring::block, WriterFirst, ["old lap", "new lap", "empty", "overwritten"];
     handoff_of_a_value: handoff::value, All, ["none", "published", "replaced"];
     handoff_of_a_ring: handoff::ring, All, ["adopted", "taken"];
+    handoff_by_meeting: handoff::meeting, All, ["one", "both"];
+    occupant_under_a_reader: occupant::reader, WriterFirst, ["read", "moved"];
+    occupant_between_owners: occupant::owners, All, ["claimed", "taken"];
     slot_under_a_reader: slots::reader, WriterFirst, ["none", "first", "second", "ended"];
     slot_between_owners: slots::owners, All, ["one", "both"];
     names_are_whole_when_found: names::publication, WriterFirst, ["missing", "found"];
