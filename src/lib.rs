@@ -51,8 +51,10 @@ mod op;
 mod published;
 mod recording;
 mod registry;
+mod retention;
 mod settings;
 mod site;
+mod snapshot;
 mod span;
 mod step;
 mod sys;
@@ -61,6 +63,7 @@ mod thread;
 #[cfg(feature = "tracing")]
 pub mod tracing;
 mod value;
+mod watch;
 
 pub use collector::{Collector, Event, SpanId, Update};
 pub use detached::DetachedSpan;
@@ -71,7 +74,8 @@ pub use lifecycle::recording_folder;
 pub use name::{AsName, Name};
 pub use op::{Op, OpBuilder};
 pub use registry::{Registration, register, set_filter};
-pub use settings::{Builder, Clock, Error, Sampling, Schedule, WhenFull};
+pub use settings::{Builder, Clock, Error, Sampling, Schedule, SlowStep, WhenFull};
+pub use snapshot::snapshot;
 pub use span::Span;
 pub use step::{DetachedStep, Entered, Step, StepContext};
 /// Records each call of a function as a [`region!`] with the function's name.

@@ -10,7 +10,7 @@ use steptrace_format::handoff;
 use crate::published::Published;
 use crate::recording::Recording;
 use crate::settings::{Builder, Error};
-use crate::{Filter, capture, clock, gate, name, registry, sys, thread};
+use crate::{capture, clock, gate, name, registry, retention, sys, thread, watch};
 
 static RECORDING: Published<Recording> = Published::new();
 /// In a forked child, the recording that it has abandoned.
@@ -133,11 +133,17 @@ pub(crate) fn start(settings: Builder) -> Result<(), Error> {
 fn install(settings: Builder, parent: Option<&Recording>) -> Result<(), Error> {
     hook_process();
     clock::choose(settings.clock);
-    let filter: Filter = settings.filter;
     let recording = Recording::in_files(settings, parent)?;
     // A child that is forked from here on must not inherit the recording without its filter.
-    registry::set_recorder_filter(filter);
+    registry::set_recorder_filter(recording.settings().filter);
     RECORDING.set(Some(recording));
+    watch::start(recording);
+    // A forked child is no restart.
+    if let (Some(keep), Some(home), Some(live), None) =
+        (recording.settings().keep, recording.home(), recording.folder(), parent)
+    {
+        retention::keep_newest(home, live, keep);
+    }
     Ok(())
 }
 
@@ -167,11 +173,13 @@ extern "C" fn in_forked_child() {
     STARTER.store(0, Relaxed);
     EARLY_DROPS.store(0, Relaxed);
     capture::abandon();
+    watch::abandon();
     thread::abandon_rings();
     gate::reset();
 }
 
 extern "C" fn at_exit() {
+    watch::finish();
     if let Some(recording) = recording() {
         recording.mark_exited();
     }

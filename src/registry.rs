@@ -121,16 +121,19 @@ pub(crate) fn set_recorder_filter(filter: Filter) {
 }
 
 /// Has the ring recorder leave out the events whose names match one of `globs`, one per line.
-#[expect(dead_code)]
 pub(crate) fn set_muted(globs: &str) {
     note(Arg::new(key::MUTED, globs));
     handoff::publish(&MUTED, name::intern(globs).filter(|_| !globs.is_empty()).unwrap_or(0).into());
     gate::refresh();
 }
 
+/// The muted globs, one per line.
+pub(crate) fn muted() -> &'static str {
+    name::text_of(handoff::observe(&MUTED) as u32)
+}
+
 pub(crate) fn is_muted(event_name: &str) -> bool {
-    let id = handoff::observe(&MUTED) as u32;
-    id != 0 && name::text_of(id).lines().any(|glob| glob_matches(glob, event_name))
+    muted().lines().any(|glob| glob_matches(glob, event_name))
 }
 
 /// Records a change of settings where wrapping cannot reach it.

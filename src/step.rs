@@ -10,6 +10,7 @@ use steptrace_format::{Category, MAX_LEVEL};
 use crate::gate::{COMPILED_IN, Gate, Lease, Policy, Route};
 use crate::site::Site;
 use crate::value::{Arg, Args, Value, name_id};
+use crate::watch::Watched;
 use crate::{DetachedSpan, Span, capture, clock, emit, lifecycle, thread};
 
 /// Puts other threads, or later work, in a step. The default is no step.
@@ -135,6 +136,7 @@ pub struct Step {
     span: Span,
     entered: Entered,
     lease: Option<Lease>,
+    watched: Option<Watched>,
     context: StepContext,
 }
 
@@ -162,7 +164,9 @@ pub fn begin_step(site: &Site, id: u64, session: Option<Value<'_>>, level: Optio
 
 impl Step {
     fn enter(context: StepContext, lease: Option<Lease>) -> (Self, Route) {
-        let step = Self { span: Span::default(), entered: context.enter(), lease, context };
+        // A step that is not sampled has nothing to save.
+        let watched = (context.level != 1).then(|| Watched::begin(context.id, context.session)).flatten();
+        let step = Self { span: Span::default(), entered: context.enter(), lease, watched, context };
         (step, Gate::load(Category::Step).route(Category::Step, 1))
     }
 
@@ -183,7 +187,14 @@ impl Step {
     pub fn detach(self) -> DetachedStep {
         let span = self.span.detach();
         drop(self.entered);
-        DetachedStep { span, _lease: self.lease, context: self.context }
+        DetachedStep { span, _lease: self.lease, watched: self.watched, context: self.context }
+    }
+
+    /// Marks the step as failed, which also has `STEPTRACE_SLOW_STEP` save it.
+    #[inline]
+    pub fn fail(&self, reason: &str) {
+        self.span.fail(reason);
+        self.watched.iter().for_each(Watched::fail);
     }
 
     /// Ends the step now, as dropping the guard does.
@@ -205,6 +216,7 @@ impl Deref for Step {
 pub struct DetachedStep {
     span: DetachedSpan,
     _lease: Option<Lease>,
+    watched: Option<Watched>,
     context: StepContext,
 }
 
@@ -213,6 +225,13 @@ impl DetachedStep {
     #[inline]
     pub fn context(&self) -> StepContext {
         self.context
+    }
+
+    /// Marks the step as failed, which also has `STEPTRACE_SLOW_STEP` save it.
+    #[inline]
+    pub fn fail(&self, reason: &str) {
+        self.span.fail(reason);
+        self.watched.iter().for_each(Watched::fail);
     }
 
     /// Ends the step now, as dropping the guard does.

@@ -28,7 +28,9 @@ pub fn counter() -> u64 {
 #[inline(never)]
 pub fn time(count: u64, body: &mut impl FnMut(u64)) -> Duration {
     let start = Instant::now();
-    (0..count).for_each(body);
+    for index in 0..count {
+        body(index);
+    }
     start.elapsed()
 }
 

@@ -12,6 +12,7 @@ compile_error!("steptrace supports little-endian targets only");
 
 pub mod attribute;
 pub mod block;
+pub mod control;
 pub mod handoff;
 pub mod key;
 pub mod layout;

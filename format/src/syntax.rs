@@ -4,6 +4,7 @@
 //! accepted forms as its error.
 
 use alloc::string::String;
+use alloc::vec::Vec;
 use core::fmt;
 
 use crate::{Category, MAX_LEVEL};
@@ -111,16 +112,17 @@ pub fn parse_category(text: &str) -> Result<Category, Expected> {
 /// A level for each category, in the order of [`Category::ALL`].
 pub type Levels = [u8; Category::ALL.len()];
 
+const LEVEL_FORMS: Expected = Expected("0, 1, 2, 3, 4, on, off or all, or a list such as 1,compute=2,memory=0");
+
 /// Parses levels such as `1,compute=2,memory=0`. A level for a category wins over the general one.
 pub fn parse_levels(text: &str) -> Result<Levels, Expected> {
-    const FORMS: Expected = Expected("0, 1, 2, 3, 4, on, off or all, or a list such as 1,compute=2,memory=0");
     let level = |text: &str| match text {
         "0" | "off" | "false" | "no" | "none" => Ok(0),
         "1" | "on" | "true" | "yes" => Ok(1),
         "2" => Ok(2),
         "3" => Ok(3),
         "4" | "all" => Ok(MAX_LEVEL),
-        _ => Err(FORMS),
+        _ => Err(LEVEL_FORMS),
     };
     let (mut general, mut specific) = (0, [None; Category::ALL.len()]);
     for item in normalize(text).split([',', ';']).map(trim).filter(|item| !item.is_empty()) {
@@ -131,6 +133,17 @@ pub fn parse_levels(text: &str) -> Result<Levels, Expected> {
         }
     }
     Ok(specific.map(|level| level.unwrap_or(general)))
+}
+
+/// Parses the value of `STEPTRACE`: levels, and whether `standby` is among them.
+pub fn parse_switch(text: &str) -> Result<(Levels, bool), Expected> {
+    const FORMS: Expected = Expected("0, 1, 2, 3, 4, on, off, all or standby, or a list such as 1,compute=2,memory=0");
+    let text = normalize(text);
+    let (standby, levels): (Vec<_>, Vec<_>) =
+        text.split([',', ';']).partition(|item| matches!(trim(item), "standby" | "stand-by"));
+    let levels =
+        parse_levels(&levels.join(",")).map_err(|expected| if expected == LEVEL_FORMS { FORMS } else { expected })?;
+    Ok((levels, !standby.is_empty()))
 }
 
 /// Writes levels in the shortest form that [`parse_levels`] reads.

@@ -54,6 +54,10 @@ pub(crate) fn stop_mirror() {
     MIRROR.set(None);
 }
 
+pub(crate) fn table_words() -> usize {
+    table().used()
+}
+
 pub(crate) fn copy_table() -> Vec<u64> {
     ENTRIES.iter().take(table().used()).map(|word| word.load(Relaxed)).collect()
 }

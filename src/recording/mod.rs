@@ -141,11 +141,22 @@ impl Recording {
         self.location.iter().for_each(Location::abandon);
     }
 
-    /// Copies what was recorded since `since_ns` on the monotonic clock, in whole blocks.
+    pub(crate) fn ring_count(&self) -> usize {
+        self.all_rings().count()
+    }
+
+    /// Copies what each ring has recorded since `since_ns` on the monotonic clock, in whole blocks.
+    pub(crate) fn copy_rings(&self, since_ns: u64) -> impl Iterator<Item = Vec<u64>> {
+        self.all_rings().filter_map(move |ring| ring.copy(self, since_ns))
+    }
+
+    /// Copies the `process` file, after this many rings have been copied.
+    pub(crate) fn copy_process(&self, rings: usize) -> Vec<u64> {
+        reader::copy_process(self.process.words(), self.process.words().len(), rings, clock::anchor())
+    }
+
     pub(crate) fn image(&self, since_ns: u64) -> Image {
-        let rings = self.all_rings().filter_map(|ring| ring.copy(self, since_ns)).collect::<Vec<_>>();
-        let process =
-            reader::copy_process(self.process.words(), self.process.words().len(), rings.len(), clock::anchor());
-        Image { rings, process, names: name::copy_table() }
+        let rings: Vec<_> = self.copy_rings(since_ns).collect();
+        Image { process: self.copy_process(rings.len()), rings, names: name::copy_table() }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use steptrace_format::syntax::{self, Expected};
+use steptrace_format::syntax::{self, Expected, Levels};
 
-use super::{Builder, Clock, Sampling, WhenFull};
+use super::{Builder, Clock, Sampling, SlowStep, WhenFull};
 use crate::{Filter, sys};
 
 /// A variable's text, unless it is unset or blank.
@@ -26,6 +26,10 @@ fn size(name: &str, least: u64) -> Option<u64> {
         sys::warn(format_args!("{name} is only {bytes} bytes; using the least, {} KiB", least >> 10));
     }
     Some(bytes)
+}
+
+fn count(name: &str) -> Option<u64> {
+    parsed(name, |text| text.parse().map_err(|_| Expected("a whole number from 0")))
 }
 
 fn parse_clock(text: &str) -> Result<Clock, Expected> {
@@ -70,26 +74,31 @@ impl Builder {
     ///
     /// A value that cannot be understood gives one line on stderr, and is ignored.
     pub fn from_env() -> Self {
-        Self::with_variables(parsed("STEPTRACE", syntax::parse_levels).map_or(Filter::level(1), Filter))
+        Self::with_variables(parsed("STEPTRACE", syntax::parse_switch).unwrap_or((Filter::level(1).0, false)))
     }
 
     /// The environment's settings, if it switches recording on.
     pub(crate) fn if_switched_on() -> Option<Self> {
-        let filter = parsed("STEPTRACE", syntax::parse_levels).map(Filter);
-        filter.filter(|&filter| filter != Filter::OFF).map(Self::with_variables)
+        let switch = parsed("STEPTRACE", syntax::parse_switch);
+        switch.filter(|&(levels, standby)| standby || Filter(levels) != Filter::OFF).map(Self::with_variables)
     }
 
     pub(crate) fn clock_from_env() -> Clock {
         text("STEPTRACE_CLOCK").and_then(|text| parse_clock(&text).ok()).unwrap_or_default()
     }
 
-    fn with_variables(filter: Filter) -> Self {
+    fn with_variables((levels, live_control): (Levels, bool)) -> Self {
         let default = Self::new();
         let buffer = size("STEPTRACE_BUFFER", Self::SMALLEST_BUFFER).unwrap_or(default.buffer);
         let budget = size("STEPTRACE_BUDGET", Self::SMALLEST_BUDGET).unwrap_or(default.budget);
-        let rank = parsed("STEPTRACE_RANK", |text| text.parse().map_err(|_| Expected("a whole number from 0")));
+        let rank = count("STEPTRACE_RANK");
         let settings = Self {
-            filter,
+            filter: Filter(levels),
+            live_control,
+            slow_step: parsed("STEPTRACE_SLOW_STEP", SlowStep::parse),
+            captures: count("STEPTRACE_CAPTURES").unwrap_or(default.captures),
+            capture_budget: parsed("STEPTRACE_CAPTURE_BUDGET", syntax::parse_size).unwrap_or(default.capture_budget),
+            keep: count("STEPTRACE_KEEP"),
             dir: dir().unwrap_or(default.dir),
             when_full: parsed("STEPTRACE_WHEN_FULL", parse_when_full).unwrap_or_default(),
             clock: parsed("STEPTRACE_CLOCK", parse_clock).unwrap_or_default(),

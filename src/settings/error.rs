@@ -14,6 +14,7 @@ enum Cause {
     Invalid { text: String, expected: Expected },
     Io { path: PathBuf, error: io::Error },
     AlreadyStarted,
+    NotRecording,
 }
 
 impl Error {
@@ -23,6 +24,10 @@ impl Error {
 
     pub(crate) fn io(path: &Path, error: io::Error) -> Self {
         Self(Cause::Io { path: path.to_owned(), error })
+    }
+
+    pub(crate) fn not_recording() -> Self {
+        Self(Cause::NotRecording)
     }
 
     pub(crate) fn already_started() -> Self {
@@ -35,6 +40,7 @@ impl fmt::Display for Error {
         match &self.0 {
             Cause::Invalid { text, expected } => write!(formatter, "cannot understand {text:?}: {expected}"),
             Cause::Io { path, error } => write!(formatter, "cannot write to {}: {error}", path.display()),
+            Cause::NotRecording => formatter.write_str("this process is not recording; run it with STEPTRACE=1"),
             Cause::AlreadyStarted => formatter.write_str("this process is already recording"),
         }
     }

@@ -3,11 +3,13 @@
 mod environment;
 mod error;
 mod sampling;
+mod slow_step;
 
 use std::path::PathBuf;
 
 pub use error::Error;
 pub use sampling::{Sampling, Schedule};
+pub use slow_step::SlowStep;
 
 use crate::{Filter, lifecycle};
 
@@ -49,6 +51,11 @@ pub struct Builder {
     pub(crate) when_full: WhenFull,
     pub(crate) clock: Clock,
     pub(crate) sampling: Sampling,
+    pub(crate) live_control: bool,
+    pub(crate) slow_step: Option<SlowStep>,
+    pub(crate) captures: u64,
+    pub(crate) capture_budget: u64,
+    pub(crate) keep: Option<u64>,
     pub(crate) run: Option<String>,
     pub(crate) rank: Option<u64>,
     pub(crate) ranks: Option<u64>,
@@ -76,6 +83,11 @@ impl Builder {
             when_full: WhenFull::default(),
             clock: Clock::default(),
             sampling: Sampling::default(),
+            live_control: false,
+            slow_step: None,
+            captures: 10,
+            capture_budget: 256 << 20,
+            keep: None,
             run: None,
             rank: None,
             ranks: None,
@@ -117,6 +129,32 @@ impl Builder {
     /// Which steps to record, as `STEPTRACE_SAMPLE` does.
     pub fn sampling(self, sampling: Sampling) -> Self {
         Self { sampling, ..self }
+    }
+
+    /// Whether to obey `steptrace control`, as `standby` in `STEPTRACE` does. Add [`Filter::OFF`] to
+    /// record nothing until it says so.
+    pub fn live_control(self, live_control: bool) -> Self {
+        Self { live_control, ..self }
+    }
+
+    /// Saves the steps that pass this limit, and those that fail, as `STEPTRACE_SLOW_STEP` does.
+    pub fn slow_step(self, limit: SlowStep) -> Self {
+        Self { slow_step: Some(limit), ..self }
+    }
+
+    /// The most steps to save, as `STEPTRACE_CAPTURES` does.
+    pub fn captures(self, captures: u64) -> Self {
+        Self { captures, ..self }
+    }
+
+    /// The cap on all saved steps in bytes, as `STEPTRACE_CAPTURE_BUDGET` does.
+    pub fn capture_budget(self, capture_budget: u64) -> Self {
+        Self { capture_budget, ..self }
+    }
+
+    /// Removes all but this many of the program's ended recordings, as `STEPTRACE_KEEP` does.
+    pub fn keep(self, recordings: u64) -> Self {
+        Self { keep: Some(recordings), ..self }
     }
 
     /// The id that the processes of one job share, as `STEPTRACE_RUN` does.

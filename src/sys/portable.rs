@@ -100,3 +100,7 @@ pub(crate) fn hook_thread_exit() {
     thread_local!(static HOOK: Hook = const { Hook });
     let _ = HOOK.try_with(|_| ());
 }
+
+pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
+    spawn()
+}

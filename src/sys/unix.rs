@@ -232,3 +232,18 @@ pub(crate) fn hook_thread_exit() {
     }
     arm(2);
 }
+
+/// Runs `spawn` with all signals blocked, so that the thread it starts never takes one.
+pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
+    // SAFETY: a zeroed signal set is valid, and the calls only read and fill the sets.
+    let before = unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        before
+    };
+    let result = spawn();
+    // SAFETY: as above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut()) };
+    result
+}

@@ -73,6 +73,11 @@ fn set_policy(policy: Policy) {
     with_thread(|thread| thread.policy.set(policy));
 }
 
+/// Filters out all of this thread's events, as if it were in a step that is not sampled.
+pub(crate) fn keep_out_of_rings() {
+    set_policy(Policy::new(Some(0), 0));
+}
+
 pub(crate) fn is_in_collector() -> bool {
     with_thread(|thread| thread.in_collector.get())
 }

@@ -1,11 +1,13 @@
 //! What the macros record, read back with the decoder. Each test records in a child process.
 #![cfg(not(feature = "off"))]
 
+mod captures;
 mod collectors;
 mod kept;
 mod links;
 mod macros;
 mod properties;
+mod retention;
 mod rings;
 mod settings;
 mod spans;

@@ -1,7 +1,7 @@
 //! The filters that all commands that read events share.
 
 use anyhow::Result;
-use steptrace_decode::{Category, Process, Run, Selection, StepChoice};
+use steptrace_decode::{Category, Description, Process, Run, Selection, StepChoice};
 use steptrace_format::syntax::{self, Expected};
 
 use crate::WrongUsage;
@@ -81,29 +81,27 @@ pub(crate) struct Filters {
     min_duration: Option<u64>,
 }
 
-/// The processes that `wanted` names. A number is a rank if any process has that rank.
-fn processes_named(run: &Run, wanted: &str) -> Result<Vec<usize>> {
+/// The indexes of the processes that `wanted` names. A number is a rank if any process has that rank.
+pub(crate) fn processes_named<'a>(
+    processes: impl Iterator<Item = &'a Description> + Clone,
+    wanted: &str,
+) -> Result<Vec<usize>> {
     const SHORTEST_ID: usize = 4;
-    let matching = |test: &dyn Fn(&Process) -> bool| {
-        run.processes().iter().filter(|process| test(process)).map(Process::index).collect::<Vec<_>>()
+    let matching = |test: &dyn Fn(&Description) -> bool| {
+        processes.clone().enumerate().filter(|(_, process)| test(process)).map(|(index, _)| index).collect::<Vec<_>>()
     };
     let plain = syntax::normalize(wanted);
     let number = |prefix| plain.trim_start_matches(prefix).trim_start_matches(['=', ':']).parse::<u64>().ok();
     let candidates = [
-        matching(&|process| number("rank").is_some() && process.description().rank == number("rank")),
-        matching(&|process| Some(process.description().pid) == number("pid")),
+        matching(&|process| number("rank").is_some() && process.rank == number("rank")),
+        matching(&|process| Some(process.pid) == number("pid")),
+        matching(&|process| plain.len() >= SHORTEST_ID && format!("{:016x}", process.id).starts_with(&plain)),
         matching(&|process| {
-            plain.len() >= SHORTEST_ID && format!("{:016x}", process.description().id).starts_with(&plain)
-        }),
-        matching(&|process| {
-            let description = process.description();
-            [&description.program, &description.host, &description.label()]
-                .iter()
-                .any(|name| syntax::glob_matches(wanted, name))
+            [&process.program, &process.host, &process.label()].iter().any(|name| syntax::glob_matches(wanted, name))
         }),
     ];
     candidates.into_iter().find(|found| !found.is_empty()).ok_or_else(|| {
-        let known: Vec<_> = run.processes().iter().take(8).map(|process| process.description().label()).collect();
+        let known: Vec<_> = processes.take(8).map(Description::label).collect();
         anyhow::anyhow!("no process matches {wanted:?}; the run has {}", known.join(", "))
     })
 }
@@ -143,7 +141,7 @@ impl Filters {
             return Err(WrongUsage("--from is later than --to".to_owned()).into());
         }
         for wanted in self.process.iter().map(|text| syntax::trim(text)).filter(|text| !text.is_empty()) {
-            selection.processes.extend(processes_named(run, wanted)?);
+            selection.processes.extend(processes_named(run.processes().iter().map(Process::description), wanted)?);
         }
         (selection.threads, selection.names) = (self.thread.clone(), self.name.clone());
         selection.categories = self.category.concat();

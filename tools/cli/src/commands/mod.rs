@@ -1,5 +1,6 @@
 //! One module per command.
 
+mod control;
 mod export;
 mod info;
 mod record;
@@ -13,6 +14,7 @@ use crate::Outcome;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    Control(control::Control),
     Export(export::Export),
     Info(info::Info),
     Record(record::Record),
@@ -26,6 +28,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
         match self {
+            Self::Control(command) => command.run(),
             Self::Export(command) => command.run(),
             Self::Info(command) => command.run(),
             Self::Record(command) => command.run(),

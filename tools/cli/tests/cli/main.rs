@@ -1,5 +1,6 @@
 //! Tests of the real `steptrace` binary.
 
+mod control;
 mod input;
 mod stacks;
 mod steps;

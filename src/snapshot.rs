@@ -1,0 +1,126 @@
+//! Copying the rings to a folder, from inside the process.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+use std::{fs, io};
+
+use steptrace_format::layout::{NAMES_FILE, PROCESS_FILE, RING_FILE_PREFIX, RingHeader};
+
+use crate::recording::Recording;
+use crate::settings::Error;
+use crate::{lifecycle, name, sys};
+
+/// Copies what this process has recorded to a new `folder`, which the tool reads like any recording.
+///
+/// With `last`, the copy reaches at least that far back and not much further. Open spans are always
+/// included. Other threads go on recording meanwhile.
+///
+/// ```no_run
+/// steptrace::snapshot("before-restart", Some(std::time::Duration::from_secs(10)))?;
+/// # Ok::<(), steptrace::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// If the process is not recording, or if `folder` holds something or cannot be written.
+pub fn snapshot(folder: impl AsRef<Path>, last: Option<Duration>) -> Result<(), Error> {
+    lifecycle::settle();
+    let (folder, recording) = (folder.as_ref(), lifecycle::recording().ok_or_else(Error::not_recording)?);
+    let since_ns =
+        last.map_or(0, |last| sys::monotonic_ns().saturating_sub(last.as_nanos().try_into().unwrap_or(u64::MAX)));
+    let written = (|| {
+        let folder = std::path::absolute(folder)?;
+        fs::create_dir_all(folder.parent().ok_or(io::ErrorKind::AlreadyExists)?)?;
+        Snapshot::write(recording, &folder, since_ns, u64::MAX)?.finish()
+    })();
+    written.map(drop).map_err(|error| Error::io(folder, error))
+}
+
+/// What a snapshot holds.
+#[derive(Default)]
+pub(crate) struct Written {
+    pub(crate) bytes: u64,
+    /// For each ring, the sequence number of its oldest block.
+    oldest: HashMap<u64, u64>,
+}
+
+/// A snapshot under a hidden name. Dropping this removes whatever has that name.
+pub(crate) struct Snapshot {
+    hidden: PathBuf,
+    path: PathBuf,
+    written: Written,
+}
+
+fn hidden_beside(path: &Path) -> PathBuf {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    path.with_file_name(format!(
+        ".steptrace-{}-{}-{}",
+        std::process::id(),
+        sys::monotonic_ns(),
+        NEXT.fetch_add(1, Relaxed)
+    ))
+}
+
+impl Snapshot {
+    /// Copies one ring at a time, which bounds the memory. To stay within `most_bytes`, it leaves
+    /// out the oldest blocks of the rings that are over their share.
+    pub(crate) fn write(recording: &Recording, path: &Path, since_ns: u64, most_bytes: u64) -> io::Result<Self> {
+        let over_budget = || io::Error::other("STEPTRACE_CAPTURE_BUDGET is spent");
+        let hidden = hidden_beside(path);
+        sys::create_private_folder(&hidden)?;
+        let mut snapshot = Self { hidden, path: path.to_owned(), written: Written::default() };
+        let tables_bytes = (recording.copy_process(0).len() + name::table_words()) as u64 * 8;
+        let mut rings_left = recording.ring_count() as u64;
+        for mut ring in recording.copy_rings(since_ns) {
+            let Some(header) = RingHeader::from_words(&ring) else { continue };
+            let room = most_bytes.saturating_sub(tables_bytes + snapshot.written.bytes);
+            // The rings still to come keep enough for a few blocks each.
+            let kept_back = (rings_left.saturating_sub(1) * header.block_at(2) as u64 * 8).min(room / 2);
+            let fitting = ((room - kept_back) / 8).saturating_sub(header.block_at(0) as u64) / header.block_words;
+            let header = RingHeader { blocks: header.blocks.min(fitting), ..header };
+            if fitting == 0 {
+                return Err(over_budget());
+            }
+            ring.truncate(header.block_at(header.blocks));
+            ring[..RingHeader::WORDS].copy_from_slice(header.words());
+            snapshot.add(&format!("{RING_FILE_PREFIX}{}", header.number), &ring)?;
+            snapshot.written.oldest.insert(header.number, header.newest + 1 - header.blocks);
+            rings_left = rings_left.saturating_sub(1);
+        }
+        snapshot.add(PROCESS_FILE, &recording.copy_process(snapshot.written.oldest.len()))?;
+        snapshot.add(NAMES_FILE, &name::copy_table())?;
+        if snapshot.written.bytes > most_bytes { Err(over_budget()) } else { Ok(snapshot) }
+    }
+
+    fn add(&mut self, name: &str, words: &[u64]) -> io::Result<()> {
+        self.written.bytes += words.len() as u64 * 8;
+        sys::write_new_file(&self.hidden.join(name), bytemuck::cast_slice(words))
+    }
+
+    /// Whether this holds all that an earlier snapshot does.
+    pub(crate) fn covers(&self, earlier: &Written) -> bool {
+        earlier.oldest.iter().all(|(ring, then)| self.written.oldest.get(ring).is_some_and(|now| now <= then))
+    }
+
+    /// Gives the snapshot its name, which must be free or an empty folder.
+    pub(crate) fn finish(mut self) -> io::Result<Written> {
+        fs::rename(&self.hidden, &self.path).map(|()| std::mem::take(&mut self.written))
+    }
+
+    /// Puts the snapshot in the place of an earlier one.
+    pub(crate) fn replace(self) -> io::Result<Written> {
+        let (earlier, path) = (hidden_beside(&self.path), self.path.clone());
+        fs::rename(&path, &earlier)?;
+        let replaced = self.finish();
+        let _ = if replaced.is_ok() { fs::remove_dir_all(&earlier) } else { fs::rename(&earlier, &path) };
+        replaced
+    }
+}
+
+impl Drop for Snapshot {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.hidden);
+    }
+}

@@ -1,0 +1,232 @@
+//! Timing steps against the limit, and telling the watcher about those that pass it or fail.
+//!
+//! A step's thread only writes atomics and, for a step worth saving, wakes the watcher.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread::Thread;
+use std::time::Duration;
+
+use steptrace_format::handoff;
+
+use crate::published::Published;
+use crate::settings::SlowStep;
+use crate::{lifecycle, sys};
+
+/// More steps than this in flight at once are not watched.
+const SLOTS: usize = 256;
+/// Each session has its own median. Further sessions share the last.
+const SESSIONS: usize = 16;
+const RECENT: usize = 64;
+/// A median needs this many steps.
+const FEWEST_STEPS: u64 = 5;
+/// How many earlier steps a capture includes.
+const STEPS_BEFORE: u64 = 3;
+
+/// A slot's state is its step's start, times eight, plus one of these. It is 0 while it is free.
+const OPEN: u64 = 2;
+const SLOW: u64 = 3;
+const FAILED: u64 = 4;
+
+#[derive(Default)]
+struct Slot {
+    state: AtomicU64,
+    id: AtomicU64,
+    session: AtomicU64,
+    since_ns: AtomicU64,
+    duration_ns: AtomicU64,
+}
+
+/// The latest steps of one session. Its words are only statistics, so races do no harm.
+struct History {
+    /// One more than the session's name, or 0.
+    session: AtomicU64,
+    ended: AtomicU64,
+    limit_ns: AtomicU64,
+    starts_ns: [AtomicU64; RECENT],
+    durations_ns: [AtomicU64; RECENT],
+}
+
+struct Board {
+    rule: SlowStep,
+    watcher: Thread,
+    slots: [Slot; SLOTS],
+    histories: [History; SESSIONS],
+    /// Set at exit, and cleared by the watcher once it has saved all that it has to.
+    exiting: AtomicU64,
+}
+
+static BOARD: Published<Board> = Published::new();
+
+pub(super) fn start(rule: Option<SlowStep>, watcher: Thread) {
+    let Some(rule) = rule else { return };
+    let limit_ns = if let SlowStep::LongerThan(limit) = rule { limit.as_nanos() as u64 } else { u64::MAX };
+    let zeros = || std::array::from_fn(|_| AtomicU64::new(0));
+    let history = |_| History {
+        session: 0.into(),
+        ended: 0.into(),
+        limit_ns: limit_ns.into(),
+        starts_ns: zeros(),
+        durations_ns: zeros(),
+    };
+    let (slots, histories) = (std::array::from_fn(|_| Slot::default()), std::array::from_fn(history));
+    BOARD.set(Some(Box::leak(Box::new(Board { rule, watcher, slots, histories, exiting: 0.into() }))));
+}
+
+pub(super) fn abandon() {
+    BOARD.set(None);
+}
+
+impl History {
+    fn add(&self, rule: SlowStep, start_ns: u64, duration_ns: u64) {
+        const STEPS_PER_MEDIAN: u64 = 16;
+        let count = self.ended.fetch_add(1, Relaxed) + 1;
+        self.starts_ns[(count - 1) as usize % RECENT].store(start_ns, Relaxed);
+        self.durations_ns[(count - 1) as usize % RECENT].store(duration_ns, Relaxed);
+        if let SlowStep::TimesMedian(factor) = rule
+            && count >= FEWEST_STEPS
+            && (count < RECENT as u64 || count.is_multiple_of(STEPS_PER_MEDIAN))
+        {
+            let mut durations = self.durations_ns.each_ref().map(|duration| duration.load(Relaxed));
+            let known = &mut durations[..RECENT.min(count as usize)];
+            let median = *known.select_nth_unstable(known.len() / 2).1;
+            self.limit_ns.store((median as f64 * factor) as u64, Relaxed);
+        }
+    }
+
+    /// The start of the earliest step that a capture of the next one includes, or 0.
+    fn since_ns(&self) -> u64 {
+        let earliest = self.ended.load(Relaxed).checked_sub(STEPS_BEFORE);
+        earliest.map_or(0, |index| self.starts_ns[index as usize % RECENT].load(Relaxed))
+    }
+}
+
+/// A step that is being timed. Dropping this ends it.
+pub(crate) struct Watched {
+    board: &'static Board,
+    slot: &'static Slot,
+    history: &'static History,
+    start_ns: u64,
+    failed: AtomicBool,
+    generation: u32,
+}
+
+impl Watched {
+    #[inline]
+    pub(crate) fn begin(id: u64, session: u32) -> Option<Self> {
+        let board = BOARD.get()?;
+        let name = u64::from(session) + 1;
+        let is_ours = |history: &History| {
+            history.session.compare_exchange(0, name, Relaxed, Relaxed).err().is_none_or(|held| held == name)
+        };
+        let session = board.histories.iter().position(is_ours).unwrap_or(SESSIONS - 1);
+        let (history, start_ns) = (&board.histories[session % SESSIONS], sys::monotonic_ns());
+        let slot = board.slots.iter().find(|slot| handoff::acquire(&slot.state))?;
+        // Each is published, so that a watcher that reads a later step's word also sees the state change.
+        handoff::publish(&slot.id, id);
+        handoff::publish(&slot.session, session as u64);
+        handoff::publish(&slot.since_ns, history.since_ns());
+        handoff::publish(&slot.state, start_ns << 3 | OPEN);
+        Some(Self { board, slot, history, start_ns, failed: false.into(), generation: lifecycle::generation() })
+    }
+
+    pub(crate) fn fail(&self) {
+        self.failed.store(true, Relaxed);
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        if self.generation != lifecycle::generation() {
+            return;
+        }
+        let duration_ns = sys::monotonic_ns().saturating_sub(self.start_ns);
+        let (failed, is_slow) =
+            (*self.failed.get_mut() || std::thread::panicking(), duration_ns > self.history.limit_ns.load(Relaxed));
+        self.history.add(self.board.rule, self.start_ns, duration_ns);
+        if !failed && !is_slow {
+            return handoff::release(&self.slot.state);
+        }
+        let _errno = sys::KeepErrno::new();
+        self.slot.duration_ns.store(duration_ns, Relaxed);
+        handoff::publish(&self.slot.state, self.start_ns << 3 | if failed { FAILED } else { SLOW });
+        self.board.watcher.unpark();
+    }
+}
+
+impl std::fmt::Debug for Watched {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Watched").finish_non_exhaustive()
+    }
+}
+
+/// Why a step is worth saving.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cause {
+    StillOpen,
+    Slow,
+    Failed,
+}
+
+/// A step that is worth saving.
+#[derive(Clone, Copy)]
+pub(super) struct Incident {
+    pub(super) id: u64,
+    pub(super) cause: Cause,
+    pub(super) start_ns: u64,
+    pub(super) duration_ns: u64,
+    /// Where its capture starts.
+    pub(super) since_ns: u64,
+    session: usize,
+}
+
+impl Incident {
+    /// Whether a later step of its session has ended.
+    pub(super) fn has_successor(&self) -> bool {
+        let starts = BOARD.get().into_iter().flat_map(|board| &board.histories[self.session % SESSIONS].starts_ns);
+        starts.into_iter().any(|start_ns| start_ns.load(Relaxed) > self.start_ns)
+    }
+}
+
+/// Takes the steps that have ended slow or failed, and lists those that are open past the limit.
+pub(super) fn incidents() -> Vec<Incident> {
+    let Some(board) = BOARD.get() else { return Vec::new() };
+    let now_ns = sys::monotonic_ns();
+    let read = |slot: &Slot| {
+        let state = handoff::observe(&slot.state);
+        let start_ns = state >> 3;
+        let (cause, duration_ns) = match state & 7 {
+            OPEN => (Cause::StillOpen, now_ns.saturating_sub(start_ns)),
+            SLOW => (Cause::Slow, slot.duration_ns.load(Relaxed)),
+            FAILED => (Cause::Failed, slot.duration_ns.load(Relaxed)),
+            _ => return None,
+        };
+        let [id, session, since_ns] = [&slot.id, &slot.session, &slot.since_ns].map(handoff::observe);
+        let incident = Incident { id, cause, start_ns, duration_ns, since_ns, session: session as usize };
+        if cause != Cause::StillOpen {
+            handoff::release(&slot.state);
+            return Some(incident);
+        }
+        let limit_ns = board.histories[incident.session % SESSIONS].limit_ns.load(Relaxed);
+        (duration_ns > limit_ns && slot.state.load(Relaxed) == state).then_some(incident)
+    };
+    let mut incidents: Vec<_> = board.slots.iter().filter_map(read).collect();
+    incidents.sort_by_key(|incident| incident.start_ns);
+    incidents
+}
+
+/// Runs `save`, and then lets go an exit that was waiting before it began.
+pub(super) fn then_let_exit(save: impl FnOnce()) {
+    let exiting = BOARD.get().map(|board| &board.exiting).filter(|exiting| handoff::observe(*exiting) != 0);
+    save();
+    exiting.into_iter().for_each(handoff::release);
+}
+
+pub(super) fn wait_until_saved() {
+    const PATIENCE_MS: usize = 2000;
+    let Some(board) = BOARD.get() else { return };
+    handoff::publish(&board.exiting, 1);
+    board.watcher.unpark();
+    for _ in (0..PATIENCE_MS).take_while(|_| board.exiting.load(Relaxed) != 0) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}

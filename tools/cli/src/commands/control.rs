@@ -1,0 +1,195 @@
+//! `steptrace control`
+
+use std::io::Write;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+use steptrace_decode::{Catalog, Description, State};
+use steptrace_format::control::{APPLIED_FILE, MAX_MUTED_BYTES, MAX_REQUEST_BYTES, REQUEST_FILE, Request};
+use steptrace_format::syntax::{self, Expected, Levels};
+
+use crate::input::Input;
+use crate::output::table::Table;
+use crate::output::{self, note};
+use crate::selection::{parse_glob, processes_named};
+use crate::{Outcome, WrongUsage};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Change what a running program records, or show it
+///
+/// The program must have been started with STEPTRACE=standby, or with a list such as
+/// STEPTRACE=1,standby to record from the start. This returns once the change is in effect.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  steptrace control --on\n  steptrace control --set 1,compute=2 --mute 'poll*'\n  steptrace control --off"
+)]
+pub(crate) struct Control {
+    #[command(flatten)]
+    input: Input,
+    /// Record at level 1
+    #[arg(long, group = "levels")]
+    on: bool,
+    /// Record nothing
+    #[arg(long, group = "levels")]
+    off: bool,
+    /// Record these categories and levels, written as for STEPTRACE
+    #[arg(long, value_name = "LEVELS", group = "levels", value_parser = syntax::parse_levels)]
+    set: Option<Levels>,
+    /// Leave out the events whose names match this glob. Can be repeated
+    #[arg(long, value_name = "GLOB", value_parser = parse_one_line_glob)]
+    mute: Vec<String>,
+    /// Take back the muted globs that equal or match this one; '*' takes back all. Can be repeated
+    #[arg(long, value_name = "GLOB", value_parser = parse_glob)]
+    unmute: Vec<String>,
+    /// Only these processes: a rank, a pid, a recording's id, or a glob of the program or the host
+    #[arg(long, value_name = "PROCESS", value_delimiter = ',')]
+    process: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn parse_one_line_glob(text: &str) -> Result<String, Expected> {
+    if text.contains(['\n', '\r']) {
+        Err(Expected("a glob on one line; ? matches a line break"))
+    } else {
+        parse_glob(text)
+    }
+}
+
+fn read_small(process: &Description, name: &str) -> Option<String> {
+    let path = process.path.join(name);
+    let is_small_file = path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() <= MAX_REQUEST_BYTES);
+    std::fs::read_to_string(is_small_file.then_some(path)?).ok()
+}
+
+fn latest_request(process: &Description) -> Option<Request> {
+    Request::parse(&read_small(process, REQUEST_FILE)?)
+}
+
+fn send(process: &Description, request: &Request) -> Result<()> {
+    let mut file = tempfile::Builder::new().prefix(".control-").tempfile_in(&process.path)?;
+    // The folder keeps others out. The program must be able to read what root has written.
+    #[cfg(unix)]
+    file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+    file.write_all(request.to_string().as_bytes())?;
+    file.persist(process.path.join(REQUEST_FILE))?;
+    Ok(())
+}
+
+impl Control {
+    pub(crate) fn run(self) -> Result<Outcome> {
+        let listening = self.listening()?;
+        let levels = self.set.or((self.on || self.off).then_some([self.on.into(); _]));
+        if levels.is_some() || !self.mute.is_empty() || !self.unmute.is_empty() {
+            self.change(&listening, levels)?;
+        }
+        self.show(&listening)?;
+        Ok(Outcome::Done)
+    }
+
+    /// The chosen processes that run and listen, with their latest requests.
+    fn listening(&self) -> Result<Vec<(Description, Request)>> {
+        let catalog = self.input.catalog()?;
+        let is_running = |process: &&Description| process.state == State::Running;
+        // A run that has ended since is no candidate, however new it is.
+        let runs = match (&self.input.run, self.input.all_runs) {
+            (None, false) => {
+                catalog.runs().iter().filter(|run| run.processes().any(|process| is_running(&process))).collect()
+            }
+            _ => self.input.choose(&catalog)?,
+        };
+        let all: Vec<_> = runs.iter().flat_map(|run| run.processes().map(|process| (run.id(), process))).collect();
+        let mut wanted = Vec::new();
+        for name in &self.process {
+            wanted.extend(processes_named(all.iter().map(|(_, process)| *process), syntax::trim(name))?);
+        }
+        let chosen = all.iter().enumerate().filter(|(index, _)| wanted.is_empty() || wanted.contains(index));
+        let running: Vec<_> = chosen.map(|(_, found)| *found).filter(|(_, process)| is_running(process)).collect();
+        let listening: Vec<_> = running
+            .iter()
+            .filter_map(|&(run, process)| Some((run, process.clone(), latest_request(process)?)))
+            .collect();
+        let mut ids: Vec<_> = listening.iter().map(|(run, ..)| *run).collect();
+        ids.dedup();
+        match (running.len(), listening.len()) {
+            (0, _) => bail!("no process of these recordings is running"),
+            (_, 0) => {
+                bail!("no running process listens; start the program with STEPTRACE=standby, or STEPTRACE=1,standby")
+            }
+            _ if ids.len() > 1 && !self.input.all_runs => {
+                bail!("several runs are live ({}); choose with --run or --all-runs", ids.join(", "))
+            }
+            (all, some) if some < all => {
+                note(format_args!("{} running processes were not started with standby", all - some))
+            }
+            _ => {}
+        }
+        Ok(listening.into_iter().map(|(_, process, request)| (process, request)).collect())
+    }
+
+    fn change(&self, listening: &[(Description, Request)], levels: Option<Levels>) -> Result<()> {
+        let id = UNIX_EPOCH.elapsed().map_or(1, |since| since.as_nanos() as u64);
+        let mut requests = Vec::new();
+        for (process, latest) in listening {
+            let is_taken_back =
+                |glob: &String| self.unmute.iter().any(|other| other == glob || syntax::glob_matches(other, glob));
+            let mut muted: Vec<_> =
+                latest.muted.iter().filter(|glob| !is_taken_back(glob)).chain(&self.mute).cloned().collect();
+            muted.sort();
+            muted.dedup();
+            if muted.join("\n").len() > MAX_MUTED_BYTES {
+                return Err(WrongUsage(format!(
+                    "the muted globs can take {MAX_MUTED_BYTES} bytes in all; use fewer and wider ones"
+                ))
+                .into());
+            }
+            // A request that is not in effect yet must not be lost under this one.
+            let unanswered = latest.levels.filter(|_| read_small(process, APPLIED_FILE) != Some(latest.id.to_string()));
+            requests.push((process, Request { id, levels: levels.or(unanswered), muted }));
+        }
+        for (process, request) in &requests {
+            send(process, request).with_context(|| format!("cannot write to {}", process.path.display()))?;
+        }
+        let sent = Instant::now();
+        loop {
+            requests.retain(|(process, _)| read_small(process, APPLIED_FILE) != Some(id.to_string()));
+            match requests.first() {
+                None => return Ok(()),
+                Some((process, _)) if sent.elapsed() > PATIENCE => {
+                    bail!(
+                        "{} has not answered; if it is stopped, the change takes effect when it runs again",
+                        process.label()
+                    )
+                }
+                Some(_) => std::thread::sleep(Duration::from_millis(2)),
+            }
+        }
+    }
+
+    fn show(&self, listening: &[(Description, Request)]) -> Result<()> {
+        let (mut table, mut rows) = (Table::new(&["Process", "Host", "Levels", "Muted"]), Vec::new());
+        for (process, _) in listening {
+            // The program can also change its filter itself, so its own notes are the truth.
+            let run = Catalog::open([&process.path])?.load_newest();
+            let changes: Vec<_> = run.processes().iter().flat_map(|process| process.settings_changes()).collect();
+            let filter = changes.iter().rev().find_map(|change| change.filter).unwrap_or("0");
+            let muted = latest_request(process).unwrap_or_default().muted;
+            table.row([
+                process.label().as_str(),
+                &process.host,
+                if filter == "0" { "off" } else { filter },
+                &muted.join(" "),
+            ]);
+            rows.push(json!({"id": format!("{:016x}", process.id), "pid": process.pid, "rank": process.rank, "filter": filter, "muted": muted}));
+        }
+        if self.json {
+            output::print_json(&json!({"processes": Value::from(rows)}))
+        } else {
+            output::print(|out| table.write(out))
+        }?;
+        Ok(())
+    }
+}
