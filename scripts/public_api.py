@@ -1,0 +1,97 @@
+#!/usr/bin/env python3
+"""Compares the public surface with the listings in api/. With --update, it rewrites them.
+
+A line may be added to a listing. A line that goes away breaks programs written against a release.
+"""
+
+import difflib
+import html
+import json
+import re
+import subprocess
+import sys
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+CRATES = ["steptrace", "steptrace-decode", "steptrace-publish"]
+SAMPLE = ROOT / "tests/data/format-1.0/recording"
+JSON_COMMANDS = [["info"], ["summary"], ["steps"], ["stacks"], ["explain"], ["diff", str(SAMPLE)]]
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def plain(markup: str) -> str:
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", "", markup.replace("<div", " <div"))).split())
+
+
+def declarations(page: Path) -> Iterator[str]:
+    """An item's declaration, its own methods, and the traits that it implements."""
+    markup = page.read_text().split('id="blanket-implementations"')[0]
+    kind, name, _ = page.name.split(".")
+    declaration = re.search(r'<pre class="rust item-decl">(.*?)</pre>', markup, re.DOTALL)
+    if declaration is None:
+        return
+    yield f"{name}: " + (kind if kind in ("macro", "trait") else plain(declaration[1]))
+    own = re.split(r'id="(?:deref-methods|trait-implementations|foreign-impls|implementors|synthetic-)', markup)[0]
+    for header in re.findall(r'<h4 class="code-header">(.*?)</h4>', own, re.DOTALL):
+        yield f"{name}: {plain(header)}"
+    for header in map(plain, re.findall(r'<h3 class="code-header">(.*?)</h3>', markup, re.DOTALL)):
+        if " for " in header and not re.search(r"Freeze|UnsafeUnpin|Structural", header):
+            yield f"{name}: {header}"
+
+
+def library(crate: str) -> Iterator[str]:
+    folder = ROOT / "target/doc" / crate.replace("-", "_")
+    for link in re.findall(r'<li><a href="([\w/]+\.\w+\.html)"', (folder / "all.html").read_text()):
+        module = "".join(f"{part}::" for part in Path(link).parent.parts)
+        yield from (module + line for line in declarations(folder / link))
+
+
+def settings() -> Iterator[str]:
+    source = (ROOT / "src/settings/environment.rs").read_text()
+    yield from (f"variable {name}" for name in re.findall(r'"(STEPTRACE\w*)"', source))
+    yield from (f"feature {name}" for name in tomllib.loads((ROOT / "Cargo.toml").read_text())["features"])
+
+
+def key_paths(value: object, path: str) -> Iterator[str]:
+    if isinstance(value, list):
+        for item in value:
+            yield from key_paths(item, f"{path}[]")
+    elif isinstance(value, dict) and not path.endswith(".fields"):
+        for key, item in value.items():
+            yield f"{path}.{key}"
+            yield from key_paths(item, f"{path}.{key}")
+
+
+def tool() -> Iterator[str]:
+    binary = ROOT / "target/debug/steptrace"
+    commands = output_of(binary, "--help").split("Commands:")[1].split("Options:")[0]
+    for command in re.findall(r"^  (?!help)([a-z]+)", commands, re.MULTILINE):
+        yield command
+        usage = output_of(binary, command, "-h")
+        yield from (f"{command} {flag}" for flag in re.findall(r"^ {2,6}((?:-\w, )?--[\w-]+)", usage, re.MULTILINE))
+    for words in JSON_COMMANDS:
+        yield from key_paths(json.loads(output_of(binary, *words, SAMPLE, "--json")), f"{words[0]} --json ")
+
+
+def main() -> int:
+    output_of("cargo", "doc", "--quiet", "--workspace", "--no-deps")
+    output_of("cargo", "build", "--quiet", "--package", "steptrace-cli")
+    listings = {crate: library(crate) for crate in CRATES} | {"settings": settings(), "tool": tool()}
+    differences: list[str] = []
+    for name, lines in listings.items():
+        path, found = ROOT / "api" / f"{name}.txt", [f"{line}\n" for line in sorted(set(lines))]
+        if sys.argv[1:] == ["--update"]:
+            path.write_text("".join(found))
+        differences += difflib.unified_diff(path.read_text().splitlines(True), found, f"api/{name}.txt", "now", n=0)
+    if differences:
+        print("".join(differences), "If this is meant, run scripts/public_api.py --update", sep="\n")
+    return 1 if differences else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
