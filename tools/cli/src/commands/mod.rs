@@ -1,5 +1,6 @@
 //! One module per command.
 
+mod completions;
 mod control;
 mod export;
 mod info;
@@ -14,6 +15,7 @@ use crate::Outcome;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    Completions(completions::Completions),
     Control(control::Control),
     Export(export::Export),
     Info(info::Info),
@@ -28,6 +30,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
         match self {
+            Self::Completions(command) => command.run(),
             Self::Control(command) => command.run(),
             Self::Export(command) => command.run(),
             Self::Info(command) => command.run(),

@@ -1,5 +1,6 @@
 //! Tests of the real `steptrace` binary.
 
+mod completions;
 mod control;
 mod input;
 mod stacks;
