@@ -1,7 +1,7 @@
 //! The process's budget, and the files that many threads grow within it.
 
-use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::{fmt, io};
 
 use crate::sys::{self, Mapping};
 
@@ -14,6 +14,22 @@ pub(super) enum Share {
     NewRing = 15,
     /// Names and slots, without which events are lost whole.
     Tables = 16,
+}
+
+/// Says what an error means here. Its own text would allocate.
+struct Cause<'a>(&'a io::Error);
+
+impl fmt::Display for Cause<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.0.kind(), self.0.raw_os_error()) {
+            (io::ErrorKind::NotFound, _) => formatter.write_str("its files have been moved or removed"),
+            (io::ErrorKind::StorageFull, _) => formatter.write_str("its file system is nearly full"),
+            #[cfg(unix)]
+            (_, Some(libc::EMFILE | libc::ENFILE)) => formatter.write_str("too many open files"),
+            (kind, Some(code)) => write!(formatter, "{kind}, os error {code}"),
+            (kind, None) => kind.fmt(formatter),
+        }
+    }
 }
 
 pub(super) struct Space {
@@ -38,8 +54,7 @@ impl Space {
         self.used_words.fetch_update(Relaxed, Relaxed, |used| Some(used + words).filter(|&used| used <= limit)).ok()?;
         let failed = |error: &io::Error| {
             self.used_words.fetch_sub(words, Relaxed);
-            // The kind is printed because the error's own text would allocate.
-            self.warn_once(format_args!("cannot get more space for the recording ({})", error.kind()));
+            self.warn_once(format_args!("cannot get more space for the recording ({})", Cause(error)));
         };
         reserve().inspect_err(failed).ok()
     }
@@ -49,7 +64,7 @@ impl Space {
         self.may_warn.store(true, Relaxed);
     }
 
-    pub(super) fn warn_once(&self, cause: std::fmt::Arguments<'_>) {
+    pub(super) fn warn_once(&self, cause: fmt::Arguments<'_>) {
         if self.may_warn.load(Relaxed) && self.may_warn.swap(false, Relaxed) {
             sys::warn(format_args!("{cause}; the events that are lost will be counted"));
         }

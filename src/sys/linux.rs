@@ -41,6 +41,19 @@ pub(crate) fn is_safe_to_map(path: &Path) -> bool {
 #[unsafe(link_section = ".fini_array.00101")]
 static AFTER_EXIT_HANDLERS: extern "C" fn() = crate::lifecycle::after_exit_handlers;
 
+/// Whether taking `bytes` more leaves others a quarter of the file system, or 256 MiB. The host may
+/// need a small one such as `/dev/shm` for mappings of its own.
+pub(super) fn can_spare(file: &File, bytes: u64) -> bool {
+    let mut status = MaybeUninit::uninit();
+    // SAFETY: the descriptor is open, and the call has filled `status` when it returns 0.
+    let status = unsafe { (libc::fstatfs(file.as_raw_fd(), status.as_mut_ptr()) == 0).then(|| status.assume_init()) };
+    // A file system without a limit has no blocks.
+    status.filter(|status| status.f_blocks != 0).is_none_or(|status| {
+        let [all, free] = [status.f_blocks, status.f_bavail].map(|blocks| blocks as u128 * status.f_bsize as u128);
+        free >= u128::from(bytes) + (all / 4).min(256 << 20)
+    })
+}
+
 /// Gives the file real space from `from` to `to`, so that a store to it cannot raise SIGBUS.
 pub(super) fn reserve_space(file: &File, from: u64, to: u64) -> io::Result<()> {
     // Frequent signals can interrupt every attempt, and then writing takes over.

@@ -124,6 +124,9 @@ impl Mapping {
     /// `most_words`, and can move. Anonymous memory never moves.
     pub(crate) fn grow(&mut self, words: usize, most_words: usize) -> io::Result<()> {
         let (file, before) = (self.reopen()?, self.words().len());
+        if file.as_ref().is_some_and(|file| !super::can_spare(file, words.saturating_sub(before) as u64 * 8)) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         if let Some(file) = file.as_ref().filter(|_| words > self.capacity()) {
             let capacity = (self.capacity() * 2).min(most_words).max(words);
             super::lengthen(&mut self.map, file, capacity * 8)?;

@@ -14,6 +14,10 @@ pub(crate) fn is_safe_to_map(_: &Path) -> bool {
     true
 }
 
+pub(super) fn can_spare(_: &File, _bytes: u64) -> bool {
+    true
+}
+
 pub(super) fn reserve_space(file: &File, _from: u64, to: u64) -> io::Result<()> {
     super::append_zeros(file, to)
 }

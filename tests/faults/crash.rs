@@ -12,19 +12,21 @@ use crate::support::{Launch, announce, load, program, sized, states, wait_until}
 fn a_killed_writer_leaves_a_gapless_run_up_to_its_last_acknowledged_event() {
     const NAMES: u64 = u64::MAX;
     let writer = program(|| workload::write_for_ever(NAMES));
-    let (kills, random) = (sized(6, 48, 2_000), RandomState::new());
+    let (kills, random) = (sized(7, 48, 2_000), RandomState::new());
     let (mut wrapped, mut open, mut mid_event) = (0, 0, 0);
     for round in 0..kills {
         let (file, ledger) = Ledger::create();
         let buffer = ["16K", "64K", "1M"][round as usize % 3];
-        let mut running = writer.clone().env("LEDGER", file.path()).env("STEPTRACE_BUFFER", buffer).start();
+        let stops = round % 7 == 6;
+        let writer = writer.clone().env("STEPTRACE_WHEN_FULL", if stops { "stop" } else { "overwrite" });
+        let mut running = writer.env("LEDGER", file.path()).env("STEPTRACE_BUFFER", buffer).start();
         running.wait_for("starting");
         // The moments spread from the making of the folder to many laps later.
         let events = if round == 0 { 10_000 } else { random.hash_one(round) % (1 << (round % 16)) };
         wait_until(|| ledger.acknowledged() >= events);
         std::thread::sleep(Duration::from_micros(random.hash_one(!round) % 700));
         let recorded = running.kill();
-        assert_eq!(recorded.stderr, "");
+        assert!(stops || recorded.stderr.is_empty(), "{}", recorded.stderr);
         if ledger.begun() == 0 && Catalog::open([&recorded.dir]).is_err() {
             continue;
         }
@@ -33,7 +35,8 @@ fn a_killed_writer_leaves_a_gapless_run_up_to_its_last_acknowledged_event() {
         assert_eq!(states(&run), [State::Died]);
         assert!((ledger.acknowledged()..=ledger.begun()).contains(&counts.written), "round {round}: {counts:?}");
         trails.iter().for_each(workload::Trail::assert_gapless_to_its_end);
-        for (worker, progress) in ledger.read().iter().enumerate() {
+        assert_eq!(if stops { counts.overwritten } else { counts.dropped }, 0);
+        for (worker, progress) in ledger.read().iter().enumerate().filter(|_| counts.dropped == 0) {
             let Some(last) = progress.must_be_there() else { continue };
             let trail = trails.iter().rfind(|trail| trail.worker == worker).expect("the worker's events");
             assert!(trail.numbers.contains(&last), "round {round}: worker {worker} lost event {last}");

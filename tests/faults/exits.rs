@@ -27,6 +27,7 @@ fn thread_local_destructors_record_in_either_order_on_their_own_thread() {
         LATE.set(Some(Farewell(thread, Some(region!("life", thread = thread)))));
     };
     let decoded = program(|| {
+        steptrace::recording_folder().unwrap();
         for batch in 0..25 {
             let threads = [0, 1, 2, 3].map(|index| std::thread::spawn(move || live(4 * batch + index)));
             threads.into_iter().for_each(|thread| thread.join().unwrap());

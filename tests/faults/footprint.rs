@@ -106,8 +106,9 @@ fn with_the_variable_unset_there_is_no_file_thread_mapping_or_allocation() {
         steps(1);
         assert_eq!(footprint(), before);
         os::on_thread(|| {
+            let count = sized(100, 10_000, 1_000_000);
             let calls = allocator::calls();
-            steps(sized(100, 10_000, 1_000_000));
+            steps(count);
             assert_eq!(allocator::calls(), calls);
         });
         assert!(steptrace::recording_folder().is_none());

@@ -6,7 +6,9 @@ use steptrace::{Category, Collector, Filter, Name, instant, region, step, transf
 use steptrace_decode::{State, Status};
 use steptrace_testkit::Decoded;
 
-use crate::support::{Launch, entries, load, os, pause, program, sized, states, ticks, wait_until, written};
+use crate::support::{
+    Launch, entries, is_emulated, lacks, load, os, pause, program, sized, states, ticks, wait_until, written,
+};
 
 #[test]
 fn both_sides_of_a_fork_inside_open_spans_get_exact_recordings() {
@@ -106,6 +108,9 @@ fn a_child_that_records_nothing_leaves_nothing_and_does_not_end_its_parents_reco
 
 #[test]
 fn a_living_child_does_not_make_its_dead_parent_look_alive() {
+    if lacks(!is_emulated(), "MADV_DONTFORK, which qemu ignores") {
+        return;
+    }
     let mut running = program(|| {
         ticks(1);
         os::wait(os::fork(|| {

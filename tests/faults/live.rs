@@ -19,7 +19,7 @@ fn a_reader_at_full_speed_finds_no_event_torn_repeated_or_out_of_order() {
         while checked < enough || overwritten == 0 {
             let (before, run, after) = (ledger.acknowledged(), load(running.dir()), ledger.begun());
             let (_, counts) = workload::check(&run, NAMES);
-            assert_eq!(states(&run), [State::Running]);
+            assert_eq!((states(&run), counts.dropped), (vec![State::Running], 0));
             assert!((before..=after).contains(&counts.written), "{counts:?} is not within {before}..={after}");
             (checked, copies, overwritten) = (checked + counts.decoded, copies + 1, counts.overwritten);
         }

@@ -5,7 +5,22 @@ use std::sync::Barrier;
 
 use steptrace::{instant, region};
 
-use crate::support::{Launch, bytes_in, entries, is_emulated, os, program, sized, ticks};
+use crate::support::{Launch, bytes_in, entries, is_emulated, os, program, sized, ticks, written};
+
+#[test]
+fn threads_that_race_for_the_first_event_share_one_recording() {
+    let program = program(|| {
+        let all = Barrier::new(16);
+        let race = || {
+            all.wait();
+            ticks(10);
+        };
+        std::thread::scope(|scope| (0..16).for_each(|_| _ = scope.spawn(race)));
+    });
+    for _ in 0..sized(1, 10, 300) {
+        assert_eq!(written(&program.finish().decode()), [160]);
+    }
+}
 
 #[test]
 fn short_threads_share_a_few_rings_and_stay_distinct() {

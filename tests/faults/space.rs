@@ -30,9 +30,20 @@ fn sixty_four_threads_on_a_tiny_file_system_get_one_warning_and_exact_counts() {
         let Some(mount) = mount else { continue };
         let recorded = program.clone().dir(mount.path.join("data")).finish();
         let (written, decoded, _, dropped) = recorded.decode().counts();
-        assert!(only_warning(&recorded).contains("no storage space"));
+        assert!(only_warning(&recorded).contains("nearly full"));
         assert!(written == 64 * events + 1 && decoded > 0 && dropped > 0);
     }
+}
+
+#[test]
+fn growing_rings_leave_the_host_a_quarter_of_a_small_file_system() {
+    let program = program(|| ticks(300_000));
+    let Some(mount) = Mount::tmpfs("size=2m") else { return };
+    let recorded = program.dir(mount.path.join("data")).finish();
+    assert!(only_warning(&recorded).contains("nearly full"));
+    std::fs::write(mount.path.join("the host's"), vec![1; 512 << 10]).unwrap();
+    let (written, decoded, _, dropped) = recorded.decode().counts();
+    assert!(written == 300_000 && decoded > 30_000 && dropped == 0);
 }
 
 #[test]
@@ -99,7 +110,7 @@ fn a_folder_that_is_deleted_or_replaced_during_the_run_gets_one_warning() {
         assert!(case() != "replaced" || std::fs::read_to_string(folder.join("ring-0")).unwrap() == "kept");
     });
     for case in ["deleted", "replaced"] {
-        only_warning(&program.clone().env("CASE", case).finish());
+        assert!(only_warning(&program.clone().env("CASE", case).finish()).contains("moved or removed"));
     }
 }
 
@@ -110,8 +121,8 @@ fn a_limit_on_file_sizes_raises_no_signal() {
         ticks(20_000);
     });
     let under = |bytes: u64| program.clone().env("CASE", bytes.to_string()).finish();
-    // Stderr is a file too.
-    assert_eq!(under(0).stderr, "");
+    // Stderr is a file too, and so is what an emulator makes of /proc.
+    assert!(is_emulated() || under(0).stderr.is_empty());
     assert!(only_warning(&under(4_096)).contains("not recording"));
     for (bytes, has_ring) in [(8_192, false), (200_000, true)] {
         let recorded = under(bytes);
@@ -139,11 +150,11 @@ fn a_process_without_descriptors_or_address_space_runs_on() {
     if is_emulated() && lacks(false, "limits that do not also bind an emulator") {
         return;
     }
-    for resource in ["descriptors", "addresses"] {
+    for (resource, why) in [("descriptors", "too many open files"), ("addresses", "out of memory")] {
         assert!(only_warning(&program.clone().env("CASE", resource).finish()).contains("not recording"));
         let recorded = program.clone().env("CASE", format!("{resource} later")).finish();
         let decoded = recorded.decode();
-        only_warning(&recorded);
+        assert!(only_warning(&recorded).contains(why));
         assert_eq!((decoded.counts().0, decoded.events.last().unwrap().number("index")), (100_001, 99_999));
     }
 }

@@ -211,6 +211,6 @@ pub fn check(run: &Run, names: u64) -> (Vec<Trail>, EventCounts) {
         trail.in_order.inspect(|&(first, last)| trail.assert_gapless(first, last));
     }
     let found = trails.iter().map(|trail| trail.numbers.len() as u64).sum::<u64>();
-    assert_eq!((events.decoded, events.dropped, events.written), (found, 0, found + events.overwritten));
+    assert_eq!((events.decoded, events.written), (found, found + events.overwritten + events.dropped));
     (trails, events)
 }
