@@ -90,7 +90,7 @@ impl Plan {
 
     fn choose(&mut self, action: u16, number: usize) {
         let open = self.events.iter().filter(|event| event.status == Some(Status::Open)).count();
-        let (may_begin, text) = (open < MOST_OPEN, if number % 4 == 0 { number % 900 } else { number % 20 });
+        let (may_begin, text) = (open < MOST_OPEN, if number.is_multiple_of(4) { number % 900 } else { number % 20 });
         let thread = &mut self.threads[self.current];
         let own = pick(&thread.guards, number);
         match (action, own, pick(&[&thread.guards[..], &self.detached].concat(), number)) {
