@@ -9,6 +9,8 @@ use steptrace_format::control::{APPLIED_FILE, CAPTURES_FOLDER, REQUEST_FILE};
 use steptrace_format::key;
 use steptrace_format::layout::{LOCK_FILE, MAJOR_VERSION, NAMES_FILE, PROCESS_FILE, ProcessHeader, RING_FILE_PREFIX};
 
+use crate::sys;
+
 /// What tells whose recording a folder is.
 #[derive(PartialEq, Eq)]
 struct Maker {
@@ -58,7 +60,8 @@ fn remove(folder: &Path) {
 pub(crate) fn keep_newest(own: &Path, live: &Path, keep: u64) {
     let (Some((maker, _)), Some(Ok(entries))) = (identify(live), own.parent().map(fs::read_dir)) else { return };
     let ours = |entry: fs::DirEntry| {
-        let (other, started_ns) = identify(&entry.path())?;
+        // What another user has put here could block a read, or turn into a link.
+        let (other, started_ns) = identify(Some(&entry.path()).filter(|path| sys::have_one_owner(path, own))?)?;
         (other == maker && entry.path() != own && has_ended(&entry.path())).then(|| (started_ns, entry.path()))
     };
     let mut ended: Vec<_> = entries.flatten().filter_map(ours).collect();

@@ -32,7 +32,8 @@ pub fn snapshot(folder: impl AsRef<Path>, last: Option<Duration>) -> Result<(), 
         last.map_or(0, |last| sys::monotonic_ns().saturating_sub(last.as_nanos().try_into().unwrap_or(u64::MAX)));
     let written = (|| {
         let folder = std::path::absolute(folder)?;
-        fs::create_dir_all(folder.parent().ok_or(io::ErrorKind::AlreadyExists)?)?;
+        let (parent, name) = folder.parent().zip(folder.file_name()).ok_or(io::ErrorKind::AlreadyExists)?;
+        let folder = sys::prepare_data_folder(parent)?.join(name);
         Snapshot::write(recording, &folder, since_ns, u64::MAX)?.finish()
     })();
     written.map(drop).map_err(|error| Error::io(folder, error))
@@ -72,7 +73,8 @@ impl Snapshot {
         sys::create_private_folder(&hidden)?;
         let mut snapshot = Self { hidden, path: path.to_owned(), written: Written::default() };
         let tables_bytes = (recording.copy_process(0).len() + name::table_words()) as u64 * 8;
-        let mut rings_left = recording.ring_count() as u64;
+        let rings = recording.ring_count();
+        let mut rings_left = rings as u64;
         for mut ring in recording.copy_rings(since_ns) {
             let Some(header) = RingHeader::from_words(&ring) else { continue };
             let room = most_bytes.saturating_sub(tables_bytes + snapshot.written.bytes);
@@ -89,7 +91,8 @@ impl Snapshot {
             snapshot.written.oldest.insert(header.number, header.newest + 1 - header.blocks);
             rings_left = rings_left.saturating_sub(1);
         }
-        snapshot.add(PROCESS_FILE, &recording.copy_process(snapshot.written.oldest.len()))?;
+        // A ring whose file could not be opened shows as missing.
+        snapshot.add(PROCESS_FILE, &recording.copy_process(rings.max(snapshot.written.oldest.len())))?;
         snapshot.add(NAMES_FILE, &name::copy_table())?;
         if snapshot.written.bytes > most_bytes { Err(over_budget()) } else { Ok(snapshot) }
     }

@@ -8,13 +8,13 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use steptrace_format::layout::{NAMES_FILE, PROCESS_FILE, RING_FILE_PREFIX};
+use steptrace_format::layout::{Anchor, NAMES_FILE, PROCESS_FILE, RING_FILE_PREFIX};
 use steptrace_format::reader;
 use steptrace_format::text::MAX_TEXT_BYTES;
 
 use super::Recording;
 use super::folder::Folder;
-use crate::{clock, name, sys};
+use crate::{name, sys};
 
 pub(super) struct Location {
     /// In the data folder.
@@ -94,7 +94,8 @@ impl Recording {
             write(&format!("{RING_FILE_PREFIX}{}", ring.number()), &copy)?;
             rings += 1;
         }
-        let process = reader::copy_process(self.process.words(), self.process.words().len(), rings, clock::anchor());
+        // It takes the original's place, so it has no time of copying.
+        let process = reader::copy_process(self.process.words(), self.process.words().len(), rings, Anchor::default());
         for (name, words) in [(NAMES_FILE, name::copy_table()), (PROCESS_FILE, process)] {
             let hidden = format!(".{name}");
             write(&hidden, &words)?;

@@ -42,6 +42,11 @@ pub(crate) fn prepare_data_folder(dir: &Path) -> io::Result<PathBuf> {
     Ok(reached)
 }
 
+pub(crate) fn have_one_owner(one: &Path, other: &Path) -> bool {
+    let owner = |path: &Path| path.symlink_metadata().ok().map(|found| found.uid());
+    owner(one).is_some_and(|user| owner(other) == Some(user))
+}
+
 fn find_or_create(path: &Path, parent: &Metadata) -> io::Result<Metadata> {
     if fs::symlink_metadata(path).is_err() {
         // Teammates may add their own recordings, which are private in turn.

@@ -15,7 +15,7 @@ use std::fs::File;
 use std::io::{self, Write};
 
 #[cfg(unix)]
-pub(crate) use data_folder::prepare_data_folder;
+pub(crate) use data_folder::{have_one_owner, prepare_data_folder};
 pub(crate) use mapping::Mapping;
 pub(crate) use os::*;
 pub(crate) use tuned::*;

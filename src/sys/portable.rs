@@ -44,6 +44,10 @@ pub(crate) fn prepare_data_folder(dir: &Path) -> io::Result<PathBuf> {
     fs::create_dir_all(dir).map(|()| dir.to_owned())
 }
 
+pub(crate) fn have_one_owner(_: &Path, _: &Path) -> bool {
+    true
+}
+
 pub(crate) fn file_options() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.read(true).write(true);

@@ -117,3 +117,26 @@ fn a_set_id_program_does_not_let_its_caller_switch_recording_on() {
         assert!(only_warning(&recorded).contains("ignoring STEPTRACE") && !recorded.dir.exists());
     }
 }
+
+#[test]
+fn retention_and_snapshots_keep_away_from_what_another_user_planted() {
+    let program = program(|| {
+        ticks(1);
+        let planted = steptrace::recording_folder().unwrap().with_file_name("link");
+        let error = steptrace::snapshot(planted.join("snapshot"), None).unwrap_err();
+        assert!(error.to_string().contains("belongs to another user"), "{error}");
+    });
+    if lacks(os::is_root(), "root, to act as two users") {
+        return;
+    }
+    let scratch = tempfile::tempdir().unwrap();
+    let shared = folder(scratch.path().join("shared"), 0o1777, 0);
+    let planted = link(shared.join("link"), scratch.path(), STRANGER);
+    let program = program.dir(&shared).env("STEPTRACE_KEEP", "0");
+    program.finish();
+    let theirs = entries(&shared).into_iter().find(|entry| *entry != planted).unwrap();
+    lchown(&theirs, Some(STRANGER), None).unwrap();
+    program.finish();
+    program.finish();
+    assert!(theirs.join("process").exists() && entries(&shared).len() == 3);
+}

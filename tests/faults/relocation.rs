@@ -138,3 +138,13 @@ fn a_forked_child_and_running_threads_do_not_disturb_the_copy() {
     assert!(written[0] >= 5_100 && written[1..] == [7], "{written:?}");
     assert!(entries(&remote.local).is_empty() && recorded.stderr.is_empty());
 }
+
+#[test]
+fn retention_covers_the_copies() {
+    let program = program(|| ticks(1));
+    let Some(remote) = Mount::fuse().map(Remote::on) else { return };
+    for _ in 0..3 {
+        remote.host(&program).env("STEPTRACE_KEEP", "1").finish();
+    }
+    assert_eq!(states(&load(&remote.dir)), [State::Exited; 2]);
+}

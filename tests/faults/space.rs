@@ -3,9 +3,10 @@
 use std::sync::Barrier;
 
 use steptrace::{Name, instant, transfer};
+use steptrace_testkit::Decoded;
 
 use crate::support::mounts::Mount;
-use crate::support::{Launch, case, entries, is_emulated, lacks, only_warning, os, program, sized, ticks};
+use crate::support::{Launch, case, entries, is_emulated, lacks, load, only_warning, os, program, sized, ticks};
 
 fn crowd(threads: usize, events: u64) {
     let all = Barrier::new(threads);
@@ -106,6 +107,9 @@ fn a_folder_that_is_deleted_or_replaced_during_the_run_gets_one_warning() {
             std::fs::write(folder.join("ring-0"), "kept").unwrap();
         }
         ticks(20_000);
+        steptrace::snapshot("snapshot", None).unwrap();
+        let report = Decoded::select(&load("snapshot".as_ref()), &Default::default()).report;
+        assert_eq!(report.damaged, 1);
         crowd(4, 10_000);
         assert!(case() != "replaced" || std::fs::read_to_string(folder.join("ring-0")).unwrap() == "kept");
     });

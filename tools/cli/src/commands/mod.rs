@@ -6,9 +6,9 @@ mod export;
 mod info;
 mod record;
 mod snapshot;
-mod stepstats;
 mod stacks;
 mod steps;
+mod stepstats;
 mod summary;
 
 use crate::Outcome;
