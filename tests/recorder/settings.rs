@@ -61,7 +61,7 @@ fn off_leaves_no_file_and_says_nothing() {
 fn each_bad_value_gives_one_line_and_the_program_runs_on() {
     let long = "x".repeat(10_000);
     for (name, value, form) in [
-        ("STEPTRACE", "verbose", "on, off or all"),
+        ("STEPTRACE", "verbose", "on, off, all or standby"),
         ("STEPTRACE", "5", "0, 1, 2, 3, 4"),
         ("STEPTRACE", "1,cpu=2", "compute, inner"),
         ("STEPTRACE_BUFFER", "lots\nand \x1b[31mlots", "64KiB"),
@@ -73,6 +73,10 @@ fn each_bad_value_gives_one_line_and_the_program_runs_on() {
         ("STEPTRACE_CLOCK", &long, "auto or os"),
         ("STEPTRACE_RANK", "-1", "whole number"),
         ("STEPTRACE_SAMPLE", "0", "period"),
+        ("STEPTRACE_SLOW_STEP", "sometimes", "expected"),
+        ("STEPTRACE_CAPTURES", "many", "whole number"),
+        ("STEPTRACE_CAPTURE_BUDGET", "big", "64KiB"),
+        ("STEPTRACE_KEEP", "-2", "whole number"),
     ] {
         let recorded = with(&[(name, value)]).run(|| {
             levels();
