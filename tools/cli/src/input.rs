@@ -31,6 +31,9 @@ pub(crate) struct Input {
     /// Read every run
     #[arg(long, conflicts_with = "run", help_heading = "Input")]
     pub(crate) all_runs: bool,
+    /// Keep each host's own clock, in place of aligning them by their transfers and collectives
+    #[arg(long, help_heading = "Input")]
+    pub(crate) no_align: bool,
 }
 
 impl Input {
@@ -83,7 +86,11 @@ impl Input {
     }
 
     pub(crate) fn load_from(&self, catalog: &Catalog) -> Result<Run> {
-        Ok(catalog.load(self.choose(catalog)?))
+        let mut run = catalog.load(self.choose(catalog)?);
+        if !self.no_align {
+            crate::analysis::align::align(&mut run);
+        }
+        Ok(run)
     }
 }
 

@@ -47,12 +47,16 @@ pub struct Correction {
     pub drift: f64,
     /// A time on the host's own clock.
     pub reference_ns: u64,
+    /// A process of the host whose clock the times are moved onto, if they are aligned with any.
+    pub basis: Option<usize>,
+    /// How far `offset_ns` can be from the truth, if that is known.
+    pub uncertainty_ns: Option<u64>,
 }
 
 impl Correction {
     /// Adds `offset_ns + drift * (time - reference_ns)` to each time.
     pub fn new(offset_ns: i64, drift: f64, reference_ns: u64) -> Self {
-        Self { offset_ns, drift, reference_ns }
+        Self { offset_ns, drift, reference_ns, ..Self::default() }
     }
 
     /// Corrects a time on the host's own clock.

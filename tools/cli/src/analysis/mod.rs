@@ -1,7 +1,10 @@
 //! What several commands work out from the events.
 
+pub(crate) mod align;
 pub(crate) mod coverage;
 pub(crate) mod distribution;
+pub(crate) mod explain;
+mod join_keys;
 pub(crate) mod links;
 pub(crate) mod stacks;
 pub(crate) mod steps;

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use steptrace_decode::{Catalog, ClockBreakKind, Process, ProcessReport, Report, Run, Sink};
 
 use crate::Outcome;
+use crate::analysis::align::Alignment;
 use crate::input::{self, Input};
 use crate::output::table::Table;
 use crate::output::{self, plain, units};
@@ -73,11 +74,44 @@ fn to_json(catalog: &Catalog, run: &Run, report: &Report, selected: u64) -> Valu
         "damaged": report.damaged,
         "damage": damage.collect::<Value>(),
         "runs": runs.collect::<Value>(),
-        "processes": report.processes.iter().map(|found| process_json(&run.processes()[found.index], found)).collect::<Value>(),
+        "processes": report.processes.iter().map(|found| process_json(run, found)).collect::<Value>(),
     })
 }
 
-fn process_json(process: &Process, found: &ProcessReport) -> Value {
+fn alignment_json(run: &Run, process: &Process) -> Value {
+    let correction = process.correction();
+    json!({
+        "state": Alignment::of(run, process).as_str(),
+        "to_host": correction.basis.map(|basis| &run.processes()[basis].description().host),
+        "offset_ns": correction.offset_ns,
+        "uncertainty_ns": correction.uncertainty_ns,
+        "drift_ppm": correction.drift * 1e6,
+        "at_unix_ns": correction.basis.map(|_| correction.apply(correction.reference_ns).to_string()),
+    })
+}
+
+/// Nothing for a run on one host.
+fn alignment_text(run: &Run, process: &Process) -> Option<String> {
+    let correction = process.correction();
+    let basis = correction.basis.map(|basis| &run.processes()[basis].description().host);
+    let sign = if correction.offset_ns < 0 { '-' } else { '+' };
+    let offset = format!("{sign}{:.6} s", correction.offset_ns.unsigned_abs() as f64 / 1e9);
+    Some(match Alignment::of(run, process) {
+        Alignment::Reference => basis.map(|_| "none; other hosts are put on this clock".to_owned())?,
+        Alignment::Aligned => format!(
+            "{offset} ± {} at {}, drift {:+.1} ppm, to match {}",
+            units::duration(correction.uncertainty_ns?),
+            units::time(correction.apply(correction.reference_ns)),
+            correction.drift * 1e6,
+            basis?
+        ),
+        Alignment::OneWay => format!("{offset}, uncertainty unknown: its links with {} go one way only", basis?),
+        Alignment::Unaligned => "unaligned".to_owned(),
+    })
+}
+
+fn process_json(run: &Run, found: &ProcessReport) -> Value {
+    let process = &run.processes()[found.index];
     let description = process.description();
     let threads = found.threads.iter().map(|thread| {
         json!({"serial": thread.serial, "tid": thread.os_id, "name": thread.name, "events": thread.events, "exited": thread.exited})
@@ -116,6 +150,7 @@ fn process_json(process: &Process, found: &ProcessReport) -> Value {
             "ticks_per_second": process.ticks_per_second().round() as u64,
             "breaks": breaks.collect::<Value>(),
             "reversals": found.clock_reversals,
+            "alignment": alignment_json(run, process),
         },
         "settings": changes.collect::<Value>(),
         "events": output::events_json(found.events),
@@ -141,7 +176,7 @@ fn write_text(out: &mut dyn Write, catalog: &Catalog, run: &Run, report: &Report
         writeln!(out, "and {} older runs; --json lists all", catalog.runs().len() - LISTED_RUNS)?;
     }
     for found in &report.processes {
-        write_process(out, &run.processes()[found.index], found)?;
+        write_process(out, run, found)?;
     }
     writeln!(out, "\nEvents: {}", equation(report.events))?;
     if selected != report.events.decoded {
@@ -154,7 +189,8 @@ fn write_text(out: &mut dyn Write, catalog: &Catalog, run: &Run, report: &Report
     )
 }
 
-fn write_process(out: &mut dyn Write, process: &Process, found: &ProcessReport) -> io::Result<()> {
+fn write_process(out: &mut dyn Write, run: &Run, found: &ProcessReport) -> io::Result<()> {
+    let process = &run.processes()[found.index];
     let description = process.description();
     let since_start = |ns: u64| units::duration(ns.saturating_sub(process.started_ns()));
     let mut lines = vec![
@@ -163,6 +199,7 @@ fn write_process(out: &mut dyn Write, process: &Process, found: &ProcessReport) 
         ("Time", format!("{} from {}", since_start(found.last_ns), units::time(process.started_ns()))),
         ("Clock", format!("{}, {:.3} MHz", description.clock, process.ticks_per_second() / 1e6)),
     ];
+    lines.extend(alignment_text(run, process).map(|text| ("Offset", text)));
     for found in process.clock_breaks() {
         let (direction, size) =
             (if found.jump_ns < 0 { "back" } else { "ahead" }, units::duration(found.jump_ns.unsigned_abs()));

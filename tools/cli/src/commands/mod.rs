@@ -2,6 +2,7 @@
 
 mod completions;
 mod control;
+mod explain;
 mod export;
 mod info;
 mod record;
@@ -17,6 +18,7 @@ use crate::Outcome;
 pub(crate) enum Command {
     Completions(completions::Completions),
     Control(control::Control),
+    Explain(explain::Explain),
     Export(export::Export),
     Info(info::Info),
     Record(record::Record),
@@ -32,6 +34,7 @@ impl Command {
         match self {
             Self::Completions(command) => command.run(),
             Self::Control(command) => command.run(),
+            Self::Explain(command) => command.run(),
             Self::Export(command) => command.run(),
             Self::Info(command) => command.run(),
             Self::Record(command) => command.run(),

@@ -1,0 +1,175 @@
+//! What took longer than it typically does.
+//!
+//! Only time on the critical path counts, and only as far as the same thing in the same process is
+//! slower than in typical steps. So a long op off the path is not blamed, and neither is an op that
+//! merely came onto it.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::graph::{Graph, Role};
+use super::load::Names;
+use super::model::{Difference, PartKind, Place};
+use super::path::{Stretch, kind_of};
+
+/// What is compared within a process: an op by its name, a link by its sender, and a queue as a whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Item {
+    kind: PartKind,
+    name: Option<u32>,
+    from: Option<u32>,
+}
+
+impl Item {
+    fn new(kind: PartKind, name: Option<u32>, from: Option<u32>) -> Self {
+        let is_whole = matches!(kind, PartKind::Queue | PartKind::Wake) || from.is_some();
+        Self { kind, name: name.filter(|_| !is_whole), from }
+    }
+
+    /// Whether it exists only on a path.
+    fn is_of_path(self) -> bool {
+        matches!(self.kind, PartKind::Wake | PartKind::LateStart | PartKind::Uncovered)
+    }
+}
+
+type Costs = FxHashMap<Item, u64>;
+
+fn add<K: Eq + std::hash::Hash>(totals: &mut FxHashMap<K, u64>, key: K, ns: u64) {
+    let total = totals.entry(key).or_default();
+    *total = total.saturating_add(ns);
+}
+
+/// A process's time for each item, without the time in which it waited for other processes.
+fn costs(graph: &Graph, process: u32) -> Costs {
+    let mut costs = Costs::default();
+    let Some(rank) = graph.ranks.get(&process) else { return costs };
+    rank.innermost(|node, during_ns| {
+        let cause = match node.role {
+            Role::Transfer => graph.send_of(rank, node),
+            Role::Collective => graph.last_arrival(rank, node),
+            _ => None,
+        };
+        let from = cause.filter(|_| node.role == Role::Transfer).map(|send| send.process);
+        let start_ns = cause.map_or(0, |cause| cause.at_ns).max(during_ns.start);
+        add(&mut costs, Item::new(kind_of(node.role), Some(node.name), from), during_ns.end.saturating_sub(start_ns));
+    });
+    for node in rank.nodes.iter().filter(|node| node.link_count > 0) {
+        if let Some((ready_ns, _)) = rank.ready(node) {
+            add(&mut costs, Item::new(PartKind::Queue, None, None), node.start_ns - ready_ns);
+        }
+    }
+    costs
+}
+
+pub(super) fn median(values: impl Iterator<Item = u64>) -> u64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_unstable();
+    values.get(values.len().saturating_sub(1) / 2).copied().unwrap_or(0)
+}
+
+fn cost(costs: &Costs, item: &Item) -> u64 {
+    costs.get(item).copied().unwrap_or(0)
+}
+
+fn place(names: &Names, process: u32, item: Item, name: Option<u32>) -> Place {
+    let name = name.map(|name| names.texts[name as usize].to_string());
+    Place { kind: item.kind, process: process as usize, name, from: item.from.map(|from| from as usize) }
+}
+
+pub(super) fn place_of(names: &Names, stretch: &Stretch) -> Place {
+    place(names, stretch.process, Item::new(stretch.kind, stretch.name, stretch.from), stretch.name)
+}
+
+fn length(stretch: &Stretch) -> u64 {
+    stretch.during_ns.end - stretch.during_ns.start
+}
+
+/// What the stretch's thread ran for most of it, if the stretch is not itself a span.
+fn meanwhile(graph: &Graph, names: &Names, stretch: &Stretch) -> Option<String> {
+    let is_gap = matches!(stretch.kind, PartKind::Queue | PartKind::LateStart | PartKind::Uncovered);
+    let (rank, mut totals) = (graph.ranks.get(&stretch.process).filter(|_| is_gap)?, FxHashMap::default());
+    let (start_ns, end_ns) = (stretch.during_ns.start, stretch.during_ns.end);
+    let others = rank.nodes[rank.on_thread(stretch.thread)].iter().chain(&rank.strangers);
+    // A span that goes on past the stretch is around the step's work, and not in its way.
+    for node in others.filter(|node| node.thread == stretch.thread && node.end_ns <= end_ns) {
+        add(&mut totals, node.name, node.end_ns.saturating_sub(node.start_ns.max(start_ns)));
+    }
+    let (name, ns) = totals.into_iter().max_by_key(|&(name, ns)| (ns, &names.texts[name as usize]))?;
+    (ns > length(stretch) / 4).then(|| names.texts[name as usize].to_string())
+}
+
+/// The differences between a step and typical ones, each given with its critical path.
+pub(super) fn from_typical(
+    (graph, path): (&Graph, &[Stretch]),
+    typical: &[(&Graph, &[Stretch])],
+    names: &Names,
+) -> Vec<Difference> {
+    const MOST: usize = 100;
+    let key = |stretch: &&Stretch| (stretch.process, Item::new(stretch.kind, stretch.name, stretch.from));
+    let mut sorted: Vec<_> = path.iter().collect();
+    sorted.sort_by_key(key);
+    let mut found = Vec::new();
+    for in_process in sorted.chunk_by(|one, other| one.process == other.process) {
+        let process = in_process[0].process;
+        let (own, usual): (_, Vec<_>) =
+            (costs(graph, process), typical.iter().map(|step| costs(step.0, process)).collect());
+        for stretches in in_process.chunk_by(|one, other| key(one) == key(other)) {
+            let (item, on_path_ns) = (key(&stretches[0]).1, stretches.iter().copied().map(length).sum::<u64>());
+            let (duration_ns, typical_ns) = if item.is_of_path() {
+                let total = |path: &[Stretch]| path.iter().filter(|other| other.kind == item.kind).map(length).sum();
+                (on_path_ns, median(typical.iter().map(|step| total(step.1))))
+            } else {
+                (cost(&own, &item).max(on_path_ns), median(usual.iter().map(|costs| cost(costs, &item))))
+            };
+            let longest = stretches.iter().copied().max_by_key(|stretch| length(stretch)).unwrap_or(stretches[0]);
+            found.push((duration_ns.saturating_sub(typical_ns).min(on_path_ns), duration_ns, typical_ns, longest));
+        }
+    }
+    found.sort_by_key(|&(added_ns, .., longest)| (Reverse(added_ns), longest.during_ns.start));
+    let describe = |(added_ns, duration_ns, typical_ns, longest)| Difference {
+        place: place_of(names, longest),
+        added_ns,
+        duration_ns,
+        typical_ns,
+        meanwhile: meanwhile(graph, names, longest),
+    };
+    found.into_iter().take(MOST).take_while(|&(added_ns, ..)| added_ns > 0).map(describe).collect()
+}
+
+/// By how much `process` exceeds the others on the paths of typical steps, and where it does so most.
+pub(super) fn from_peers(process: u32, typical: &[(&Graph, &[Stretch])], names: &Names) -> Option<(u64, Difference)> {
+    const PEERS: usize = 7;
+    let mut samples = FxHashMap::<Item, Vec<(u64, u64)>>::default();
+    for (graph, path) in typical {
+        let others = graph.ranks.keys().filter(|&&other| other != process);
+        let peers: Vec<_> =
+            others.step_by(graph.ranks.len().div_ceil(PEERS).max(1)).map(|&peer| costs(graph, peer)).collect();
+        let (own, mut on_path) = (costs(graph, process), Costs::default());
+        for stretch in path.iter().filter(|stretch| stretch.process == process) {
+            add(&mut on_path, Item::new(stretch.kind, stretch.name, stretch.from), length(stretch));
+        }
+        for (item, on_path_ns) in on_path {
+            let alike = |costs: &Costs| match item.from {
+                Some(_) => median(costs.iter().filter(|(other, _)| other.from.is_some()).map(|(_, ns)| *ns)),
+                None => cost(costs, &item),
+            };
+            let usual_ns = median(peers.iter().map(alike));
+            let own_ns = if item.is_of_path() { on_path_ns } else { cost(&own, &item) };
+            samples.entry(item).or_default().push((own_ns.saturating_sub(usual_ns).min(on_path_ns), usual_ns));
+        }
+    }
+    let summarize = |(item, samples): (Item, Vec<(u64, u64)>)| {
+        let added_ns = median(samples.iter().map(|sample| sample.0).chain(std::iter::repeat(0)).take(typical.len()));
+        (added_ns, item, median(samples.iter().map(|sample| sample.1)))
+    };
+    // Short waits for a processor are the scheduler's doing, even when it has a habit.
+    let is_its_own = |&(added_ns, item, _): &(u64, Item, u64)| {
+        !matches!(item.kind, PartKind::Queue | PartKind::Wake) || added_ns > super::SCHEDULER_NS / 4
+    };
+    let slower: Vec<_> = samples.into_iter().map(summarize).filter(is_its_own).collect();
+    let (added_ns, item, typical_ns) = *slower.iter().max()?;
+    let (place, duration_ns) = (place(names, process, item, item.name), typical_ns.saturating_add(added_ns));
+    let total_ns = slower.iter().map(|item| item.0).sum();
+    Some((total_ns, Difference { place, added_ns, duration_ns, typical_ns, meanwhile: None }))
+}

@@ -1,0 +1,221 @@
+//! Why a step was slow, and who a job is waiting for.
+//!
+//! One decoding surveys the run. A second one loads the steps to explain and a few typical ones, so
+//! memory follows the size of a step, and not the length of the run.
+
+mod calls;
+mod compare;
+mod graph;
+pub(crate) mod json;
+mod load;
+mod model;
+mod path;
+mod ranks;
+mod stall;
+mod steps;
+mod survey;
+pub(crate) mod text;
+pub(crate) mod wording;
+
+use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
+use steptrace_decode::{Report, Run, Selection};
+
+use self::graph::{FIRST_STREAM, Graph};
+use self::load::{Loader, Names, Wanted};
+pub(crate) use self::model::*;
+use self::path::Stretch;
+use self::steps::{Step, Steps, Typical};
+use self::survey::Survey;
+use crate::input;
+
+/// The graphs of one decoding take about this much, and no single one takes more.
+const GRAPH_BYTES: u64 = 384 << 20;
+/// A busy scheduler can keep a thread from its processor for about this long, a few time slices.
+/// A recording cannot tell that from a slow op.
+pub(crate) const SCHEDULER_NS: u64 = 20_000_000;
+/// A live process counts as stuck after ten typical steps, but not sooner than this.
+const LEAST_PATIENCE_NS: u64 = 1_000_000_000;
+
+/// Explains the step that `selection` names or else the `count` slowest. If the job has stalled, the
+/// step in which it did so comes first among those.
+pub(crate) fn explain(run: &Run, selection: &Selection, count: usize) -> Result<(Explanation, Report)> {
+    let mut selection = selection.clone();
+    let choice = selection.step.take();
+    let (surveys, report) = input::decode_parallel(run, &selection, Survey::default);
+    let Survey { steps, calls, endings } = surveys.into_iter().reduce(Survey::merge).unwrap_or_default();
+    let steps = steps.finish();
+    let typical_ns = steps.typical(run, steps.main_session, None).map(|typical| typical.duration_ns);
+
+    let mut explanation = Explanation {
+        mismatches: calls.mismatches(),
+        missing_ranks: stall::missing_ranks(run),
+        is_chosen: choice.is_some(),
+        ..Explanation::default()
+    };
+    // A filter can hide that a rank did join.
+    if selection == Selection::default() {
+        let patience_ns = typical_ns.unwrap_or(0).saturating_mul(10).max(LEAST_PATIENCE_NS);
+        explanation.stalls =
+            stall::Job { run, report: &report, calls: &calls, endings: &endings, patience_ns }.stalls();
+    }
+    let mut suspect = usual_straggler(&calls.stragglers(steps.main_session), typical_ns.unwrap_or(u64::MAX));
+    drop((calls, endings));
+
+    let targets = match &choice {
+        Some(choice) => vec![steps.find(choice).with_context(|| {
+            format!("the recording has no step {}; `steptrace steps` lists those that it has", choice.id)
+        })?],
+        None => {
+            let stuck = steps.stuck().filter(|_| !explanation.stalls.is_empty());
+            let slowest = steps.slowest(count).into_iter().filter(|&index| Some(index) != stuck);
+            stuck.into_iter().chain(slowest).take(count).collect()
+        }
+    };
+    let mut rest = &targets[..];
+    while let Some(&first) = rest.first() {
+        let (batch, taken) = Batch::load(run, &selection, &steps, rest);
+        explanation.steps.extend(rest[..taken].iter().enumerate().map(|(slot, &index)| batch.explain(slot, index)));
+        let suspect = suspect.take().filter(|_| steps.all[first].key.0 == steps.main_session);
+        explanation.laggard = explanation.laggard.or_else(|| batch.laggard(suspect?));
+        rest = &rest[taken..];
+    }
+    Ok((explanation, report))
+}
+
+/// A process that is the straggler in most steps.
+struct Suspect {
+    process: u32,
+    steps_last: u64,
+    steps: u64,
+    late_ns: u64,
+}
+
+fn usual_straggler(stragglers: &[(u32, u64)], typical_ns: u64) -> Option<Suspect> {
+    const FEWEST_STEPS: usize = 8;
+    let mut by_process = FxHashMap::<u32, Vec<u64>>::default();
+    stragglers.iter().for_each(|&(process, ns)| by_process.entry(process).or_default().push(ns));
+    let (process, times) = by_process.into_iter().find(|(_, times)| times.len() * 4 > stragglers.len() * 3)?;
+    let (steps_last, late_ns) = (times.len() as u64, compare::median(times.into_iter()));
+    (stragglers.len() >= FEWEST_STEPS && late_ns >= typical_ns / 10).then_some(Suspect {
+        process,
+        steps_last,
+        steps: stragglers.len() as u64,
+        late_ns,
+    })
+}
+
+/// Some steps of one session, loaded together with typical ones.
+struct Batch<'a> {
+    run: &'a Run,
+    steps: &'a Steps,
+    typical: Option<Typical>,
+    /// The graph and the path of each step to explain, and then of each typical one.
+    loaded: Vec<(Graph, Vec<Stretch>)>,
+    examples: Vec<usize>,
+    names: Names,
+}
+
+/// The shortest op to keep, so that a step's graph fits. A thread has time for only so many longer ones.
+fn shortest_ns(step: &Step) -> u64 {
+    const BYTES_PER_SPAN_AND_THREADS: u128 = 64 * 4;
+    let busy_ns = u128::from(step.duration_ns()) * u128::from(step.processes.max(1));
+    let ns = (busy_ns * BYTES_PER_SPAN_AND_THREADS).div_ceil(GRAPH_BYTES.into());
+    if step.weight > GRAPH_BYTES && !step.repeats { ns.try_into().unwrap_or(u64::MAX) } else { 0 }
+}
+
+impl<'a> Batch<'a> {
+    /// Loads as many of `targets` as fit, and returns their number too.
+    fn load(run: &'a Run, selection: &Selection, steps: &'a Steps, targets: &[usize]) -> (Self, usize) {
+        let fitting = |candidates: &[usize], mut room: u64| {
+            let fits = |&&index: &&usize| room.checked_sub(steps.all[index].weight).map(|left| room = left).is_some();
+            candidates.iter().take_while(fits).count().max(1).min(candidates.len())
+        };
+        let mut slots = targets[..fitting(targets, GRAPH_BYTES / 2)].to_vec();
+        let (taken, first) = (slots.len(), targets[0]);
+        let typical = steps.typical(run, steps.all[first].key.0, Some(first));
+        let candidates = typical.as_ref().map_or(&[][..], |typical| &typical.examples);
+        let mut slot_of = |index: usize| {
+            slots.iter().position(|&known| known == index).unwrap_or_else(|| {
+                slots.push(index);
+                slots.len() - 1
+            })
+        };
+        let examples = candidates[..fitting(candidates, GRAPH_BYTES / 2)].iter().map(|&index| slot_of(index)).collect();
+
+        let want = |(slot, &index): (usize, &usize)| {
+            let step = &steps.all[index];
+            Wanted { step, with_strangers: slot < taken, shortest_ns: shortest_ns(step) }
+        };
+        let wanted: Vec<_> = slots.iter().enumerate().map(want).collect();
+        let (graphs, names) = Loader::finish(input::decode_parallel(run, selection, || Loader::new(&wanted)).0);
+        let with_path = |(graph, wanted): (Graph, &Wanted<'_>)| {
+            let path = path::critical_path(&graph, wanted.step);
+            (graph, path)
+        };
+        let loaded = graphs.into_iter().zip(&wanted).map(with_path).collect();
+        (Self { run, steps, typical, loaded, examples, names }, taken)
+    }
+
+    fn examples(&self) -> Vec<(&Graph, &[Stretch])> {
+        self.examples.iter().map(|&slot| (&self.loaded[slot].0, &self.loaded[slot].1[..])).collect()
+    }
+
+    /// Being last can be the scheduler's habit, so something in the process must be slower too.
+    fn laggard(&self, Suspect { process, steps_last, steps, late_ns }: Suspect) -> Option<Laggard> {
+        let (slower_by_ns, difference) = compare::from_peers(process, &self.examples(), &self.names)?;
+        (slower_by_ns > late_ns / 2).then_some(Laggard { steps_last, steps, late_ns, difference })
+    }
+
+    fn explain(&self, slot: usize, index: usize) -> StepExplanation {
+        let (step, (graph, path), examples) = (&self.steps.all[index], &self.loaded[slot], self.examples());
+        let differences =
+            if examples.is_empty() { Vec::new() } else { compare::from_typical((graph, path), &examples, &self.names) };
+        let part = |stretch: &Stretch| Part {
+            place: compare::place_of(&self.names, stretch),
+            thread: Some(stretch.thread).filter(|&thread| (1..FIRST_STREAM).contains(&thread)),
+            during_ns: stretch.during_ns.clone(),
+            is_inferred: stretch.is_inferred,
+        };
+        let processes = || graph.ranks.keys().map(|&process| &self.run.processes()[process as usize]);
+        let lost = processes().filter(|process| process.lost_events_during(step.during_ns.start, step.during_ns.end));
+        let usual_count = compare::median(examples.iter().map(|(graph, _)| graph.ranks.len() as u64)) as usize;
+        StepExplanation {
+            name: self.steps.name(index),
+            process: step.process as usize,
+            during_ns: step.during_ns.clone(),
+            typical_ns: self.typical.as_ref().map(|typical| typical.duration_ns),
+            noise_ns: self.typical.as_ref().map_or(0, |typical| typical.noise_ns),
+            verdict: verdict(step, self.typical.as_ref(), &differences),
+            path: path.iter().map(part).collect(),
+            differences,
+            ranks: ranks::times(graph),
+            straggler: ranks::straggler(graph),
+            caveats: Caveats {
+                lost_events: lost.map(|process| process.index()).collect(),
+                absent_processes: if step.repeats { 0 } else { usual_count.saturating_sub(graph.ranks.len()) },
+                repeats: step.repeats,
+                is_first: self.steps.of_session(step.key.0).start == index && !examples.is_empty(),
+                shortest_span_ns: shortest_ns(step),
+                has_unaligned_hosts: !crate::analysis::align::are_comparable(processes()),
+            },
+        }
+    }
+}
+
+fn verdict(step: &Step, typical: Option<&Typical>, differences: &[Difference]) -> Verdict {
+    let Some(typical) = typical.filter(|_| !step.is_unfinished) else {
+        return if step.is_unfinished { Verdict::Unfinished } else { Verdict::Alone };
+    };
+    let excess_ns = step.duration_ns().saturating_sub(typical.duration_ns);
+    if excess_ns <= typical.noise_ns {
+        return Verdict::Normal;
+    }
+    // Many threads that each lost a time slice add up too, but not in one process.
+    let process = differences.first().map(|largest| largest.place.process);
+    let in_process = differences.iter().filter(|difference| Some(difference.place.process) == process);
+    let added_ns = in_process.map(|difference| difference.added_ns).sum::<u64>().min(excess_ns);
+    let largest_ns = differences.first().map_or(0, |largest| largest.added_ns);
+    let is_spread_evenly = excess_ns > typical.noise_ns.max(SCHEDULER_NS).saturating_mul(4) && largest_ns > 0;
+    if added_ns > typical.noise_ns.max(SCHEDULER_NS) || is_spread_evenly { Verdict::Slow } else { Verdict::Unclear }
+}

@@ -1,0 +1,298 @@
+//! What `explain` finds, as plain data. A `process` is a place in `Run::processes`.
+
+use std::ops::Range;
+
+/// What a stretch of the critical path was spent on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum PartKind {
+    Op,
+    /// Ready to run, but not running.
+    Queue,
+    /// From the send, or from the start of the receive if that was later, to the arrival.
+    Transfer,
+    /// After the last rank had arrived.
+    Collective,
+    Input,
+    /// In a wait whose cause is not recorded.
+    Wait,
+    /// From the signal that ended a wait to the thread's waking.
+    Wake,
+    /// The process had not begun the step yet.
+    LateStart,
+    Uncovered,
+}
+
+impl PartKind {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Op => "op",
+            Self::Queue => "queue",
+            Self::Transfer => "transfer",
+            Self::Collective => "collective",
+            Self::Input => "input",
+            Self::Wait => "wait",
+            Self::Wake => "wake",
+            Self::LateStart => "late_start",
+            Self::Uncovered => "uncovered",
+        }
+    }
+}
+
+/// Something that takes time in one process.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Place {
+    pub(crate) kind: PartKind,
+    /// For a transfer, the receiver.
+    pub(crate) process: usize,
+    /// The op, tensor or collective. For a queue, the op that was in it.
+    pub(crate) name: Option<String>,
+    /// A transfer's sender.
+    pub(crate) from: Option<usize>,
+}
+
+/// A stretch of the critical path.
+#[derive(Clone, Debug)]
+pub(crate) struct Part {
+    pub(crate) place: Place,
+    /// The thread's serial, unless it is a device's stream.
+    pub(crate) thread: Option<u32>,
+    pub(crate) during_ns: Range<u64>,
+    /// No link leads from this part to the next: it was the last thing to end while the next one waited.
+    pub(crate) is_inferred: bool,
+}
+
+impl Part {
+    pub(crate) fn duration_ns(&self) -> u64 {
+        self.during_ns.end - self.during_ns.start
+    }
+}
+
+/// Something on the critical path that took longer than it typically does.
+#[derive(Clone, Debug)]
+pub(crate) struct Difference {
+    pub(crate) place: Place,
+    pub(crate) added_ns: u64,
+    /// Its time in this step and in a typical one, on the path or off it.
+    pub(crate) duration_ns: u64,
+    pub(crate) typical_ns: u64,
+    /// What the thread mostly ran instead, for a queue, a late start or uncovered time.
+    pub(crate) meanwhile: Option<String>,
+}
+
+/// How one process spent a step. Each is the length of a union of intervals over its threads.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct RankTime {
+    pub(crate) process: usize,
+    pub(crate) duration_ns: u64,
+    pub(crate) compute_ns: u64,
+    pub(crate) communication_ns: u64,
+    pub(crate) overlap_ns: u64,
+    pub(crate) input_ns: u64,
+    /// None of the above.
+    pub(crate) idle_ns: u64,
+}
+
+/// The process that kept the others waiting longest at a step's collectives.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Straggler {
+    pub(crate) process: usize,
+    pub(crate) times_last: u64,
+    pub(crate) collectives: u64,
+    /// How long after the others' mean it arrived, summed over the times that it was last.
+    pub(crate) late_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// Slower than the run's variation allows, and one place or rank accounts for that.
+    Slow,
+    /// Slower too, but by what an operating system's scheduler can cost, or by a little everywhere.
+    Unclear,
+    /// Within the run's variation.
+    Normal,
+    /// There is no other step to compare with.
+    Alone,
+    /// It has not ended, or it failed.
+    Unfinished,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct StepName {
+    pub(crate) id: u64,
+    pub(crate) session: Option<String>,
+}
+
+/// Why a step's explanation may not be the whole story.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Caveats {
+    /// Processes that lost events during it.
+    pub(crate) lost_events: Vec<usize>,
+    /// It has this many fewer processes than a typical step.
+    pub(crate) absent_processes: usize,
+    /// Its id repeats, so that only one process is shown.
+    pub(crate) repeats: bool,
+    pub(crate) is_first: bool,
+    /// Shorter spans were left out to bound the memory.
+    pub(crate) shortest_span_ns: u64,
+    /// Its processes are on hosts whose clocks are not aligned.
+    pub(crate) has_unaligned_hosts: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct StepExplanation {
+    pub(crate) name: StepName,
+    /// The process in which the step took longest. That is the step's time.
+    pub(crate) process: usize,
+    pub(crate) during_ns: Range<u64>,
+    /// The median of the session's other steps.
+    pub(crate) typical_ns: Option<u64>,
+    /// How far above that the run's variation reaches.
+    pub(crate) noise_ns: u64,
+    pub(crate) verdict: Verdict,
+    /// In order, and without gaps from the step's start to its end.
+    pub(crate) path: Vec<Part>,
+    /// The largest first.
+    pub(crate) differences: Vec<Difference>,
+    pub(crate) ranks: Vec<RankTime>,
+    pub(crate) straggler: Option<Straggler>,
+    pub(crate) caveats: Caveats,
+}
+
+impl StepExplanation {
+    pub(crate) fn duration_ns(&self) -> u64 {
+        self.during_ns.end - self.during_ns.start
+    }
+
+    pub(crate) fn excess_ns(&self) -> u64 {
+        self.typical_ns.map_or(0, |typical_ns| self.duration_ns().saturating_sub(typical_ns))
+    }
+
+    pub(crate) fn path_ns(&self, kind: PartKind) -> u64 {
+        self.path.iter().filter(|part| part.place.kind == kind).map(Part::duration_ns).sum()
+    }
+
+    pub(crate) fn is_complete(&self) -> bool {
+        self.verdict != Verdict::Unfinished && self.caveats.lost_events.is_empty() && self.caveats.absent_processes == 0
+    }
+}
+
+/// A process that is last in most steps, and so never makes one of them stand out.
+#[derive(Clone, Debug)]
+pub(crate) struct Laggard {
+    pub(crate) steps_last: u64,
+    pub(crate) steps: u64,
+    /// The median over the steps.
+    pub(crate) late_ns: u64,
+    /// Its largest difference from the other processes, whose time is the typical one here.
+    pub(crate) difference: Difference,
+}
+
+/// What stopped processes are waiting for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Awaited {
+    Collective { name: String, group: String, seq: u64 },
+    Transfer { tensor: String, from: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum StallCause {
+    Died,
+    /// It is alive, but has not arrived.
+    Hung,
+    Exited,
+    NoRecording,
+    /// It sent the tensor, which has not arrived.
+    Undelivered,
+    /// Every process that is waited for is waiting too.
+    Deadlock,
+}
+
+/// An open span, with those around it on its thread.
+#[derive(Clone, Debug)]
+pub(crate) struct Doing {
+    /// The outermost first.
+    pub(crate) stack: Vec<String>,
+    pub(crate) step: Option<u64>,
+    /// Until the process was last known to live.
+    pub(crate) duration_ns: u64,
+}
+
+/// One reason why a job does not go on.
+#[derive(Clone, Debug)]
+pub(crate) struct Stall {
+    pub(crate) cause: StallCause,
+    pub(crate) process: Option<usize>,
+    pub(crate) rank: Option<u64>,
+    pub(crate) doing: Option<Doing>,
+    pub(crate) awaited: Option<Awaited>,
+    /// Whether it is known to have left out its part in that.
+    pub(crate) is_absent: bool,
+    pub(crate) waiting: Vec<usize>,
+    pub(crate) waited_ns: u64,
+}
+
+/// One way in which some processes called a collective.
+#[derive(Clone, Debug)]
+pub(crate) struct CallForm {
+    pub(crate) name: String,
+    pub(crate) bytes: Option<u64>,
+    pub(crate) size: Option<u64>,
+    /// The first of the processes, and how many they are.
+    pub(crate) process: usize,
+    pub(crate) processes: u32,
+}
+
+/// The first collective of a group on which its processes disagree.
+#[derive(Clone, Debug)]
+pub(crate) struct Mismatch {
+    pub(crate) group: String,
+    pub(crate) seq: u64,
+    pub(crate) step: Option<u64>,
+    /// The rarest first.
+    pub(crate) forms: Vec<CallForm>,
+    /// How many later collectives of the group disagree too.
+    pub(crate) later: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Explanation {
+    pub(crate) mismatches: Vec<Mismatch>,
+    pub(crate) stalls: Vec<Stall>,
+    /// Ranks of the job that left no recording.
+    pub(crate) missing_ranks: Vec<u64>,
+    pub(crate) laggard: Option<Laggard>,
+    /// The steps that were asked for.
+    pub(crate) steps: Vec<StepExplanation>,
+    /// Whether the user chose the step, which then comes before the rest of the run.
+    pub(crate) is_chosen: bool,
+}
+
+/// Something that is wrong.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Finding<'a> {
+    Mismatch(&'a Mismatch),
+    Stall(&'a Stall),
+    SlowStep(&'a StepExplanation, &'a Difference),
+    Laggard(&'a Laggard),
+}
+
+impl Explanation {
+    /// What is wrong, the most important first.
+    pub(crate) fn findings(&self) -> Vec<Finding<'_>> {
+        let slow = self.steps.iter().filter(|step| step.verdict == Verdict::Slow);
+        let slow = slow.filter_map(|step| Some(Finding::SlowStep(step, step.differences.first()?)));
+        let mut findings: Vec<_> = self.mismatches.iter().map(Finding::Mismatch).collect();
+        findings.extend(
+            self.stalls.iter().map(Finding::Stall).chain(slow).chain(self.laggard.iter().map(Finding::Laggard)),
+        );
+        findings.sort_by_key(|finding| {
+            std::cmp::Reverse(match finding {
+                Finding::SlowStep(..) if self.is_chosen => u64::MAX,
+                Finding::Mismatch(_) | Finding::Stall(_) => u64::MAX - 1,
+                Finding::SlowStep(step, _) => step.excess_ns(),
+                Finding::Laggard(laggard) => laggard.late_ns.saturating_mul(laggard.steps_last),
+            })
+        });
+        findings
+    }
+}

@@ -1,0 +1,294 @@
+//! Who a hung or dead job is waiting for.
+//!
+//! Each unfinished transfer or collective points at the processes that have not done their part. The
+//! cause is a process that is pointed at, and is not waiting itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use steptrace_decode::{Event, EventKind, Point, Report, Run, Selection, Sink, Span, State};
+
+use super::calls::Calls;
+use super::graph::Role;
+use super::model::{Awaited, Doing, Stall, StallCause};
+use super::survey::{Ending, Unfinished, Wait};
+use crate::analysis::join_keys::transfer_key;
+
+/// Nobody has a million ranks, but a damaged recording can say so.
+const MOST_RANKS: u64 = 1 << 20;
+
+/// The ranks that the launcher started and that left no recording.
+pub(super) fn missing_ranks(run: &Run) -> Vec<u64> {
+    let descriptions = || run.processes().iter().map(|process| process.description());
+    let present: BTreeSet<_> = descriptions().filter_map(|process| process.rank).collect();
+    let count = descriptions().filter_map(|process| process.ranks.max(Some(process.rank?.saturating_add(1)))).max();
+    (0..count.unwrap_or(0).min(MOST_RANKS)).filter(|rank| !present.contains(rank)).collect()
+}
+
+/// Which process has each device, and which of the awaited tensors were sent.
+struct Senders<'a> {
+    awaited: &'a FxHashSet<u64>,
+    sent: FxHashMap<u64, usize>,
+    devices: FxHashMap<String, usize>,
+}
+
+impl Senders<'_> {
+    fn owns(&mut self, event: &Event<'_>, device: &str) {
+        if !self.devices.contains_key(device) {
+            self.devices.insert(device.to_owned(), event.process().index());
+        }
+    }
+
+    fn find<'a>(run: &Run, awaited: &'a FxHashSet<u64>) -> Senders<'a> {
+        let new = || Senders { awaited, sent: FxHashMap::default(), devices: FxHashMap::default() };
+        let mut all = new();
+        if !awaited.is_empty() {
+            for process in run.processes() {
+                let devices = process.graph().filter_map(|node| node.device).chain([process.default_device()]);
+                all.devices.extend(devices.map(|device| (device.to_owned(), process.index())));
+            }
+            for found in crate::input::decode_parallel(run, &Selection::default(), new).0 {
+                all.sent.extend(found.sent);
+                all.devices.extend(found.devices);
+            }
+        }
+        all
+    }
+}
+
+impl Sink for Senders<'_> {
+    #[inline]
+    fn span(&mut self, span: &Span<'_>) {
+        if span.kind() == EventKind::Transfer {
+            span.transfer().into_iter().for_each(|transfer| self.owns(span, transfer.to));
+        }
+    }
+
+    fn point(&mut self, point: &Point<'_>) {
+        let Some(transfer) = point.transfer() else { return };
+        self.owns(point, transfer.from);
+        let key = transfer_key(point, &transfer);
+        if self.awaited.contains(&key) {
+            self.sent.insert(key, point.process().index());
+        }
+    }
+}
+
+/// Whom a wait points at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Suspect {
+    Process(usize),
+    /// With its rank, if that is known.
+    Unrecorded(Option<u64>),
+    /// It has sent the tensor.
+    Link(usize),
+}
+
+struct Waiter<'a> {
+    process: usize,
+    span: &'a Unfinished,
+    wait: &'a Wait,
+}
+
+pub(super) struct Job<'a> {
+    pub(super) run: &'a Run,
+    pub(super) report: &'a Report,
+    pub(super) calls: &'a Calls,
+    pub(super) endings: &'a FxHashMap<usize, Ending>,
+    /// A live process that has waited for longer is stuck.
+    pub(super) patience_ns: u64,
+}
+
+impl Job<'_> {
+    fn state(&self, process: usize) -> State {
+        self.run.processes()[process].description().state
+    }
+
+    fn open(&self, process: usize) -> &[Unfinished] {
+        self.endings.get(&process).map_or(&[], |ending| &ending.open)
+    }
+
+    fn waiters(&self) -> Vec<Waiter<'_>> {
+        let mut waiters = Vec::new();
+        for (&process, ending) in self.endings {
+            let for_good = ending.failed.iter().filter(|span| span.end_ns >= ending.recovered_ns);
+            for (span, wait) in ending.open.iter().chain(for_good).filter_map(|span| Some((span, span.wait.as_ref()?)))
+            {
+                let is_stuck = match self.state(process) {
+                    State::Died => true,
+                    // A receive that is still posted at a clean exit is no fault.
+                    State::Exited => wait.has_failed || span.role == Role::Collective,
+                    _ => wait.has_failed || span.end_ns - span.start_ns > self.patience_ns,
+                };
+                waiters.extend(is_stuck.then_some(Waiter { process, span, wait }));
+            }
+        }
+        waiters.sort_by_key(|waiter| (waiter.span.role != Role::Collective, waiter.span.start_ns, waiter.process));
+        waiters
+    }
+
+    /// The members of a group who have not reached a collective.
+    fn absentees(&self, waiter: &Waiter<'_>, seq: u64) -> Vec<Suspect> {
+        let Some(group) = self.calls.groups.get(&waiter.wait.key) else { return Vec::new() };
+        let behind = group.members.iter().filter(|(_, member)| member.latest.1 < seq);
+        let mut absent: Vec<_> = behind.map(|(&process, _)| Suspect::Process(process as usize)).collect();
+        let size = waiter.wait.size.unwrap_or(0).min(MOST_RANKS);
+        if size <= group.members.len() as u64 {
+            return absent;
+        }
+        // Some members never called. They can be named only if the group's ranks are the job's.
+        let own = &self.run.processes()[waiter.process];
+        let job_rank = |process: usize| self.run.processes()[process].description().rank;
+        let is_job_wide = own.description().ranks.is_none_or(|ranks| ranks == size)
+            && (group.members.iter()).all(|(&process, member)| {
+                member.rank == job_rank(process as usize) && member.rank.is_some_and(|rank| rank < size)
+            });
+        if !is_job_wide {
+            let is_stranger = |&process: &usize| !group.members.contains_key(&(process as u32));
+            let dead = (0..self.run.processes().len()).filter(is_stranger).filter(|&at| self.state(at) == State::Died);
+            let dead: Vec<_> = dead.map(Suspect::Process).collect();
+            absent.extend(if dead.is_empty() { vec![Suspect::Unrecorded(None)] } else { dead });
+            return absent;
+        }
+        let seen: BTreeSet<_> = group.members.values().filter_map(|member| member.rank).collect();
+        let of_run = self.run.processes().iter().filter(|process| process.run() == own.run());
+        let by_rank: FxHashMap<_, _> = of_run.map(|process| (process.description().rank, process.index())).collect();
+        let suspect =
+            |rank| by_rank.get(&Some(rank)).map_or(Suspect::Unrecorded(Some(rank)), |&at| Suspect::Process(at));
+        absent.extend((0..size).filter(|rank| !seen.contains(rank)).map(suspect));
+        absent
+    }
+
+    /// The open span that best tells what a process is doing: work before waits, and the innermost.
+    fn doing(&self, process: usize) -> Option<(Role, Doing)> {
+        let open = self.open(process);
+        let nesting = |span: &Unfinished| (span.start_ns, span.role != Role::Step, span.role.is_remote());
+        let is_innermost = |span: &&Unfinished| {
+            !open.iter().any(|other| other.thread == span.thread && nesting(other) > nesting(span))
+        };
+        let interest = |span: &&Unfinished| match span.role {
+            Role::Work | Role::Input | Role::Communication => (3, span.step.is_some(), !span.start_ns),
+            Role::Transfer | Role::Collective => (2, span.step.is_some(), !span.start_ns),
+            Role::Wait | Role::Step => (1, span.step.is_some(), !span.step.unwrap_or(0)),
+        };
+        let leaf = open.iter().filter(is_innermost).max_by_key(interest)?;
+        let mut stack: Vec<_> =
+            open.iter().filter(|span| span.thread == leaf.thread && span.role != Role::Step).collect();
+        stack.sort_by_key(|span| nesting(span));
+        let stack = stack.into_iter().map(|span| span.name.clone()).collect();
+        Some((leaf.role, Doing { stack, step: leaf.step, duration_ns: leaf.end_ns - leaf.start_ns }))
+    }
+
+    fn stall(&self, suspect: Suspect, waiters: &[&Waiter<'_>]) -> Stall {
+        let (cause, process) = match suspect {
+            Suspect::Unrecorded(_) => (StallCause::NoRecording, None),
+            Suspect::Link(sender) => (StallCause::Undelivered, Some(sender)),
+            Suspect::Process(process) => match self.state(process) {
+                State::Died => (StallCause::Died, Some(process)),
+                State::Exited => (StallCause::Exited, Some(process)),
+                _ => (StallCause::Hung, Some(process)),
+            },
+        };
+        let recorded_rank = || self.run.processes()[process?].description().rank;
+        Stall {
+            cause,
+            process,
+            rank: if let Suspect::Unrecorded(rank) = suspect { rank } else { recorded_rank() },
+            doing: process.and_then(|process| self.doing(process)).map(|(_, doing)| doing),
+            awaited: waiters.first().map(|waiter| waiter.wait.awaited.clone()),
+            is_absent: true,
+            waiting: waiters.iter().map(|waiter| waiter.process).collect::<BTreeSet<_>>().into_iter().collect(),
+            waited_ns: waiters.iter().map(|waiter| waiter.span.end_ns - waiter.span.start_ns).max().unwrap_or(0),
+        }
+    }
+
+    /// Each suspect, with the waits that point at it.
+    fn suspects<'w>(&self, waiters: &'w [Waiter<'w>]) -> BTreeMap<Suspect, Vec<&'w Waiter<'w>>> {
+        let transfers = waiters.iter().filter(|waiter| waiter.span.role == Role::Transfer);
+        let awaited = transfers.map(|waiter| waiter.wait.key).collect();
+        let (senders, mut absentees) = (Senders::find(self.run, &awaited), FxHashMap::default());
+        let mut suspects = BTreeMap::<_, Vec<_>>::new();
+        for waiter in waiters {
+            let found = match &waiter.wait.awaited {
+                Awaited::Collective { seq, .. } => {
+                    absentees.entry((waiter.wait.key, *seq)).or_insert_with(|| self.absentees(waiter, *seq)).clone()
+                }
+                Awaited::Transfer { from, .. } => {
+                    vec![match (senders.sent.get(&waiter.wait.key), senders.devices.get(from)) {
+                        (Some(&sender), _) => Suspect::Link(sender),
+                        (None, Some(&sender)) => Suspect::Process(sender),
+                        (None, None) => Suspect::Unrecorded(None),
+                    }]
+                }
+            };
+            // A dead receiver explains by itself why a tensor did not arrive.
+            let is_explained =
+                |suspect: &Suspect| matches!(suspect, Suspect::Link(_)) && self.state(waiter.process) == State::Died;
+            found
+                .into_iter()
+                .filter(|suspect| !is_explained(suspect))
+                .for_each(|suspect| suspects.entry(suspect).or_default().push(waiter));
+        }
+        if suspects.keys().any(|suspect| matches!(suspect, Suspect::Unrecorded(Some(_)))) {
+            suspects.remove(&Suspect::Unrecorded(None));
+        }
+        suspects
+    }
+
+    pub(super) fn stalls(&self) -> Vec<Stall> {
+        let (waiters, all) = (self.waiters(), 0..self.run.processes().len());
+        let suspects = self.suspects(&waiters);
+        let waiting: BTreeSet<_> = waiters.iter().map(|waiter| waiter.process).collect();
+        // If all are dead, they were stopped from outside, and their deaths say nothing.
+        let has_survivor = waiting.iter().any(|&process| self.state(process) != State::Died);
+        let is_root = |suspect: &Suspect| match *suspect {
+            Suspect::Process(process) => {
+                !waiting.contains(&process) || has_survivor && self.state(process) == State::Died
+            }
+            _ => true,
+        };
+        let mut roots: Vec<_> = suspects.keys().copied().filter(is_root).collect();
+        if roots.is_empty() {
+            // One that works while its own transfer is pending is not blocked by it.
+            let is_working =
+                |process| self.doing(process).is_some_and(|(role, _)| matches!(role, Role::Work | Role::Input));
+            roots.extend(suspects.keys().filter(|suspect| matches!(suspect, Suspect::Process(at) if is_working(*at))));
+        }
+        if roots.is_empty() && (has_survivor || suspects.is_empty()) {
+            let is_overdue =
+                |span: &Unfinished| span.role == Role::Step && span.end_ns - span.start_ns > self.patience_ns;
+            let has_stopped = |&process: &usize| match self.state(process) {
+                State::Died => !self.open(process).is_empty(),
+                State::Exited => false,
+                _ => waiters.is_empty() && self.is_stuck_alone(process, is_overdue),
+            };
+            roots.extend(all.filter(has_stopped).map(Suspect::Process));
+        }
+        let everyone: Vec<_> = waiters.iter().collect();
+        let waits_for = |suspect: &Suspect| {
+            let others =
+                || everyone.iter().copied().filter(|waiter| Suspect::Process(waiter.process) != *suspect).collect();
+            suspects.get(suspect).cloned().unwrap_or_else(others)
+        };
+        let mut stalls: Vec<_> = roots
+            .iter()
+            .map(|root| Stall { is_absent: suspects.contains_key(root), ..self.stall(*root, &waits_for(root)) })
+            .collect();
+        if stalls.is_empty() && waiters.iter().any(|waiter| !waiter.wait.has_failed) {
+            let first = suspects.keys().next().map(|&suspect| self.stall(suspect, &waits_for(&suspect)));
+            let stall = first.unwrap_or_else(|| self.stall(Suspect::Unrecorded(None), &everyone));
+            stalls.push(Stall { cause: StallCause::Deadlock, ..stall });
+        }
+        let last_ns = |stall: &Stall| Some(self.report.processes.get(stall.process?)?.last_ns);
+        stalls.sort_by_key(|stall| (stall.cause, last_ns(stall), stall.rank));
+        stalls
+    }
+
+    /// Whether a live process has been in one span of an overdue step for too long.
+    fn is_stuck_alone(&self, process: usize, is_overdue: impl Fn(&Unfinished) -> bool) -> bool {
+        self.open(process).iter().any(is_overdue)
+            && self
+                .doing(process)
+                .is_some_and(|(role, doing)| role != Role::Wait && doing.duration_ns > self.patience_ns)
+    }
+}
