@@ -35,6 +35,10 @@ impl Graph {
         Self { session, device: device.to_owned(), nodes: Vec::new() }
     }
 
+    pub fn ops(&self) -> impl Iterator<Item = &Op> {
+        self.nodes.iter().map(|node| &node.op)
+    }
+
     fn find(&self, name: &str) -> usize {
         self.nodes.iter().position(|node| node.op.name() == name).expect("an op is added before its consumers")
     }

@@ -4,10 +4,11 @@
 //!
 //! | Module | Shows |
 //! |---|---|
-//! | `worker` | Steps |
+//! | `worker` | Sessions, steps and run options |
+//! | `publisher` | Sampled steps, written to files |
 //! | `executor`, `pool` | Registered ops, their outputs and memory, and flows between threads |
 //! | `network`, `collectives` | Both sides of a transfer, and collectives |
-//! | `queue` | Waiting for input, and a background runner |
+//! | `queue` | Waiting for input, and a background runner with shared metadata |
 //! | `reshard` | Regions whose names are chosen at run time |
 //! | `fault` | Faults to try `steptrace explain` on |
 
@@ -18,6 +19,7 @@ mod launcher;
 mod model;
 mod network;
 mod pool;
+mod publisher;
 mod queue;
 mod reshard;
 mod tensor;
@@ -37,6 +39,9 @@ struct Options {
     /// Chooses the data, and where and when a fault strikes
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Write sampled steps, the last step's RunMetadata and the queue runner's to this folder
+    #[arg(long, value_name = "FOLDER")]
+    publish: Option<std::path::PathBuf>,
     /// Plant a fault
     #[arg(long)]
     fault: Option<fault::Kind>,

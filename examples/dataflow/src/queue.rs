@@ -6,6 +6,7 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 use steptrace::{Category, Op};
+use steptrace_publish::{GraphSpec, RunOptions, Session, SessionOptions, SharedRunMetadata, TraceLevel};
 
 use crate::fault::Plan;
 use crate::model::generate_batch;
@@ -60,41 +61,61 @@ impl Queue {
 /// Runs the enqueue op in a loop, and then the close op. Stopping it runs the cancel op.
 pub struct QueueRunner {
     queue: Arc<Queue>,
+    graph: steptrace_publish::Graph,
+    generate: Op,
+    enqueue: Op,
+    close: Op,
     cancel: Op,
-    thread: JoinHandle<()>,
+    /// Where the metadata of every run is merged. Without it, none is collected.
+    shared: Option<SharedRunMetadata>,
 }
 
 impl QueueRunner {
-    pub fn start(queue: &Arc<Queue>, device: &str, seed: u64, batches: u64, faults: &Arc<Plan>) -> Result<Self> {
+    pub fn new(queue: &Arc<Queue>, device: &str, shared: Option<SharedRunMetadata>) -> Arc<Self> {
         let op = |name, op_type| Op::builder(name, op_type).session(SESSION).device(device);
         let generate = op("input/generate", "RandomBatch").register();
         // This op spends its time waiting for room, which is not work.
         let enqueue = op("input/enqueue", "QueueEnqueue").input(generate.name()).category(Category::Wait).register();
-        let (close, cancel) = (op("input/close", "QueueClose").register(), op("input/cancel", "QueueClose").register());
-
-        let (shared, faults) = (Arc::clone(queue), Arc::clone(faults));
-        let thread = std::thread::Builder::new().name("queue-runner".to_owned()).spawn(move || {
-            let feed = |index: u64| {
-                // A session of its own keeps these ids apart from those of the training steps.
-                let _step = steptrace::step!(index, session: SESSION);
-                let running = generate.begin();
-                faults.before_batch(index);
-                let batch = generate_batch(seed.wrapping_add(index));
-                let _running = enqueue.begin_after(running);
-                shared.enqueue(batch)
-            };
-            if (0..batches).all(feed) {
-                let _running = close.begin();
-                shared.close();
-            }
-        })?;
-        Ok(Self { queue: Arc::clone(queue), cancel, thread })
+        let [close, cancel] = ["input/close", "input/cancel"].map(|name| op(name, "QueueClose").register());
+        // A session of its own keeps these steps' ids apart from those of the training steps.
+        let session = Session::new(SESSION, SessionOptions::new().build_cost_model(1));
+        let graph =
+            session.register(GraphSpec::new().ops([&generate, &enqueue, &close, &cancel]).targets([enqueue.name()]));
+        Arc::new(Self { queue: Arc::clone(queue), graph, generate, enqueue, close, cancel, shared })
     }
 
-    pub fn stop(self) {
-        let running = self.cancel.begin();
-        self.queue.close();
-        running.end();
-        self.thread.join().expect("the runner does not panic");
+    fn run<T>(&self, id: u64, ops: impl FnOnce() -> T) -> T {
+        let options = RunOptions::new().trace(TraceLevel::Software);
+        let _step = self.graph.begin_background_step(id, &options, self.shared.as_ref());
+        ops()
+    }
+
+    fn run_closing(&self, id: u64, op: &Op) {
+        self.run(id, || {
+            let _running = op.begin();
+            self.queue.close();
+        });
+    }
+
+    pub fn start(self: &Arc<Self>, seed: u64, batches: u64, faults: &Arc<Plan>) -> std::io::Result<JoinHandle<()>> {
+        let (runner, faults) = (Arc::clone(self), Arc::clone(faults));
+        std::thread::Builder::new().name("queue-runner".to_owned()).spawn(move || {
+            let feed = |index: u64| {
+                let running = runner.generate.begin();
+                faults.before_batch(index);
+                let batch = generate_batch(seed.wrapping_add(index));
+                let _running = runner.enqueue.begin_after(running);
+                runner.queue.enqueue(batch)
+            };
+            if (0..batches).all(|index| runner.run(index, || feed(index))) {
+                runner.run_closing(batches, &runner.close);
+            }
+        })
+    }
+
+    /// Wakes the thread if it is waiting for room, and waits for it to end. `id` is one that it never uses.
+    pub fn stop(&self, id: u64, thread: JoinHandle<()>) {
+        self.run_closing(id, &self.cancel);
+        thread.join().expect("the runner does not panic");
     }
 }

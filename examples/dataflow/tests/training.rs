@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use steptrace_decode::{Catalog, EventKind, Point, Selection, Sink, Span, State};
+use steptrace_publish::{Message, RunMetadata, StepStats};
 
 fn dataflow(arguments: &[&str], dir: &std::path::Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_dataflow"));
@@ -58,6 +59,24 @@ fn four_workers_record_every_op_transfer_and_reshard() {
         assert!(count(EventKind::Region, &format!("{function}Reshard")) >= 4, "{function}");
     }
     assert_eq!(count(EventKind::Region, "RToSReshardCrossMesh"), 4);
+}
+
+#[test]
+fn steps_are_published_without_recording() {
+    let dir = tempfile::tempdir().unwrap();
+    let output = dataflow(&["--steps", "30", "--publish", "out"], dir.path()).env("STEPTRACE", "0").output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let read = |name: &str| std::fs::read(dir.path().join(format!("out/rank1.{name}.pb"))).unwrap();
+    let count = |stats: &StepStats, name: &str| {
+        stats.dev_stats.iter().flat_map(|device| &device.node_stats).filter(|node| node.node_name == name).count()
+    };
+    let sampled = ["step0", "step25"].map(|name| StepStats::decode(&*read(name)).unwrap());
+    let [last, input] = ["last", "input"].map(|name| RunMetadata::decode(&*read(name)).unwrap());
+    assert!(sampled.iter().all(|stats| count(stats, "hidden/matmul") == 1));
+    assert_eq!((count(last.step_stats.as_ref().unwrap(), "RecvTensor"), last.partition_graphs.len()), (3, 1));
+    let runs = ["input/enqueue", "input/close", "input/cancel"].map(|op| count(input.step_stats.as_ref().unwrap(), op));
+    assert_eq!(runs, [30, 1, 1]);
+    assert!(input.cost_graph.unwrap().node.iter().any(|node| node.name == "input/generate"));
 }
 
 #[test]

@@ -214,3 +214,22 @@ pub(super) fn solve(hosts: usize, evidence: &Evidence) -> Solution {
     }
     solution
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bounds_that_no_line_fits_are_loosened_and_widen_the_uncertainty() {
+        const SECOND: u64 = 1_000_000_000;
+        // The second clock is right at first and at last, and 1 ms behind in between.
+        let bounds =
+            |all: &[(u64, i64)]| all.iter().map(|&(at, least_ns)| Bound { at_ns: at * SECOND, least_ns }).collect();
+        let evidence = [((0, 1), bounds(&[(1, 0), (2, 1_000_000), (3, 0)])), ((1, 0), bounds(&[(1, 0), (3, 0)]))];
+        let solution = solve(3, &evidence.into());
+        assert!((500_000..2_000_000).contains(&solution.slack_ns), "{}", solution.slack_ns);
+        let clock = solution.clocks[1].as_ref().unwrap();
+        assert!(clock.offset_ns.abs_diff(1_000_000) <= clock.uncertainty_ns.unwrap());
+        assert!(solution.clocks[2].is_none());
+    }
+}

@@ -8,10 +8,12 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
+use super::SCHEDULER_NS;
 use super::graph::{Graph, Role};
 use super::load::Names;
 use super::model::{Difference, PartKind, Place};
 use super::path::{Stretch, kind_of};
+use super::ranks::union_ns;
 
 /// What is compared within a process: an op by its name, a link by its sender, and a queue as a whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -54,11 +56,8 @@ fn costs(graph: &Graph, process: u32) -> Costs {
         let start_ns = cause.map_or(0, |cause| cause.at_ns).max(during_ns.start);
         add(&mut costs, Item::new(kind_of(node.role), Some(node.name), from), during_ns.end.saturating_sub(start_ns));
     });
-    for node in rank.nodes.iter().filter(|node| node.link_count > 0) {
-        if let Some((ready_ns, _)) = rank.ready(node) {
-            add(&mut costs, Item::new(PartKind::Queue, None, None), node.start_ns - ready_ns);
-        }
-    }
+    let queued: Vec<_> = rank.nodes.iter().filter_map(|node| Some(rank.ready(node)?.0..node.start_ns)).collect();
+    add(&mut costs, Item::new(PartKind::Queue, None, None), union_ns(&[&queued]));
     costs
 }
 
@@ -140,36 +139,35 @@ pub(super) fn from_typical(
 /// By how much `process` exceeds the others on the paths of typical steps, and where it does so most.
 pub(super) fn from_peers(process: u32, typical: &[(&Graph, &[Stretch])], names: &Names) -> Option<(u64, Difference)> {
     const PEERS: usize = 7;
-    let mut samples = FxHashMap::<Item, Vec<(u64, u64)>>::default();
+    let (mut samples, mut items) = (Vec::new(), FxHashMap::default());
     for (graph, path) in typical {
         let others = graph.ranks.keys().filter(|&&other| other != process);
-        let peers: Vec<_> =
-            others.step_by(graph.ranks.len().div_ceil(PEERS).max(1)).map(|&peer| costs(graph, peer)).collect();
-        let (own, mut on_path) = (costs(graph, process), Costs::default());
+        let peers = others.step_by(graph.ranks.len().div_ceil(PEERS).max(1));
+        let (peers, mut on_path): (Vec<_>, _) = (peers.map(|&peer| costs(graph, peer)).collect(), Costs::default());
         for stretch in path.iter().filter(|stretch| stretch.process == process) {
-            add(&mut on_path, Item::new(stretch.kind, stretch.name, stretch.from), length(stretch));
+            let item = Item::new(stretch.kind, stretch.name, stretch.from);
+            add(&mut on_path, item, length(stretch));
+            items.insert(item, stretch.name);
         }
-        for (item, on_path_ns) in on_path {
-            let alike = |costs: &Costs| match item.from {
-                Some(_) => median(costs.iter().filter(|(other, _)| other.from.is_some()).map(|(_, ns)| *ns)),
-                None => cost(costs, &item),
-            };
-            let usual_ns = median(peers.iter().map(alike));
-            let own_ns = if item.is_of_path() { on_path_ns } else { cost(&own, &item) };
-            samples.entry(item).or_default().push((own_ns.saturating_sub(usual_ns).min(on_path_ns), usual_ns));
-        }
+        samples.push((costs(graph, process), peers, on_path));
     }
-    let summarize = |(item, samples): (Item, Vec<(u64, u64)>)| {
-        let added_ns = median(samples.iter().map(|sample| sample.0).chain(std::iter::repeat(0)).take(typical.len()));
-        (added_ns, item, median(samples.iter().map(|sample| sample.1)))
+    let compare = |(item, name): (Item, Option<u32>)| {
+        let alike = |costs: &Costs| match item.from {
+            Some(_) => median(costs.iter().filter(|(other, _)| other.from.is_some()).map(|(_, ns)| *ns)),
+            None => cost(costs, &item),
+        };
+        let typical_ns = median(samples.iter().flat_map(|(_, peers, _)| peers.iter().map(alike)));
+        let on_path_ns = median(samples.iter().map(|(.., on_path)| cost(on_path, &item)));
+        // What is slow by nature is slow every time.
+        let least_ns = samples.iter().map(|(own, _, on_path)| cost(own, &item).max(cost(on_path, &item))).min()?;
+        let added_ns = least_ns.saturating_sub(typical_ns).min(on_path_ns);
+        // All else includes waiting for a processor, and a scheduler can have habits.
+        let is_its_own = matches!(item.kind, PartKind::Op | PartKind::Input) || added_ns > SCHEDULER_NS;
+        is_its_own.then_some((added_ns, item, name, least_ns, typical_ns))
     };
-    // Short waits for a processor are the scheduler's doing, even when it has a habit.
-    let is_its_own = |&(added_ns, item, _): &(u64, Item, u64)| {
-        !matches!(item.kind, PartKind::Queue | PartKind::Wake) || added_ns > super::SCHEDULER_NS / 4
-    };
-    let slower: Vec<_> = samples.into_iter().map(summarize).filter(is_its_own).collect();
-    let (added_ns, item, typical_ns) = *slower.iter().max()?;
-    let (place, duration_ns) = (place(names, process, item, item.name), typical_ns.saturating_add(added_ns));
-    let total_ns = slower.iter().map(|item| item.0).sum();
-    Some((total_ns, Difference { place, added_ns, duration_ns, typical_ns, meanwhile: None }))
+    let slower: Vec<_> = items.into_iter().filter_map(compare).collect();
+    let (added_ns, item, name, duration_ns, typical_ns) = *slower.iter().max()?;
+    let largest =
+        Difference { place: place(names, process, item, name), added_ns, duration_ns, typical_ns, meanwhile: None };
+    Some((slower.iter().map(|item| item.0).sum(), largest))
 }

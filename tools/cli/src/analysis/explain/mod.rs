@@ -59,6 +59,9 @@ pub(crate) fn explain(run: &Run, selection: &Selection, count: usize) -> Result<
         explanation.stalls =
             stall::Job { run, report: &report, calls: &calls, endings: &endings, patience_ns }.stalls();
     }
+    if !explanation.mismatches.is_empty() {
+        explanation.stalls.retain(|stall| stall.cause != StallCause::Deadlock);
+    }
     let mut suspect = usual_straggler(&calls.stragglers(steps.main_session), typical_ns.unwrap_or(u64::MAX));
     drop((calls, endings));
 
@@ -67,7 +70,7 @@ pub(crate) fn explain(run: &Run, selection: &Selection, count: usize) -> Result<
             format!("the recording has no step {}; `steptrace steps` lists those that it has", choice.id)
         })?],
         None => {
-            let stuck = steps.stuck().filter(|_| !explanation.stalls.is_empty());
+            let stuck = steps.stuck().filter(|_| explanation.stalls.len() + explanation.mismatches.len() > 0);
             let slowest = steps.slowest(count).into_iter().filter(|&index| Some(index) != stuck);
             stuck.into_iter().chain(slowest).take(count).collect()
         }
@@ -164,7 +167,7 @@ impl<'a> Batch<'a> {
     /// Being last can be the scheduler's habit, so something in the process must be slower too.
     fn laggard(&self, Suspect { process, steps_last, steps, late_ns }: Suspect) -> Option<Laggard> {
         let (slower_by_ns, difference) = compare::from_peers(process, &self.examples(), &self.names)?;
-        (slower_by_ns > late_ns / 2).then_some(Laggard { steps_last, steps, late_ns, difference })
+        (slower_by_ns > late_ns / 4).then_some(Laggard { steps_last, steps, late_ns, difference })
     }
 
     fn explain(&self, slot: usize, index: usize) -> StepExplanation {

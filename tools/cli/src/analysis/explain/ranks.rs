@@ -8,7 +8,7 @@ use super::calls::Arrivals;
 use super::graph::{Graph, Rank, Role};
 use super::model::{RankTime, Straggler};
 
-fn union_ns(lists: &[&[Range<u64>]]) -> u64 {
+pub(super) fn union_ns(lists: &[&[Range<u64>]]) -> u64 {
     let mut intervals = lists.concat();
     intervals.sort_by_key(|interval| interval.start);
     let add = |(total, reached): (u64, u64), next: &Range<u64>| {

@@ -254,7 +254,8 @@ impl Job<'_> {
                 |process| self.doing(process).is_some_and(|(role, _)| matches!(role, Role::Work | Role::Input));
             roots.extend(suspects.keys().filter(|suspect| matches!(suspect, Suspect::Process(at) if is_working(*at))));
         }
-        if roots.is_empty() && (has_survivor || suspects.is_empty()) {
+        let is_blocked = !suspects.is_empty() || waiters.iter().any(|waiter| waiter.span.role == Role::Collective);
+        if roots.is_empty() && (has_survivor || !is_blocked) {
             let is_overdue =
                 |span: &Unfinished| span.role == Role::Step && span.end_ns - span.start_ns > self.patience_ns;
             let has_stopped = |&process: &usize| match self.state(process) {

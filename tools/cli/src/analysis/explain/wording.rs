@@ -132,11 +132,10 @@ fn stall(run: &Run, stall: &Stall) -> String {
     let unknown = || stall.rank.map_or_else(|| "A process".to_owned(), |rank| format!("rank {rank}"));
     let who = sentence(stall.process.map_or_else(unknown, |process| who(run, process)));
     let inside = stall.doing.as_ref().map(|Doing { stack, step, .. }| {
-        let names = Some(stack.join(" > ")).filter(|names| !names.is_empty());
-        listed([names, step.map(|id| format!("step {id}"))].into_iter().flatten().collect::<Vec<_>>().into_iter())
-            .replacen(" and step ", " in step ", 1)
+        let places = [Some(stack.join(" > ")).filter(|names| !names.is_empty()), step.map(|id| format!("step {id}"))];
+        places.into_iter().flatten().map(|place| format!("in {place}")).collect::<Vec<_>>().join(" ")
     });
-    let inside = inside.map_or_else(|| "outside any span".to_owned(), |inside| format!("in {inside}"));
+    let inside = inside.unwrap_or_else(|| "outside any span".to_owned());
     let has_died = |&process: &usize| run.processes()[process].description().state == State::Died;
     let state = match (stall.cause, &stall.doing) {
         (StallCause::Died, _) if !stall.waiting.is_empty() && stall.waiting.iter().all(has_died) => {
@@ -146,7 +145,7 @@ fn stall(run: &Run, stall: &Stall) -> String {
         (StallCause::Hung, Some(doing)) => format!("{who} has been {inside} for {}.", duration(doing.duration_ns)),
         (StallCause::Hung, None) => format!("{who} is alive, but {inside}."),
         (StallCause::Exited, _) => format!("{who} has exited."),
-        (StallCause::NoRecording, _) => format!("{who} that the job waits for has no recording."),
+        (StallCause::NoRecording, _) => format!("{who} has no recording."),
         (StallCause::Undelivered, _) => format!("{who} sent a tensor that has not arrived."),
         (StallCause::Deadlock, _) if stall.process.is_some() => {
             format!("The ranks are waiting for each other. {who} is {inside}.")
@@ -245,7 +244,10 @@ pub(crate) fn caveats(run: &Run, step: &StepExplanation) -> Vec<String> {
             uncovered_ns > step.duration_ns() / 10,
             format!("{} of the critical path is not covered by any span.", duration(uncovered_ns)),
         ),
-        (inferred > 0, format!("In {inferred} places the path has no flow to follow, and goes to what ended last.")),
+        (
+            inferred > 0,
+            format!("No link leads on from {inferred} of the path's parts; each was the last thing to end."),
+        ),
         (caveats.is_first, "This is the first recorded step, which may include warming up.".to_owned()),
         (caveats.repeats, "The step's id repeats, so it is not joined with other processes.".to_owned()),
         (

@@ -102,6 +102,9 @@ impl<E: Encoder> Timeline<'_, E> {
             };
             self.pen.encoder.track(self.scene.track, TrackKind::Process, &process_name(process));
             self.draw_marks(process, &gaps);
+            if let Some(step) = self.critical_path.take_if(|step| step.process == process.index()) {
+                super::critical_path::draw(&mut self.pen, self.scene.track, self.run, &step);
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! The run is decoded twice: once for a [`Survey`], and once to stream each event to an [`Encoder`].
 
+mod critical_path;
 mod flows;
 mod lanes;
 mod marks;
@@ -22,6 +23,7 @@ use self::ties::{Placement, Ties};
 use self::tracks::{Lanes, Numbering};
 pub(super) use self::tracks::{Track, TrackKind};
 use super::details::{Detail, Details, FLOWS, Label};
+use crate::analysis::explain::StepExplanation;
 use crate::input;
 use crate::output::{note, units};
 
@@ -61,6 +63,7 @@ pub(super) struct Slice<'a> {
 pub(super) trait Encoder {
     /// Whether viewers keep the file's order among events of one time, and bind arrows to slices, not to times.
     const IS_EXACT: bool;
+    const SHOWS_CRITICAL_PATH: bool = false;
     const FOOTER: &'static [u8];
 
     fn new(first_ns: u64, last_ns: u64) -> Self;
@@ -121,6 +124,7 @@ struct Timeline<'a, E> {
     run: &'a Run,
     is_filtered: bool,
     survey: Survey,
+    critical_path: Option<StepExplanation>,
     pen: Pen<E>,
     scene: Scene,
     /// How many of the report's processes have been opened.
@@ -306,6 +310,7 @@ impl<E: Encoder> Sink for Timeline<'_, E> {
 
 /// Writes the selected events in `E`'s format.
 pub(super) fn write<E: Encoder>(run: &Run, selection: &Selection, file: &mut dyn Write) -> io::Result<Report> {
+    let critical_path = if E::SHOWS_CRITICAL_PATH { critical_path::find(run, selection) } else { None };
     let mut survey = Survey::of(run, selection);
     let is_filtered = *selection != Selection::default();
     if !is_filtered {
@@ -314,7 +319,8 @@ pub(super) fn write<E: Encoder>(run: &Run, selection: &Selection, file: &mut dyn
     let encoder = E::new(survey.first_ns.min(survey.last_ns), survey.last_ns);
     let pen = Pen { encoder, out: Vec::new(), numbering: Numbering::new(run) };
     let scene = Scene::new(usize::MAX, Track { id: 0, pid: 0, tid: 0 }, false);
-    let mut timeline = Timeline { run, is_filtered, survey, pen, scene, opened: 0, file, written: Ok(()) };
+    let mut timeline =
+        Timeline { run, is_filtered, survey, critical_path, pen, scene, opened: 0, file, written: Ok(()) };
     let report = input::decode(run, selection, &mut timeline);
     timeline.open_processes_through(usize::MAX);
     timeline.pen.out.extend_from_slice(E::FOOTER);

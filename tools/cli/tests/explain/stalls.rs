@@ -1,0 +1,125 @@
+//! Jobs that hang, die or disagree.
+
+use serde_json::json;
+use steptrace_testkit::Scenario;
+use steptrace_testkit::synthetic::{EventKind, Site, Thread, key};
+use tempfile::TempDir;
+
+use crate::job::*;
+
+const LAST_NS: u64 = 50 * MS;
+
+/// Five good steps on each of `ranks`, and then one that `last` fills. The ranks in `dying` do not exit.
+fn job(ranks: &[u64], dying: &[u64], last: impl Fn(u64, &mut Thread<'_>)) -> TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    for &number in ranks {
+        let process = rank(number).ranks(RANKS);
+        if dying.contains(&number) { process.dies() } else { process }.write(&dir, |recording| {
+            let mut main = recording.thread("main");
+            for (id, start) in (0..5).map(|id| (id, id * STEP_NS)) {
+                main.step(id, start..start + STEP_NS, |main| {
+                    main.point(Site::new(EventKind::Sent, "x"), start, &route(&format!("gpu{number}"), "log"));
+                    main.span(Site::collective("AllReduce"), start..start + STEP_NS, &call(id, RANKS, 64));
+                });
+            }
+            let _ = main.begin_step(5, None, LAST_NS);
+            last(number, &mut main);
+        });
+    }
+    dir
+}
+
+fn join(main: &mut Thread<'_>, name: &str, bytes: u64) {
+    main.begin(Site::collective(name), LAST_NS + MS, &call(5, RANKS, bytes));
+}
+
+fn receive(main: &mut Thread<'_>, from: u64, to: u64) {
+    main.begin(Site::transfer("y"), LAST_NS + MS, &route(&format!("gpu{from}"), &format!("gpu{to}")));
+}
+
+const ALL: &[u64] = &[0, 1, 2, 3];
+
+#[test]
+fn the_rank_that_did_not_join_is_named_with_what_it_was_in() {
+    let last = |number, main: &mut Thread<'_>| match number {
+        2 => {
+            main.begin(Site::region("forward"), LAST_NS, &[]);
+            main.begin(Site::region("layer3"), LAST_NS + 1, &[]);
+        }
+        _ => join(main, "AllReduce", 64),
+    };
+    for (dying, text) in [(&[2][..], "Rank 2 died in forward > layer3 in step 5."), (ALL, "Rank 2 hung or died in")] {
+        let dir = job(ALL, dying, last);
+        let found = explain(&[], &dir);
+        assert_eq!(findings(&found), ["died 2 layer3"]);
+        assert_eq!(found["findings"][0]["awaited"]["seq"], "5");
+        assert_eq!((&found["step"]["id"], &found["step"]["complete"]), (&json!("5"), &json!(false)));
+        assert_says(&dir, text);
+        assert_says(&dir, "It did not join AllReduce number 5 of group dp, for which rank 0, rank 1 and rank 3 waited");
+    }
+}
+
+#[test]
+fn a_chain_of_receivers_leads_to_the_rank_that_did_not_send() {
+    let dir = job(ALL, ALL, |number, main| match number {
+        3 => _ = main.begin(Site::region("decode"), LAST_NS, &[]),
+        _ => receive(main, number + 1, number),
+    });
+    assert_eq!(findings(&explain(&[], &dir)), ["died 3 decode"]);
+    assert_says(&dir, "It did not send y from gpu3, for which rank 2 waited");
+}
+
+#[test]
+fn a_circle_of_receivers_is_a_deadlock() {
+    let found = explain(&[], job(ALL, ALL, |number, main| receive(main, (number + 1) % RANKS, number)));
+    assert_eq!(findings(&found), ["deadlock 0 y"]);
+    let all_joined = explain(&[], job(ALL, ALL, |_, main| join(main, "AllReduce", 64)));
+    assert_eq!(findings(&all_joined), ["deadlock null null"]);
+}
+
+#[test]
+fn a_rank_that_dies_inside_a_collective_is_named() {
+    assert_eq!(findings(&explain(&[], job(ALL, &[1], |_, main| join(main, "AllReduce", 64)))), ["died 1 AllReduce"]);
+}
+
+#[test]
+fn a_rank_without_a_recording_is_named() {
+    let dir = job(&[0, 1, 2], ALL, |_, main| join(main, "AllReduce", 64));
+    let found = explain(&[], &dir);
+    assert_eq!((findings(&found), &found["missing_ranks"]), (vec!["no_recording 3 null".to_owned()], &json!([3])));
+    assert_says(&dir, "There is no recording of rank 3.");
+}
+
+#[test]
+fn different_orders_and_sizes_are_found() {
+    let order = job(ALL, ALL, |number, main| join(main, if number == 1 { "Barrier" } else { "AllReduce" }, 64));
+    assert_eq!(findings(&explain(&[], &order)), ["mismatch 1 Barrier"]);
+    assert_says(&order, "in different orders. At number 5, in step 5, rank 1 called Barrier, but rank 0 and 2 more");
+
+    let size = job(ALL, ALL, |number, main| join(main, "AllReduce", if number == 3 { 32 } else { 64 }));
+    assert_eq!(findings(&explain(&[], &size)), ["mismatch 3 AllReduce"]);
+    assert_says(&size, "rank 3 called AllReduce with 32 bytes");
+}
+
+#[test]
+fn uneven_gathers_and_failures_that_were_overcome_are_no_faults() {
+    let dir = job(ALL, &[], |number, main| {
+        let failed = [(key::FROM, "gpu0".into()), (key::TO, "log".into()), (key::FAILED, "timed out".into())];
+        main.span(Site::transfer("y"), LAST_NS..LAST_NS + MS, &failed);
+        main.span(Site::collective("AllGather"), LAST_NS + 2 * MS..LAST_NS + 3 * MS, &call(5, RANKS, 8 + number));
+    });
+    assert_eq!(explain(&[], &dir)["findings"], json!([]));
+}
+
+#[test]
+fn a_live_process_that_is_stuck_is_called_hung() {
+    let mut running = Scenario::new().spawn(|| {
+        let long_ago = std::time::SystemTime::now() - std::time::Duration::from_secs(60);
+        let _step = steptrace::step!(4, start: long_ago);
+        let _op = steptrace::activity!("lookup", "Gather", start: long_ago);
+        println!("stuck");
+        std::io::stdin().lines().for_each(drop);
+    });
+    running.wait_for("stuck");
+    assert_eq!(findings(&explain(&[], running.dir())), ["hung null lookup"]);
+}
