@@ -5,5 +5,6 @@ mod control;
 mod input;
 mod stacks;
 mod steps;
+mod stepstats;
 mod summary;
 mod tool;

@@ -128,7 +128,7 @@ impl CostModel {
         }
     }
 
-    /// Forgets all but the first `ops` that were added.
+    /// Forgets all but the first `ops` that were added. Inputs from the others then name no op.
     pub fn truncate(&mut self, ops: usize) {
         if ops < self.ops.len() {
             self.ops.truncate(ops);

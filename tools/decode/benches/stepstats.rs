@@ -1,0 +1,72 @@
+//! The time from a recording to its StepStats, per op, as a ratio to two readings of the cycle counter.
+//!
+//! `cargo bench -p steptrace-decode --bench stepstats -- [OPS]`
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use steptrace::{DataType, Op, Output};
+use steptrace_decode::stepstats::Steps;
+use steptrace_decode::{Catalog, Selection};
+
+const OPS_PER_STEP: usize = 1000;
+const ROUNDS: usize = 5;
+/// In a child, says what to record.
+const CASE: &str = "STEPTRACE_BENCH_CASE";
+
+fn record(has_outputs: bool, steps: usize) {
+    let name = |index: usize| format!("layer{}/op{index}", index / 10);
+    let op = |index: usize| Op::builder(&name(index), "MatMul").inputs([name(index / 2), name(index / 3)]).register();
+    let ops: Vec<_> = (0..OPS_PER_STEP).map(op).collect();
+    for id in 0..steps as u64 {
+        let _step = steptrace::step!(id);
+        for op in &ops {
+            let running = op.begin();
+            if has_outputs {
+                running.output(Output::new(0, DataType::F32, &[64, 128]).bytes(32_768));
+            }
+        }
+    }
+}
+
+fn fastest_ns(mut work: impl FnMut()) -> f64 {
+    let timed = |_| {
+        let began = Instant::now();
+        work();
+        began.elapsed().as_nanos() as f64
+    };
+    (0..ROUNDS).map(timed).fold(f64::INFINITY, f64::min)
+}
+
+fn floor_ns() -> f64 {
+    const PAIRS: u32 = 1_000_000;
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    let read = || unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    let read = Instant::now;
+    fastest_ns(|| (0..PAIRS).for_each(|_| _ = black_box((read(), read())))) / f64::from(PAIRS)
+}
+
+fn main() {
+    let ops: usize = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(2_000_000);
+    let steps = ops.div_ceil(OPS_PER_STEP);
+    if let Ok(case) = std::env::var(CASE) {
+        return record(case.contains("output"), steps);
+    }
+    let floor_ns = floor_ns();
+    println!("floor: {floor_ns:.1} ns; target: 8 x floor");
+    for case in ["op with two inputs", "the same with an output"] {
+        let dir = tempfile::tempdir().unwrap();
+        let mut child = steptrace_testkit::command(std::env::current_exe().unwrap());
+        child.arg(ops.to_string()).env(CASE, case).env("STEPTRACE", "1").env("STEPTRACE_DIR", dir.path());
+        assert!(child.env("STEPTRACE_BUFFER", "4G").env("STEPTRACE_BUDGET", "8G").status().unwrap().success());
+        let ns = fastest_ns(|| {
+            let run = Catalog::open([dir.path()]).unwrap().load_newest();
+            let decoded = Steps::decode(&run, &Selection::default());
+            let nodes = decoded.iter().map(|step| black_box(step.step_stats()).dev_stats[0].node_stats.len());
+            assert_eq!(nodes.sum::<usize>(), steps * OPS_PER_STEP);
+        }) / (steps * OPS_PER_STEP) as f64;
+        println!("{case}: {:.2} x floor ({ns:.0} ns per op)", ns / floor_ns);
+    }
+}
