@@ -11,7 +11,7 @@ from harness import Tool, build, environment
 from tensorflow.core.framework import step_stats_pb2, types_pb2
 from tensorflow.python.client import timeline
 
-TOKENS, WIDTH = 31, 384
+TOKENS, WIDTH = 32, 384
 
 
 def run(example: str, level: str, data: Path, *arguments: str | Path) -> dict[str, str]:
