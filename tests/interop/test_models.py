@@ -89,7 +89,8 @@ def test_the_layer_records_the_spans_of_candle_that_tracing_chrome_does(
     def spans(*filters: str) -> Counter[str]:
         tool("export", data, "--format", "chrome", "-o", ours, *filters)
         events = json.loads(ours.read_text())["traceEvents"]
-        return Counter(event["name"] for event in events if event["ph"] in "XBb")
+        # An export names a step after its id.
+        return Counter(re.sub(r"^step \d+$", "inference", event["name"]) for event in events if event["ph"] in "XBb")
 
     assert spans() == expected
     assert spans("--step", "3") == {name: count // 7 for name, count in expected.items()}
