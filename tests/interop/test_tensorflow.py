@@ -132,3 +132,19 @@ def test_the_example_shows_its_ops_arrows_and_memory(tool: Tool, record: Recorde
     arrows = [Counter(event["id"] for event in of_phase(events, phase)) for phase in "st"]
     assert arrows[0] == arrows[1] != Counter()
     assert max(value for event in of_phase(events, "C") if event["name"] for value in event["args"].values()) > 0
+
+
+def test_what_the_example_publishes_is_what_its_recording_holds(tool: Tool, record: Recorder, tmp_path: Path) -> None:
+    data = record(build("-p", "dataflow", "--bin", "dataflow"), "--steps", "4", "--publish", tmp_path)
+
+    def slices(stats: Any) -> list[tuple[str, str]]:
+        return sorted((event["args"]["name"], event["name"]) for event in of_phase(timeline(stats), "X"))
+
+    published = parse(StepStats, tmp_path / "rank1.step0.pb")
+    returned = parse(RunMetadata, tmp_path / "rank1.last.pb").step_stats
+    for step, stats in [("train:0", published), ("train:3", returned)]:
+        tool("stepstats", data, "--step", step, "--process", "1", "-o", tmp_path / "offline.pb")
+        assert slices(stats) == slices(parse(StepStats, tmp_path / "offline.pb")) != []
+    shared = parse(RunMetadata, tmp_path / "rank1.input.pb")
+    assert {name for name, _ in slices(shared.step_stats)} <= {node.name for node in shared.cost_graph.node}
+    assert len(slices(shared.step_stats)) >= 4

@@ -162,7 +162,7 @@ impl Graph {
         self.0.executions.load(Relaxed)
     }
 
-    /// The costs of its ops over the runs that were sampled so far.
+    /// The costs over the runs that were sampled so far: of its own ops, and of up to 65,536 others.
     pub fn cost_graph(&self) -> CostGraphDef {
         lock(&self.0.costs).cost_graph()
     }

@@ -8,7 +8,8 @@ use steptrace_decode::stepstats::{CostModel, GraphDef, Message, NodeDef, RunMeta
 use crate::queue::lock;
 
 const DEFAULT_BYTES: usize = 16 << 20;
-const MOST_OPS: usize = 1 << 16;
+/// Bounds a graph whose ops get new names in each run.
+pub(crate) const MOST_OPS: usize = 1 << 16;
 
 /// Collects the runs of background threads, such as a queue runner's. Its clones are the same one.
 ///

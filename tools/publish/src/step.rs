@@ -14,7 +14,7 @@ use crate::graph::Registered;
 use crate::options::TraceLevel;
 use crate::publisher::{ProfileHandler, StepInfo};
 use crate::queue::{Content, Job, lock};
-use crate::shared::SharedRunMetadata;
+use crate::shared::{MOST_OPS, SharedRunMetadata};
 
 /// Who wants what of a step.
 pub(crate) struct Plan {
@@ -178,6 +178,7 @@ impl Collection {
                 remote.cost_graph.iter().for_each(|remote| costs.add_cost_graph(remote));
                 remote.step_stats.iter().for_each(|remote| costs.add_step_stats(remote));
             }
+            costs.truncate(graph.ops.nodes.len() + MOST_OPS);
             metadata.cost_graph = plan.returns_costs.then(|| costs.cost_graph());
         }
         if !plan.info.options.partition_graphs {

@@ -1,5 +1,7 @@
 //! The cost graph, over any number of runs.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 
 use super::proto::*;
@@ -12,7 +14,8 @@ const MOST_OUTPUTS: usize = 1 << 16;
 pub struct CostModel {
     /// Each op without its id and edges, and its inputs by name.
     ops: Vec<(CostNode, Vec<String>)>,
-    by_name: FxHashMap<String, Vec<usize>>,
+    /// Their places, by name and then by device.
+    by_name: FxHashMap<String, BTreeMap<String, usize>>,
 }
 
 fn unseen_output() -> OutputInfo {
@@ -41,12 +44,12 @@ impl CostModel {
     }
 
     pub(super) fn find(&self, device: &str, name: &str) -> Option<usize> {
-        self.by_name.get(name)?.iter().copied().find(|&index| self.ops[index].0.device == device)
+        self.by_name.get(name)?.get(device).copied()
     }
 
     pub(super) fn add_op(&mut self, op: &NodeDef) -> usize {
         let index = self.find(&op.device, &op.name).unwrap_or_else(|| {
-            self.by_name.entry(op.name.clone()).or_default().push(self.ops.len());
+            self.by_name.entry(op.name.clone()).or_default().insert(op.device.clone(), self.ops.len());
             self.ops.push((
                 CostNode { name: op.name.clone(), device: op.device.clone(), ..Default::default() },
                 Vec::new(),
@@ -132,18 +135,16 @@ impl CostModel {
     pub fn truncate(&mut self, ops: usize) {
         if ops < self.ops.len() {
             self.ops.truncate(ops);
-            self.by_name.values_mut().for_each(|indexes| indexes.retain(|&index| index < ops));
+            self.by_name.values_mut().for_each(|indexes| indexes.retain(|_, index| *index < ops));
             self.by_name.retain(|_, indexes| !indexes.is_empty());
         }
     }
 
     /// The op that `name` means to one on `device`. Each rank of a job can have the same names.
     fn nearest(&self, device: &str, name: &str) -> Option<usize> {
-        let distance = |&index: &usize| {
-            let other = self.ops[index].0.device.as_str();
-            (other != device, task(other) != task(device), other.is_empty())
-        };
-        self.by_name.get(name)?.iter().copied().min_by_key(distance)
+        let devices = self.by_name.get(name)?;
+        let distance = |(other, _): &(&String, &usize)| (task(other) != task(device), other.is_empty());
+        devices.get(device).or_else(|| Some(devices.iter().min_by_key(distance)?.1)).copied()
     }
 
     /// The graph, in which a node's id is its place. An input that names no op, such as a feed, gets a

@@ -91,3 +91,20 @@ fn the_latest_runs_are_kept_within_the_limit_and_costs_cover_all() {
         assert_eq!((shared.runs(), metadata.cost_graph.unwrap().node[0].compute_cost), (201, 500));
     });
 }
+
+#[test]
+fn ops_with_ever_new_names_do_not_grow_the_graphs_for_ever() {
+    let shared = SharedRunMetadata::new();
+    for run in 0..2 {
+        let (mut metadata, mut model, mut partition) =
+            (RunMetadata::default(), stepstats::CostModel::new(), GraphDef::default());
+        partition.node.resize(35_000, Default::default());
+        partition.node.iter_mut().enumerate().for_each(|(index, op)| op.name = format!("{run}/{index}"));
+        metadata.partition_graphs.push(partition);
+        model.add_graphs(&metadata.partition_graphs);
+        metadata.cost_graph = Some(model.cost_graph());
+        shared.merge(metadata);
+    }
+    let metadata = shared.snapshot();
+    assert_eq!((metadata.cost_graph.unwrap().node.len(), metadata.partition_graphs[0].node.len()), (65_536, 65_536));
+}
