@@ -72,6 +72,29 @@ pub(super) fn reserve_space(file: &File, from: u64, to: u64) -> io::Result<()> {
     super::append_zeros(file, to)
 }
 
+/// Writes the zeros from `from` to `to` of a file that only the caller grows. On a disk that makes a
+/// few large pages, which fault in at a third of the cost of small ones. Failing does no harm.
+pub(super) fn prefill(file: &File, from: u64, to: u64) {
+    const PAGES: usize = 64;
+    // SAFETY: a zeroed `statfs` is valid, and the call only fills it.
+    let is_in_memory = unsafe {
+        let mut system: libc::statfs = std::mem::zeroed();
+        libc::fstatfs(file.as_raw_fd(), &mut system) != 0 || system.f_type as u32 == libc::TMPFS_MAGIC as u32
+    };
+    if is_in_memory || !file.metadata().is_ok_and(|metadata| metadata.len() == from) {
+        return;
+    }
+    let pages = [io::IoSlice::new(&super::ZEROS); PAGES];
+    let count = (to.saturating_sub(from) as usize / super::ZEROS.len()).min(PAGES);
+    // SAFETY: the descriptor is open, and the call touches no memory.
+    if unsafe {
+        libc::fallocate(file.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, from as libc::off_t, (to - from) as libc::off_t)
+    } == 0
+    {
+        let _ = io::Write::write_vectored(&mut &*file, &pages[..count]);
+    }
+}
+
 /// Faults pages in with one call, which is cheaper than one fault each.
 pub(super) fn populate(map: &MmapRaw, from: usize, to: usize) {
     let _ = map.advise_range(Advice::PopulateWrite, from, to - from);

@@ -134,6 +134,10 @@ impl Mapping {
             self.start = self.map.as_ptr().cast();
             self.select(first..first + self.selected.len());
         }
+        if let Some(file) = &file {
+            check_file_size(words as u64 * 8)?;
+            super::prefill(file, before as u64 * 8, words as u64 * 8);
+        }
         self.reserve_in(file.as_ref(), words)?;
         super::populate(&self.map, before * 8, words.max(before) * 8);
         Ok(())

@@ -20,6 +20,8 @@ pub(crate) use mapping::Mapping;
 pub(crate) use os::*;
 pub(crate) use tuned::*;
 
+static ZEROS: [u8; 4096] = [0; 4096];
+
 /// Writes one line to stderr. It takes no lock and does not allocate, so any context may call it.
 pub(crate) fn warn(message: fmt::Arguments<'_>) {
     let mut line = [0; 1024];
@@ -33,7 +35,6 @@ pub(crate) fn warn(message: fmt::Arguments<'_>) {
 
 /// Grows a file opened for appending to at least `bytes`. Several threads may do so at once.
 fn append_zeros(mut file: &File, bytes: u64) -> io::Result<()> {
-    static ZEROS: [u8; 4096] = [0; 4096];
     loop {
         match bytes.saturating_sub(file.metadata()?.len()) {
             0 => return Ok(()),

@@ -22,6 +22,8 @@ pub(super) fn reserve_space(file: &File, _from: u64, to: u64) -> io::Result<()> 
     super::append_zeros(file, to)
 }
 
+pub(super) fn prefill(_: &File, _from: u64, _to: u64) {}
+
 pub(super) fn populate(_: &MmapRaw, _from: usize, _to: usize) {}
 
 pub(super) fn lengthen(map: &mut MmapRaw, file: &File, bytes: usize) -> io::Result<()> {
