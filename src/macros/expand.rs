@@ -136,41 +136,39 @@ macro_rules! __event {
         [$({$step:expr})?] [$({$after:expr} $previous:ident)?] $seen:tt [$({$arg:expr})*] $fields:tt
     ) => {{
         $(let $previous: $crate::Span = $after;)?
-        'event: {
-            if $crate::__private::COMPILED_IN {
-                #[allow(unused_parens)]
-                let category: $crate::Category = $crate::__event!(@value $({$chosen_category})? {$crate::Category::$category});
-                #[allow(unused_parens)]
-                let level: u8 = $crate::__event!(@value $({$chosen_level})? {$level});
-                let gate = $crate::__private::Gate::load(category);
-                if gate.is_open(level) {
-                    $crate::__private::cold();
-                    $(
-                        let gate = gate.settled(category);
-                        let _in_step = if gate.is_open(level) {
-                            $crate::__private::AsStep::as_step(&$step).enter()
-                        } else {
-                            <$crate::Entered as ::core::default::Default>::default()
-                        };
-                    )?
-                    let route = gate.route(category, level);
-                    if route.is_on() {
-                        break 'event $crate::__event!(@call $call $($previous)?)(
-                            $crate::__event!(@site $macro $kind $category {$level} $required $name $op_type $seen $fields),
-                            route,
-                            $crate::__event!(
-                                // These come first, since a copy in a slot loses its last attributes.
-                                @pairs $({$crate::__event!(@chosen CATEGORY category $chosen_category)})?
-                                $({$crate::__event!(@chosen LEVEL level $chosen_level)})?
-                                $({$arg})*
-                            ),
-                            $($previous)?
-                        );
-                    }
-                }
+        let wanted = if $crate::__private::COMPILED_IN {
+            #[allow(unused_parens)]
+            let category: $crate::Category = $crate::__event!(@value $({$chosen_category})? {$crate::Category::$category});
+            #[allow(unused_parens)]
+            let level: u8 = $crate::__event!(@value $({$chosen_level})? {$level});
+            let gate = $crate::__private::Gate::load(category);
+            if gate.is_open(level) {
+                $crate::__private::cold();
+                let (gate, in_step) = $crate::__event!(@enter gate category level $({$step})?);
+                let route = gate.route(category, level);
+                if route.is_on() { ::core::option::Option::Some((route, category, level, in_step)) } else { ::core::option::Option::None }
+            } else {
+                ::core::option::Option::None
             }
-            $(::core::mem::drop($previous);)?
-            ::core::default::Default::default()
+        } else {
+            ::core::option::Option::None
+        };
+        match wanted {
+            ::core::option::Option::Some((route, _category, _level, _in_step)) => $crate::__event!(@call $call $($previous)?)(
+                $crate::__event!(@site $macro $kind $category {$level} $required $name $op_type $seen $fields),
+                route,
+                $crate::__event!(
+                    // These come first, since a copy in a slot loses its last attributes.
+                    @pairs $({$crate::__event!(@chosen CATEGORY _category $chosen_category)})?
+                    $({$crate::__event!(@chosen LEVEL _level $chosen_level)})?
+                    $({$arg})*
+                ),
+                $($previous)?
+            ),
+            ::core::option::Option::None => {
+                $(::core::mem::drop($previous);)?
+                ::core::default::Default::default()
+            }
         }
     }};
     (@next [$macro:literal $($site:tt)*] $($rest:tt)*) => {
@@ -179,6 +177,13 @@ macro_rules! __event {
         ))
     };
 
+    (@enter $gate:ident $category:ident $level:ident) => { ($gate, ()) };
+    (@enter $gate:ident $category:ident $level:ident {$step:expr}) => {
+        match $gate.settled($category) {
+            gate if gate.is_open($level) => (gate, $crate::__private::AsStep::as_step(&$step).enter()),
+            gate => (gate, <$crate::Entered as ::core::default::Default>::default()),
+        }
+    };
     (@value {$first:expr} $($other:tt)?) => { $first };
     (@call $call:ident) => { $crate::__private::$call };
     (@call $call:ident $previous:ident) => { $crate::__private::begin_after };

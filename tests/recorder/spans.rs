@@ -138,3 +138,16 @@ fn long_texts_are_cut_at_a_character_and_marked() {
     assert!(["long", "longer", "third"].iter().all(|name| fields[*name].ends_with('…') && fields[*name].len() > 600));
     assert!(fields.values().map(String::len).sum::<usize>() <= 2048);
 }
+
+#[test]
+fn an_argument_can_leave_the_callers_loop() {
+    let recorded = Scenario::new().run(|| {
+        for name in [Some("first"), None, Some("last")] {
+            instant!(match name {
+                Some(name) => name,
+                None => continue,
+            });
+        }
+    });
+    assert_eq!(recorded.decode().names(), ["first", "last"]);
+}
