@@ -120,6 +120,12 @@ impl Description {
         }
     }
 
+    /// Whether its files are on a host's local storage, and cannot be found from here.
+    #[doc(hidden)]
+    pub fn is_out_of_reach(&self) -> bool {
+        self.storage.is_some()
+    }
+
     /// A short name for the process, such as `train rank 2` or `server pid 4711`.
     pub fn label(&self) -> String {
         match self.rank {

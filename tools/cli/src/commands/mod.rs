@@ -1,5 +1,6 @@
 //! One module per command.
 
+mod clean;
 mod completions;
 mod control;
 mod explain;
@@ -16,6 +17,7 @@ use crate::Outcome;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    Clean(clean::Clean),
     Completions(completions::Completions),
     Control(control::Control),
     Explain(explain::Explain),
@@ -32,6 +34,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
         match self {
+            Self::Clean(command) => command.run(),
             Self::Completions(command) => command.run(),
             Self::Control(command) => command.run(),
             Self::Explain(command) => command.run(),

@@ -32,7 +32,8 @@ impl Snapshot {
         }
         let catalog = self.input.catalog()?;
         let runs = self.input.choose(&catalog)?;
-        let copied = file::write_whole(&self.output, |out| Ok(archive::snapshot(&catalog, &runs, self.last, out)?))?;
+        let options = archive::Options { last_ns: self.last, ..archive::Options::default() };
+        let copied = file::write_whole(&self.output, |out| Ok(archive::snapshot(&catalog, &runs, options, out)?))?;
         Ok(announce(&self.output, copied))
     }
 }

@@ -44,13 +44,15 @@ pub(super) struct Output<W> {
     /// Frames that wait for the next [`Output::flush`].
     pub(super) frames: Vec<u8>,
     pub(super) damage: DamageLog,
+    chunk_words: usize,
     bytes: u64,
 }
 
 impl<W: Write> Output<W> {
     pub(super) fn start(out: W, flags: u32) -> io::Result<Self> {
         let (frames, damage) = (bytemuck::bytes_of(&FileHeader::new(flags)).to_vec(), DamageLog::default());
-        let mut output = Self { out, framer: Framer::new()?, blocks: Blocks::default(), frames, damage, bytes: 0 };
+        let (framer, blocks) = (Framer::new()?, Blocks::default());
+        let mut output = Self { out, framer, blocks, frames, damage, chunk_words: CHUNK_WORDS, bytes: 0 };
         output.flush()?;
         Ok(output)
     }
@@ -127,7 +129,7 @@ impl<W: Write> Output<W> {
         if sequence < cursor.sequence || from > block.len() {
             return Ok(());
         }
-        if sequence != cursor.sequence || self.blocks.words() >= CHUNK_WORDS {
+        if sequence != cursor.sequence || self.blocks.words() >= self.chunk_words {
             self.close_chunk(ring, 0)?;
         }
         let Ok(()) = self.blocks.add(block.len(), |out| {
@@ -165,14 +167,29 @@ fn block_at(contents: &Contents, ring: &RingIndex, since_ns: u64) -> u64 {
     found
 }
 
-/// Writes an archive of these runs. With `last_ns`, it has the blocks that cover that much time up to
-/// the end of each run, or up to now if it is running.
+/// How to make a snapshot.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// Keep only the blocks that cover this much time up to the end of each run, or up to now.
+    pub last_ns: Option<u64>,
+    /// A chunk is closed once it has this many words.
+    pub chunk_words: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { last_ns: None, chunk_words: CHUNK_WORDS }
+    }
+}
+
+/// Writes an archive of these runs.
 ///
 /// # Errors
 ///
 /// If `out` fails.
-pub fn snapshot(catalog: &Catalog, runs: &[&RunEntry], last_ns: Option<u64>, out: impl Write) -> io::Result<Copied> {
-    let mut output = Output::start(out, FileHeader::FINISHED)?;
+pub fn snapshot(catalog: &Catalog, runs: &[&RunEntry], options: Options, out: impl Write) -> io::Result<Copied> {
+    let Options { last_ns, chunk_words } = options;
+    let mut output = Output { chunk_words, ..Output::start(out, FileHeader::FINISHED)? };
     output.damage.merge(&catalog.damage);
     for run in runs {
         let since_unix_ns = last_ns.map(|last_ns| run.last_seen_ns().saturating_sub(last_ns));

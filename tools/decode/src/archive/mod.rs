@@ -17,7 +17,7 @@ mod writer;
 
 use std::path::Path;
 
-pub use self::copy::{Copied, snapshot};
+pub use self::copy::{Copied, Options, snapshot};
 pub use self::drain::{Drain, Polled};
 pub use self::frame::reseal;
 pub(crate) use self::index::{Archived, Index, open};

@@ -1,10 +1,10 @@
-//! Starting the program with recording on.
+//! Starting the program with recording on, and waiting for it.
 
 use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
 
 use steptrace_format::syntax;
 
@@ -59,4 +59,76 @@ impl Program {
         relay.aim_at(Some(child.id()));
         Ok(child)
     }
+}
+
+/// The program, and the descendants that have lost their parents.
+pub(super) struct Family {
+    program: Child,
+    status: Option<ExitStatus>,
+}
+
+impl Family {
+    /// Makes orphans the tool's children, so that it knows whether any are left.
+    pub(super) fn adopt_orphans() {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the call touches no memory.
+        unsafe {
+            libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as libc::c_ulong)
+        };
+    }
+
+    pub(super) fn new(program: Child) -> Self {
+        Self { program, status: None }
+    }
+
+    /// How the program ended, once it has been reaped.
+    pub(super) fn status(&self) -> Option<ExitStatus> {
+        self.status
+    }
+
+    /// Reaps those that have ended, and returns whether any are left.
+    pub(super) fn reap(&mut self, relay: &Relay) -> io::Result<bool> {
+        self.reap_or_wait(relay, false)
+    }
+
+    /// Waits for the program.
+    pub(super) fn wait(&mut self, relay: &Relay) -> io::Result<ExitStatus> {
+        self.reap_or_wait(relay, true)?;
+        self.status.ok_or_else(|| io::Error::other("the program's exit status is lost"))
+    }
+
+    #[cfg(unix)]
+    fn reap_or_wait(&mut self, relay: &Relay, waits: bool) -> io::Result<bool> {
+        loop {
+            let (mut status, options) = (0, if waits && self.status.is_none() { 0 } else { libc::WNOHANG });
+            // SAFETY: `status` is a valid place for the result.
+            match unsafe { libc::waitpid(-1, &mut status, options) } {
+                0 => return Ok(true),
+                -1 => match io::Error::last_os_error() {
+                    error if error.kind() == ErrorKind::Interrupted => {}
+                    error => return self.status.map(|_| false).ok_or(error),
+                },
+                pid if pid as u32 == self.program.id() && self.status.is_none() => {
+                    relay.aim_at(None);
+                    self.status = Some(std::os::unix::process::ExitStatusExt::from_raw(status));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    #[cfg(not(unix))]
+    fn reap_or_wait(&mut self, _: &Relay, waits: bool) -> io::Result<bool> {
+        self.status = if waits { Some(self.program.wait()?) } else { self.program.try_wait()? };
+        Ok(self.status.is_none())
+    }
+}
+
+/// Keeps what the tool prints from now on out of the program's output.
+pub(super) fn send_stdout_to_stderr() {
+    #[cfg(unix)]
+    // SAFETY: both descriptors are the process's own, and nothing has been printed to the first.
+    unsafe {
+        libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO)
+    };
 }

@@ -1,0 +1,218 @@
+//! `steptrace clean`
+
+use std::fs::{self, DirEntry, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+use steptrace_decode::{Catalog, Description, RunEntry, State};
+use steptrace_format::control::{APPLIED_FILE, CAPTURES_FOLDER, REQUEST_FILE};
+use steptrace_format::layout::{LOCK_FILE, NAMES_FILE, PROCESS_FILE, RING_FILE_PREFIX};
+use steptrace_format::syntax::{self, Expected};
+
+use super::record::ring_folder;
+use crate::output::table::Table;
+use crate::output::{self, note, units};
+use crate::{Outcome, input};
+
+/// Remove old recordings, a whole run at a time, and never one that is running
+#[derive(clap::Args)]
+#[command(
+    after_help = "A run goes if any of the limits says so.\n\nExample:\n  steptrace clean --older-than 7d --max-size 10G --dry-run",
+    group = clap::ArgGroup::new("limits").required(true).multiple(true).args(["older_than", "keep", "max_size"]),
+)]
+pub(crate) struct Clean {
+    /// Data folders or processes' folders [default: $STEPTRACE_DIR, else ./steptrace.data]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Remove the runs that ended longer ago than this, such as 7d
+    #[arg(long, value_name = "DURATION", value_parser = syntax::parse_duration, allow_hyphen_values = true)]
+    older_than: Option<u64>,
+    /// Of the runs that have ended, remove all but this many of the newest
+    #[arg(long, value_name = "RUNS", value_parser = parse_count, allow_hyphen_values = true)]
+    keep: Option<usize>,
+    /// Remove the oldest runs until all that are left fit in this size, such as 10G
+    #[arg(long, value_name = "SIZE", value_parser = syntax::parse_size, allow_hyphen_values = true)]
+    max_size: Option<u64>,
+    /// Only list what would be removed
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn parse_count(text: &str) -> Result<usize, Expected> {
+    syntax::normalize(text).replace('_', "").parse().map_err(|_| Expected("a whole number of runs, such as 10"))
+}
+
+struct Candidate<'a> {
+    run: &'a RunEntry,
+    bytes: u64,
+    last_seen_ns: u64,
+}
+
+impl Clean {
+    pub(crate) fn run(mut self) -> Result<Outcome> {
+        if self.paths.is_empty() {
+            self.paths.push(input::default_dir());
+            // No program has recorded yet, which is no reason for a nightly job to fail.
+            self.paths.retain(|default| default.exists());
+        }
+        let catalog = self.catalog()?;
+        let runs = catalog.runs().iter().map(|run| Candidate {
+            run,
+            bytes: run.processes().flat_map(folders).map(size).sum(),
+            last_seen_ns: run.last_seen_ns(),
+        });
+        let (live, ended): (Vec<_>, Vec<_>) = runs.partition(|found| found.run.processes().any(may_be_live));
+        let (mut kept, mut chosen) = self.choose(ended, live.iter().map(|found| found.bytes).sum());
+        let mut has_failed = false;
+        if !self.dry_run {
+            kept.extend(chosen.extract_if(.., |found| {
+                let removed = found.run.processes().try_for_each(remove);
+                let failure = removed.err().inspect(|error| note(format_args!("cannot remove run {}: {error}", found.run.id())));
+                has_failed |= failure.is_some();
+                failure.is_some()
+            }));
+        }
+        self.print(&chosen, &kept, &live)?;
+        Ok(if has_failed { Outcome::Exit(1) } else { Outcome::Done })
+    }
+
+    fn catalog(&self) -> Result<Catalog> {
+        if let Some(file) = self.paths.iter().find(|path| path.is_file()) {
+            bail!("{} is a file, and `clean` removes only recordings in folders", file.display());
+        }
+        let is_empty = |path: &Path| fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none());
+        Ok(Catalog::open(self.paths.iter().filter(|path| !is_empty(path)))?)
+    }
+
+    /// Those to keep and those to remove, each newest first.
+    fn choose<'a>(&self, mut ended: Vec<Candidate<'a>>, live_bytes: u64) -> (Vec<Candidate<'a>>, Vec<Candidate<'a>>) {
+        ended.sort_by_key(|found| std::cmp::Reverse(found.last_seen_ns));
+        let now_ns = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64);
+        let mut bytes = live_bytes;
+        let first = ended.iter().enumerate().position(|(newer, found)| {
+            bytes += found.bytes;
+            self.keep.is_some_and(|keep| newer >= keep)
+                || self.max_size.is_some_and(|most| bytes > most)
+                || self.older_than.is_some_and(|age_ns| now_ns.saturating_sub(found.last_seen_ns) > age_ns)
+        });
+        let chosen = ended.split_off(first.unwrap_or(ended.len()));
+        (ended, chosen)
+    }
+
+    fn print(&self, removed: &[Candidate<'_>], kept: &[Candidate<'_>], live: &[Candidate<'_>]) -> io::Result<()> {
+        if self.json {
+            let list = |runs: &[Candidate<'_>]| runs.iter().map(to_json).collect::<Value>();
+            let lists = json!({"dry_run": self.dry_run, "removed": list(removed), "kept": list(kept), "live": list(live)});
+            return output::print_json(&lists);
+        }
+        let mut table = Table::new(&["Run", "Ended", ">Processes", ">Size", "Program"]);
+        for Candidate { run, bytes, last_seen_ns } in removed {
+            let (program, count) = (run.processes().next().map_or("", |first| &first.program), run.processes().len());
+            table.row([run.id(), &units::time(*last_seen_ns), &count.to_string(), &units::bytes(*bytes), program]);
+        }
+        let total = |runs: &[Candidate<'_>]| {
+            let (plural, bytes) = (if runs.len() == 1 { "" } else { "s" }, runs.iter().map(|found| found.bytes).sum());
+            format!("{} run{plural} ({})", runs.len(), units::bytes(bytes))
+        };
+        output::print(|out| {
+            if !removed.is_empty() {
+                table.write(out)?;
+            }
+            let verb = if self.dry_run { "Would remove" } else { "Removed" };
+            write!(out, "{verb} {}, leaving {}", total(removed), total(kept))?;
+            if live.is_empty() { writeln!(out) } else { writeln!(out, " and {} that may be running", total(live)) }
+        })
+    }
+}
+
+fn to_json(Candidate { run, bytes, last_seen_ns }: &Candidate<'_>) -> Value {
+    let paths: Value = run.processes().flat_map(folders).map(Path::to_string_lossy).collect();
+    json!({"run": run.id(), "last_seen_unix_ns": last_seen_ns.to_string(), "bytes": bytes, "paths": paths})
+}
+
+/// The folder with a process's files, and then the one that points to it.
+fn folders(process: &Description) -> impl Iterator<Item = &Path> {
+    [Some(&process.path), process.home.as_ref()].into_iter().flatten().map(PathBuf::as_path)
+}
+
+fn is_this_host(name: &str) -> bool {
+    #[cfg(unix)]
+    {
+        let mut own = [0u8; 256];
+        // SAFETY: the call writes no more than the length that it is given.
+        unsafe { libc::gethostname(own.as_mut_ptr().cast(), own.len() - 1) };
+        own.split(|&byte| byte == 0).next() == Some(name.as_bytes())
+    }
+    #[cfg(not(unix))]
+    std::env::var("COMPUTERNAME").is_ok_and(|own| own == name)
+}
+
+/// A process counts as live unless something shows that it is gone.
+fn may_be_live(process: &Description) -> bool {
+    let is_unlocked = || match File::open(process.path.join(LOCK_FILE)) {
+        Ok(lock) => lock.try_lock_shared().is_ok(),
+        Err(error) => error.kind() == ErrorKind::NotFound,
+    };
+    let has_odd_lock = process.path.join(LOCK_FILE).symlink_metadata().is_ok_and(|lock| !lock.is_file());
+    process.state == State::Running
+        // Some file systems have no locks, and some keep each host's to itself.
+        || process.state == State::Died && (has_odd_lock || !is_unlocked())
+        || process.is_out_of_reach() && !is_this_host(&process.host)
+        || folders(process).any(|folder| folder.parent().and_then(ring_folder::is_in_use) == Some(true))
+}
+
+/// The files that the recorder has put in a process's folder. Links are never followed.
+fn own_files(folder: &Path) -> Vec<DirEntry> {
+    let is_own = |entry: &DirEntry| {
+        let name = entry.file_name();
+        let name = name.to_str().unwrap_or("");
+        let is_ring = name.strip_prefix(RING_FILE_PREFIX).is_some_and(|number| number.parse::<u32>().is_ok());
+        let is_named = is_ring || [PROCESS_FILE, NAMES_FILE, LOCK_FILE, REQUEST_FILE, APPLIED_FILE].contains(&name);
+        is_named && entry.file_type().is_ok_and(|kind| kind.is_file())
+    };
+    fs::read_dir(folder).into_iter().flatten().flatten().filter(is_own).collect()
+}
+
+/// The folders of the slow steps that the process saved.
+fn captures(folder: &Path) -> Vec<PathBuf> {
+    let is_folder = |path: &PathBuf| path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
+    let entries = Some(folder.join(CAPTURES_FOLDER)).filter(is_folder).and_then(|path| fs::read_dir(path).ok());
+    entries.into_iter().flatten().flatten().map(|entry| entry.path()).filter(is_folder).collect()
+}
+
+/// The space that a process's folder takes up.
+fn size(folder: &Path) -> u64 {
+    let files = captures(folder).iter().flat_map(|capture| own_files(capture)).chain(own_files(folder)).collect::<Vec<_>>();
+    files.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum()
+}
+
+/// Anything that a user has put beside the files stays, and so does the folder then.
+fn remove_folder(folder: &Path) -> io::Result<()> {
+    let mut files = own_files(folder);
+    // With that file last, what an interrupted removal leaves is still a recording, and goes next time.
+    files.sort_by_key(|file| file.file_name() == PROCESS_FILE);
+    for file in files {
+        fs::remove_file(file.path()).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+    }
+    let _ = fs::remove_dir(folder);
+    Ok(())
+}
+
+/// Removes the recording of a process that has ended.
+pub(super) fn remove(process: &Description) -> io::Result<()> {
+    for folder in folders(process) {
+        captures(folder).iter().try_for_each(|capture| remove_folder(capture))?;
+        let _ = fs::remove_dir(folder.join(CAPTURES_FOLDER));
+        remove_folder(folder)?;
+        if let Some(abandoned) = folder.parent().filter(|parent| ring_folder::is_in_use(parent) == Some(false)) {
+            let _ = fs::remove_dir(abandoned);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,181 @@
+//! `steptrace record -o`: draining a program that it starts, or one that already runs.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::Path;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use steptrace_decode::archive::{Copied, Drain};
+use steptrace_decode::{Catalog, RunEntry, Selection, Sink, State, StepChoice};
+
+use super::destination::Destination;
+use super::follow::{Follower, Scope};
+use super::program::{Family, Program, variable};
+use super::ring_folder::RingFolder;
+use super::signals::{self, Relay};
+use crate::Outcome;
+use crate::commands::snapshot;
+use crate::input::{self, Input};
+use crate::output::note;
+
+/// Twice the recorder's default, since a ring here has to outlast each pause of the drain.
+const BUFFER: &str = "64MiB";
+/// How long the processes that the program leaves behind get to start recording.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub(super) struct Target<'a> {
+    pub(super) path: &'a Path,
+    pub(super) is_quiet: bool,
+}
+
+impl Target<'_> {
+    fn open(&self) -> Result<(Destination, Drain)> {
+        let opened = Destination::create(self.path).and_then(|(destination, file)| {
+            let drain = Drain::new(file).inspect_err(|_| destination.discard())?;
+            Ok((destination, drain))
+        });
+        opened.with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    /// Runs the program. Its exit status becomes the tool's, unless it is 0 and the archive failed.
+    pub(super) fn run(&self, words: &[OsString]) -> Result<Outcome> {
+        let relay = Relay::install();
+        let rings = RingFolder::create()?;
+        let (destination, drain) = self.open()?;
+        let mut program = Program::new(words, rings.path());
+        program.command.envs(variable("STEPTRACE_BUFFER").is_none().then_some(("STEPTRACE_BUFFER", BUFFER)));
+        Family::adopt_orphans();
+        let mut family = match program.start(&relay) {
+            Ok(child) => Family::new(child),
+            Err(code) => {
+                destination.discard();
+                return Ok(Outcome::Exit(code));
+            }
+        };
+        let mut follower = Follower::new(drain, Scope::Own(rings.path().to_owned()));
+        let drained = drain_family(&mut follower, &mut family, &relay);
+        let has_survivors = follower.drain.following().len() > 0;
+        let outcome = match drained.and_then(|()| follower.drain.finish()) {
+            Ok(copied) if has_survivors => {
+                note(format_args!("processes still record into {}", rings.keep().display()));
+                self.conclude(&destination, copied, relay)
+            }
+            Ok(copied) => {
+                drop(rings);
+                self.conclude(&destination, copied, relay)
+            }
+            Err(error) => {
+                report_failure(&destination, &error);
+                let folder = rings.keep();
+                note(format_args!("the program is not affected, and its latest events stay in {}", folder.display()));
+                family.wait(&relay)?;
+                Outcome::Exit(1)
+            }
+        };
+        let status: ExitStatus = family.status().context("the program's exit status is lost")?;
+        Ok(match outcome {
+            Outcome::Exit(_) if status.success() => outcome,
+            _ => Outcome::Exit(signals::end_like(status)),
+        })
+    }
+
+    /// Drains the newest run that has a running process, until it ends or a signal comes.
+    pub(super) fn attach(&self, mut input: Input) -> Result<Outcome> {
+        if input.paths.is_empty() {
+            input.paths.push(input::default_dir());
+        }
+        if let Some(file) = input.paths.iter().find(|path| path.is_file()) {
+            bail!("{} is a file; attach to the folder that the program records into", file.display());
+        }
+        let catalog = input.catalog()?;
+        let is_running = |run: &&RunEntry| run.processes().any(|process| process.state == State::Running);
+        let chosen = if input.run.is_some() { input.choose(&catalog)? } else { catalog.runs().iter().collect() };
+        let Some(run) = chosen.into_iter().rfind(is_running) else {
+            bail!("no program is recording into {}; `steptrace snapshot` saves one that has ended", input.paths[0].display());
+        };
+        let relay = Relay::install();
+        let (destination, drain) = self.open()?;
+        let mut follower = Follower::new(drain, Scope::Attached(input.paths));
+        follower.attach(run);
+        note(format_args!("following run {} until it ends; Ctrl-C finishes the archive sooner", run.id()));
+        let drained = (|| {
+            while !signals::is_interrupted() && !follower.is_done() {
+                follower.round()?;
+            }
+            follower.drain.finish()
+        })();
+        Ok(match drained {
+            Ok(copied) => self.conclude(&destination, copied, relay),
+            Err(error) => {
+                report_failure(&destination, &error);
+                Outcome::Exit(1)
+            }
+        })
+    }
+
+    fn conclude(&self, destination: &Destination, copied: Copied, relay: Relay) -> Outcome {
+        if copied.processes == 0 {
+            destination.discard();
+            note(format_args!("{}", super::NOTHING_RECORDED));
+            return Outcome::Done;
+        }
+        if let Err(error) = destination.commit() {
+            let (path, partial) = (self.path.display(), destination.path().display());
+            note(format_args!("cannot replace {path}: {error}; the archive is {partial}"));
+            return Outcome::Exit(1);
+        }
+        drop(relay);
+        let outcome = snapshot::announce(self.path, copied);
+        match (destination.is_plain(), self.is_quiet) {
+            (false, _) => {}
+            (true, true) => mention_loss(self.path),
+            (true, false) => {
+                super::program::send_stdout_to_stderr();
+                super::print_summary(std::path::absolute(self.path).ok());
+            }
+        }
+        outcome
+    }
+}
+
+/// Drains until the program has ended, and so has each process of it that records.
+fn drain_family(follower: &mut Follower, family: &mut Family, relay: &Relay) -> io::Result<()> {
+    while family.status().is_none() {
+        follower.round()?;
+        family.reap(relay)?;
+    }
+    let (ended, mut has_said) = (Instant::now(), false);
+    loop {
+        // A process starts its recording before it ends, so the order of these two matters.
+        let may_start = family.reap(relay)? && ended.elapsed() < GRACE;
+        if follower.is_done() && !may_start {
+            return Ok(());
+        }
+        follower.round()?;
+        if signals::is_interrupted() {
+            return Ok(());
+        }
+        if let Some(process) = follower.drain.following().next().filter(|_| !has_said && ended.elapsed() >= GRACE) {
+            note(format_args!("the program has ended, but {} still records; Ctrl-C stops the wait", process.label()));
+            has_said = true;
+        }
+    }
+}
+
+fn report_failure(destination: &Destination, error: &io::Error) {
+    let path = destination.path().display();
+    note(format_args!("cannot write more of {path}: {error}; it is readable up to here"));
+}
+
+fn mention_loss(archive: &Path) {
+    struct Nothing;
+    impl Sink for Nothing {}
+    // The figures are the same under any selection, and this one leaves nearly every chunk unread.
+    let mut selection = Selection::default();
+    selection.step = Some(StepChoice::new(u64::MAX));
+    if let Ok(catalog) = Catalog::open([archive]) {
+        input::conclude(&catalog.load(catalog.runs()).decode(&selection, &mut Nothing));
+    }
+}

@@ -1,0 +1,63 @@
+//! `record -o` on a real file system that is full, or that is not safe to map.
+
+use std::path::Path;
+use std::process::Command;
+
+use steptrace_testkit::Decoded;
+
+use super::program;
+use crate::archive::load;
+use crate::tool::{self, Ran, run, steptrace};
+
+/// Runs `script` in `scratch`, with mounts of its own. `$0` is the tool, and `$@` the program.
+fn with_mounts(scratch: &Path, script: &str, words: &[String]) -> Option<Ran> {
+    let unshare = ["--mount", "--map-root-user", "sh", "-c"];
+    let probe = Command::new("unshare").args(unshare).arg("mount -t tmpfs none \"$0\"").arg(scratch).output();
+    if !probe.is_ok_and(|output| output.status.success()) {
+        eprintln!("skipped: this test needs `unshare --mount` and the right to mount a tmpfs");
+        return None;
+    }
+    let mut command = steptrace_testkit::command("unshare");
+    Some(run(command.current_dir(scratch).args(unshare).arg(script).arg(tool::command().get_program()).args(words)))
+}
+
+fn much() {
+    for number in 0..300_000u64 {
+        steptrace::region!("tick", number = number, noise = steptrace_format::layout::mix(number, 1)).end();
+    }
+    println!("\nunharmed");
+}
+
+#[test]
+fn a_full_disk_ends_in_a_readable_archive_and_a_clear_message() {
+    let (words, scratch) = (program(much), tempfile::tempdir().unwrap());
+    let script = "mkdir disk && mount -t tmpfs -o size=1m none disk && mount -t tmpfs -o size=1g none /dev/shm || exit 9
+        echo earlier > disk/old.steptrace
+        \"$0\" record -o disk/old.steptrace -- \"$@\"; echo exit $?; cp disk/* .; rm disk/*
+        \"$0\" record -o disk/new.steptrace -- \"$@\"; echo exit $?; cp disk/* .
+        \"$0\" clean --keep 0 /dev/shm && ls -A /dev/shm | wc -l";
+    let Some(ran) = with_mounts(scratch.path(), script, &words) else { return };
+    let ran = ran.exits(0).says("cannot write more of disk/new.steptrace: No space left on device");
+    assert_eq!(ran.stdout.matches("unharmed\nexit 1\n").count(), 2, "{}", ran.stdout);
+    assert!(ran.stdout.contains("Removed 2 runs") && ran.stdout.ends_with("\n0\n"), "{}", ran.stdout);
+    assert_eq!(std::fs::read(scratch.path().join("old.steptrace")).unwrap(), b"earlier\n");
+    for archive in ["new.steptrace", "old.steptrace.partial"].map(|name| scratch.path().join(name)) {
+        steptrace(&["info"], &archive).exits(0).says("lacks the end of its run");
+        let decoded = Decoded::whole(&load(&archive));
+        assert!(decoded.events.len() > 20_000);
+        assert!(decoded.events.iter().zip(0..).all(|(tick, number)| tick.number("number") == number));
+    }
+}
+
+#[test]
+fn a_limit_on_file_sizes_is_a_full_disk() {
+    let (words, scratch) = (program(much), tempfile::tempdir().unwrap());
+    // The limit is the tool's alone, so that the rings can grow.
+    let script = "ulimit -S -f 2000; exec \"$0\" record -o run.steptrace -- sh -c 'ulimit -f hard; exec \"$@\"' sh \"$@\"";
+    let mut command = steptrace_testkit::command("sh");
+    command.current_dir(scratch.path()).env("STEPTRACE_BUDGET", "9000T").env("TMPDIR", scratch.path());
+    let script = script.replace("hard", "$(ulimit -H -f)");
+    let ran = run(command.args(["-c", &script]).arg(tool::command().get_program()).args(words));
+    assert!(ran.exits(1).says("File too large").stdout.contains("unharmed"));
+    assert!(Decoded::whole(&load(&scratch.path().join("run.steptrace"))).events.len() > 20_000);
+}

@@ -1,0 +1,215 @@
+//! `record -o` keeps what the rings cannot, and whoever dies, the archive tells the truth.
+
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::Command;
+
+use steptrace_decode::{Selection, State, Status};
+use steptrace_testkit::Decoded;
+
+use super::{Session, eventually, pause, program, record, signal, wait_for_events};
+use crate::archive::{frames, load, load_bytes};
+use crate::tool::{run, steptrace};
+
+const TO_FILE: &[&str] = &["-o", "run.steptrace"];
+
+fn ticks(numbers: std::ops::Range<u64>) {
+    numbers.for_each(|number| steptrace::region!("tick", number = number).end());
+}
+
+fn numbers(decoded: &Decoded) -> Vec<u64> {
+    decoded.all("tick").map(|tick| tick.number("number")).collect()
+}
+
+fn with_tiny_rings(scratch: &Path, words: &[String]) -> Session {
+    Session::start(record(scratch, TO_FILE, words).env("STEPTRACE_BUFFER", "64KiB"))
+}
+
+#[test]
+fn a_run_that_laps_its_ring_is_kept_whole_and_can_be_cut_anywhere() {
+    const BURST: u64 = 2000;
+    const BURSTS: u64 = 4;
+    let words = program(|| {
+        let _outer = steptrace::region!("outer");
+        let pending = steptrace::transfer!("tensor", from: "a", to: "b", bytes: 8u64);
+        for burst in 0..BURSTS {
+            steptrace::instant!(&format!("burst {burst}"));
+            ticks(burst * BURST..(burst + 1) * BURST);
+            pause();
+        }
+        drop(pending);
+    });
+    let scratch = tempfile::tempdir().unwrap();
+    let (mut session, archive) = (with_tiny_rings(scratch.path(), &words), scratch.path().join("run.steptrace"));
+    let mut rings = None;
+    for burst in 1..=BURSTS {
+        let folder = rings.insert(session.paused().1.parent().unwrap().to_owned());
+        assert_eq!(folder.metadata().unwrap().permissions().mode() & 0o777, 0o700);
+        wait_for_events(&archive, 2 + burst * (BURST + 1));
+        session.resume();
+    }
+    let (status, stderr) = session.end();
+    assert!(status.success() && stderr.contains("wrote run.steptrace: 1 process") && stderr.contains("tick"), "{stderr}");
+    assert!(!rings.unwrap().exists());
+    assert_eq!(archive.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let decoded = Decoded::whole(&load(&archive));
+    assert!(numbers(&decoded).into_iter().eq(0..BURSTS * BURST));
+    assert_eq!(load(&archive).processes()[0].description().state, State::Exited);
+    assert!(decoded.events.iter().all(|event| event.status.is_none_or(|status| status == Status::Complete)));
+
+    let bytes = std::fs::read(&archive).unwrap();
+    let cuts = frames(&bytes).into_iter().filter_map(|frame| load_bytes(&bytes[..frame.bytes.end - 1]).ok());
+    let mut seen_open = 0;
+    for cut in cuts.map(|run| Decoded::select(&run, &Selection::default())) {
+        assert_eq!((cut.report.damaged, cut.counts().2), (1, 0), "{:?}", cut.report.damage);
+        let ticks = numbers(&cut);
+        assert!(ticks.iter().zip(0..).all(|(&found, expected)| found == expected));
+        if !ticks.is_empty() && !cut.names().contains(&"burst 3") {
+            assert_eq!([cut.one("outer").status, cut.one("tensor").status], [Some(Status::Open); 2]);
+            seen_open += 1;
+        }
+    }
+    assert!(seen_open >= 3);
+}
+
+#[test]
+fn a_drain_that_falls_behind_counts_exactly_and_the_program_never_waits() {
+    let words = program(|| {
+        for range in [0..100, 100..50_000, 50_000..50_100] {
+            ticks(range);
+            pause();
+        }
+    });
+    let scratch = tempfile::tempdir().unwrap();
+    let mut command = record(scratch.path(), &["-q", "-o", "run.steptrace"], &words);
+    let (mut session, archive) = (Session::start(command.env("STEPTRACE_BUFFER", "64KiB")), scratch.path().join("run.steptrace"));
+    session.paused();
+    wait_for_events(&archive, 100);
+    signal(session.tool.id(), libc::SIGSTOP);
+    session.resume();
+    session.paused();
+    signal(session.tool.id(), libc::SIGCONT);
+    wait_for_events(&archive, 50_000);
+    session.resume();
+    session.paused();
+    session.resume();
+    let (status, stderr) = session.end();
+    assert!(status.success() && stderr.contains("of 50,100 events were overwritten"), "{stderr}");
+    let decoded = Decoded::whole(&load(&archive));
+    let (kept, (written, _, overwritten, dropped)) = (numbers(&decoded), decoded.counts());
+    assert_eq!((written, dropped, decoded.report.processes[0].gaps.len()), (50_100, 0, 1));
+    assert!(kept.iter().copied().eq((0..100).chain(100 + overwritten..50_100)) && kept.len() > 2000);
+}
+
+#[test]
+fn children_and_new_threads_are_followed() {
+    let words = program(|| {
+        let depth: u64 = std::env::var("DEPTH").map_or(0, |depth| depth.parse().unwrap());
+        (0..5).for_each(|_| std::thread::spawn(|| ticks(0..100)).join().unwrap());
+        std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(|| ticks(0..1000))));
+        let mut again = Command::new(std::env::current_exe().unwrap());
+        again.args(std::env::args().skip(1)).env("DEPTH", (depth + 1).to_string());
+        match depth {
+            0 => assert!(again.status().unwrap().success()),
+            // The last one outlives the program.
+            1 => _ = again.spawn().map(|child| (child, pause())).unwrap(),
+            _ => {
+                println!("\nlast");
+                eventually("the file", || Path::new("go on").exists().then_some(()));
+                ticks(0..7);
+            }
+        }
+    });
+    let scratch = tempfile::tempdir().unwrap();
+    let mut session = Session::start(&mut record(scratch.path(), TO_FILE, &words));
+    session.wait_for("last");
+    session.resume();
+    let mut notes = std::io::BufReader::new(session.tool.stderr.as_mut().unwrap());
+    assert!(std::io::BufRead::lines(&mut notes).any(|line| line.unwrap().contains("still records")));
+    std::fs::write(scratch.path().join("go on"), "").unwrap();
+    assert!(session.end().0.success());
+    let run = load(&scratch.path().join("run.steptrace"));
+    let decoded = Decoded::whole(&run);
+    assert_eq!(decoded.counts(), (10_507, 10_507, 0, 0));
+    assert!(decoded.report.processes.iter().map(|process| process.threads.len()).eq([8, 8, 9]));
+    assert!(run.processes().iter().all(|process| process.run() == run.processes()[0].run()));
+}
+
+#[test]
+fn killing_the_program_loses_nothing() {
+    let words = program(|| {
+        let _outer = steptrace::region!("outer");
+        ticks(0..30_000);
+        pause();
+    });
+    let scratch = tempfile::tempdir().unwrap();
+    let mut session = Session::start(&mut record(scratch.path(), TO_FILE, &words));
+    let (pid, folder) = session.paused();
+    signal(pid, libc::SIGKILL);
+    assert_eq!(session.end().0.signal(), Some(libc::SIGKILL));
+    let run = load(&scratch.path().join("run.steptrace"));
+    let decoded = Decoded::whole(&run);
+    assert!(numbers(&decoded).into_iter().eq(0..30_000));
+    assert_eq!((run.processes()[0].description().state, decoded.one("outer").status), (State::Died, Some(Status::Open)));
+    assert!(!folder.parent().unwrap().exists());
+}
+
+#[test]
+fn killing_record_harms_neither_the_program_nor_the_file_that_it_would_replace() {
+    let words = program(|| {
+        let _outer = steptrace::region!("outer");
+        ticks(0..5000);
+        pause();
+        ticks(5000..9000);
+        println!("\nunharmed");
+    });
+    let scratch = tempfile::tempdir().unwrap();
+    let [archive, partial] = ["run.steptrace", "run.steptrace.partial"].map(|name| scratch.path().join(name));
+    std::fs::write(&archive, "earlier").unwrap();
+    let mut session = Session::start(&mut record(scratch.path(), TO_FILE, &words));
+    let rings = session.paused().1.parent().unwrap().to_owned();
+    wait_for_events(&partial, 5001);
+    session.tool.kill().unwrap();
+    session.resume();
+    session.wait_for("unharmed");
+    session.end();
+    assert_eq!(std::fs::read(&archive).unwrap(), b"earlier");
+    steptrace(&["info"], &partial).exits(0).says("lacks the end of its run");
+    let decoded = Decoded::whole(&load(&partial));
+    assert_eq!((decoded.counts(), decoded.one("outer").status), ((5001, 5001, 0, 0), Some(Status::Open)));
+    assert_eq!(Decoded::whole(&load(&rings)).counts(), (9001, 9001, 0, 0));
+    eventually("the removal", || {
+        steptrace(&["clean", "--keep", "0"], &rings).exits(0);
+        (!rings.exists()).then_some(())
+    });
+
+    run(&mut record(scratch.path(), TO_FILE, &words)).exits(0);
+    assert_eq!(Decoded::whole(&load(&archive)).counts(), (9001, 9001, 0, 0));
+    assert_eq!(std::fs::read_dir(scratch.path()).unwrap().count(), 2);
+}
+
+#[test]
+fn without_room_on_a_tmpfs_the_rings_go_to_the_temporary_folder() {
+    let words = program(|| {
+        ticks(0..10);
+        pause();
+    });
+    let scratch = tempfile::tempdir().unwrap();
+    let mut command = record(scratch.path(), TO_FILE, &words);
+    command.env("STEPTRACE_BUDGET", "9000T").env("TMPDIR", scratch.path());
+    let ran = run(&mut command).exits(0).says("no tmpfs has room");
+    assert!(ran.stdout.contains(&format!("{}/steptrace-record-", scratch.path().display())), "{}", ran.stdout);
+    assert_eq!(std::fs::read_dir(scratch.path()).unwrap().count(), 1);
+    // Anyone could replace a folder in here by a link.
+    std::fs::set_permissions(scratch.path(), std::fs::Permissions::from_mode(0o777)).unwrap();
+    assert_eq!(run(&mut command).exits(1).says("any user could swap").stdout, "");
+}
+
+#[test]
+fn a_bad_output_stops_the_program_from_starting() {
+    let scratch = tempfile::tempdir().unwrap();
+    for (output, code, problem) in [("no/such/folder", 1, "cannot write no/such"), (".", 1, "cannot write ."), ("-", 2, "stdout")] {
+        assert_eq!(run(&mut record(scratch.path(), &["-o", output], &["echo", "ran"])).exits(code).says(problem).stdout, "");
+    }
+}
