@@ -8,6 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use steptrace_decode::{Catalog, Description, RunEntry, State};
+
 use steptrace_format::control::{APPLIED_FILE, CAPTURES_FOLDER, REQUEST_FILE};
 use steptrace_format::layout::{LOCK_FILE, NAMES_FILE, PROCESS_FILE, RING_FILE_PREFIX};
 use steptrace_format::syntax::{self, Expected};
@@ -73,7 +74,8 @@ impl Clean {
         if !self.dry_run {
             kept.extend(chosen.extract_if(.., |found| {
                 let removed = found.run.processes().try_for_each(remove);
-                let failure = removed.err().inspect(|error| note(format_args!("cannot remove run {}: {error}", found.run.id())));
+                let failure =
+                    removed.err().inspect(|error| note(format_args!("cannot remove run {}: {error}", found.run.id())));
                 has_failed |= failure.is_some();
                 failure.is_some()
             }));
@@ -108,7 +110,8 @@ impl Clean {
     fn print(&self, removed: &[Candidate<'_>], kept: &[Candidate<'_>], live: &[Candidate<'_>]) -> io::Result<()> {
         if self.json {
             let list = |runs: &[Candidate<'_>]| runs.iter().map(to_json).collect::<Value>();
-            let lists = json!({"dry_run": self.dry_run, "removed": list(removed), "kept": list(kept), "live": list(live)});
+            let lists =
+                json!({"dry_run": self.dry_run, "removed": list(removed), "kept": list(kept), "live": list(live)});
             return output::print_json(&lists);
         }
         let mut table = Table::new(&["Run", "Ended", ">Processes", ">Size", "Program"]);
@@ -188,7 +191,8 @@ fn captures(folder: &Path) -> Vec<PathBuf> {
 
 /// The space that a process's folder takes up.
 fn size(folder: &Path) -> u64 {
-    let files = captures(folder).iter().flat_map(|capture| own_files(capture)).chain(own_files(folder)).collect::<Vec<_>>();
+    let files =
+        captures(folder).iter().flat_map(|capture| own_files(capture)).chain(own_files(folder)).collect::<Vec<_>>();
     files.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum()
 }
 
@@ -198,7 +202,8 @@ fn remove_folder(folder: &Path) -> io::Result<()> {
     // With that file last, what an interrupted removal leaves is still a recording, and goes next time.
     files.sort_by_key(|file| file.file_name() == PROCESS_FILE);
     for file in files {
-        fs::remove_file(file.path()).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+        fs::remove_file(file.path())
+            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
     }
     let _ = fs::remove_dir(folder);
     Ok(())

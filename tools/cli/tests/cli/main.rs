@@ -1,8 +1,11 @@
 //! Tests of the real `steptrace` binary.
 
+mod archive;
+mod clean;
 mod completions;
 mod control;
 mod input;
+mod record;
 mod stacks;
 mod steps;
 mod stepstats;

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use steptrace_format::layout::ProcessHeader;
 
 use crate::error::DamageLog;
@@ -69,6 +69,8 @@ impl Numbering<'_> {
 pub(super) struct Plan<'a> {
     numbering: Numbering<'a>,
     read: Set,
+    /// The spans that begin in a segment that is read, and leave the stack in one that is not.
+    closed_unseen: FxHashSet<SpanId>,
 }
 
 fn outline<'a>(process: &Process, ring: &RingIndex, segment: &'a Segment) -> Cow<'a, Outline> {
@@ -102,16 +104,25 @@ impl<'a> Plan<'a> {
         }
         let planner = Planner { numbering: Numbering { process, firsts }, selection, entries };
         let read = planner.segments_to_read();
-        Some(Self { numbering: planner.numbering, read })
+        let mut closed_unseen = FxHashSet::default();
+        for (ring, &first) in process.rings.iter().zip(&planner.numbering.firsts) {
+            let skipped = (first..first + ring.segments.len()).filter(|&index| !read.has(index));
+            let closes = skipped.flat_map(|index| &planner.entries[index].outline.closes);
+            let was_read = |&&position: &&u64| ring.segment_of(position).is_some_and(|at| read.has(first + at));
+            let id = |&position| SpanId { ring: ring.header.number as u32, position };
+            closed_unseen.extend(closes.filter(was_read).map(id));
+        }
+        Some(Self { numbering: planner.numbering, read, closed_unseen })
     }
 
     pub(super) fn skips(&self, ring: usize, segment: usize) -> bool {
         !self.read.has(self.numbering.firsts[ring] + segment)
     }
 
-    /// Whether the span begins in a segment that is skipped. Such a span is never selected.
-    pub(super) fn skips_begin(&self, id: SpanId) -> bool {
-        self.numbering.holder(id.ring, id.position).is_some_and(|segment| !self.read.has(segment))
+    /// Whether the span enters or leaves the stack in a skipped segment. Such a span is never selected.
+    pub(super) fn leaves_out(&self, id: SpanId) -> bool {
+        self.closed_unseen.contains(&id)
+            || self.numbering.holder(id.ring, id.position).is_some_and(|segment| !self.read.has(segment))
     }
 }
 

@@ -289,7 +289,7 @@ impl<'a> RingDecoder<'a> {
             }
             return self.end(id.position, record.head, sink);
         }
-        if self.shared.plan.as_ref().is_some_and(|plan| plan.skips_begin(id)) {
+        if self.shared.plan.as_ref().is_some_and(|plan| plan.leaves_out(id)) {
             return Some(());
         }
         let (at, mut copy) = (self.time(record.head), OpenSpan::from_origin(self.process, record.body));

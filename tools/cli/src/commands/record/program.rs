@@ -21,12 +21,9 @@ pub(super) fn variable(name: &str) -> Option<String> {
 
 fn is_recording_on() -> bool {
     let Some(text) = variable("STEPTRACE") else { return false };
-    let levels = syntax::parse_levels(&text);
-    let is_standby = syntax::normalize(&text).contains("standby");
-    if let (Err(expected), false) = (levels, is_standby) {
-        note(format_args!("using 1 in place of STEPTRACE={text:?}: {expected}"));
-    }
-    is_standby || levels.is_ok_and(|levels| levels.iter().any(|&level| level > 0))
+    let switch = syntax::parse_switch(&text)
+        .inspect_err(|expected| note(format_args!("using 1 in place of STEPTRACE={text:?}: {expected}")));
+    switch.is_ok_and(|(levels, is_standby)| is_standby || levels.iter().any(|&level| level > 0))
 }
 
 pub(super) struct Program {

@@ -93,7 +93,10 @@ impl Target<'_> {
         let is_running = |run: &&RunEntry| run.processes().any(|process| process.state == State::Running);
         let chosen = if input.run.is_some() { input.choose(&catalog)? } else { catalog.runs().iter().collect() };
         let Some(run) = chosen.into_iter().rfind(is_running) else {
-            bail!("no program is recording into {}; `steptrace snapshot` saves one that has ended", input.paths[0].display());
+            bail!(
+                "no program is recording into {}; `steptrace snapshot` saves one that has ended",
+                input.paths[0].display()
+            );
         };
         let relay = Relay::install();
         let (destination, drain) = self.open()?;

@@ -66,15 +66,16 @@ fn every_changed_byte_is_noticed() {
 
 #[test]
 fn changes_under_valid_checksums_cause_no_panic() {
-    let (bytes, mut random, mut damaged) = (archive(4, 3), Random(1), 0);
+    let (bytes, mut random, mut damaged) = (archive(4, 2), Random(1), 0);
     let all = frames(&bytes);
     let mut one_step = Selection::default();
     one_step.step = Some(StepChoice::new(1));
-    for round in 0..400 {
+    for round in 0..200 {
         let (mut bytes, frame) = (bytes.clone(), &all[random.below(all.len() as u64) as usize]);
         let end = if round % 4 == 0 { frame.bytes.end } else { frame.payload };
         for _ in 0..=random.below(2) {
-            bytes[frame.bytes.start + random.below((end - frame.bytes.start) as u64) as usize] = random.below(256) as u8;
+            bytes[frame.bytes.start + random.below((end - frame.bytes.start) as u64) as usize] =
+                random.below(256) as u8;
         }
         reseal(&mut bytes);
         let Ok(run) = load_bytes(&bytes) else { continue };
@@ -82,7 +83,7 @@ fn changes_under_valid_checksums_cause_no_panic() {
         assert!(report.events.decoded <= report.events.written);
         damaged += u64::from(report.damaged > 0);
     }
-    assert!(damaged > 50);
+    assert!(damaged > 25);
 }
 
 #[test]

@@ -32,7 +32,8 @@ fn any_selection_gives_what_the_folder_gives() {
         selections.extend([between(None, Some(2 * STEP_NS)), between(Some(STEPS * STEP_NS), None)]);
         for _ in 0..5 {
             let from_ns = random.below(STEPS * STEP_NS);
-            selections.extend([step(random.below(STEPS)), between(Some(from_ns), Some(from_ns + random.below(STEP_NS)))]);
+            selections
+                .extend([step(random.below(STEPS)), between(Some(from_ns), Some(from_ns + random.below(STEP_NS)))]);
         }
         let mut selected = 0;
         for selection in selections {

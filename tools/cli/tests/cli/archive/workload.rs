@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use steptrace_format::layout::{StepState, mix};
-use steptrace_testkit::synthetic::{Open, Process, Site, key};
+use steptrace_testkit::synthetic::{Open, Process, Site, Value, key};
 
 pub struct Random(pub u64);
 
@@ -62,8 +62,9 @@ pub fn write(dir: &Path, seed: u64, steps: u64) {
                     150..172 => detached.pop().into_iter().for_each(|open| thread.end(open, now_ns)),
                     172..200 => thread.point(Site::instant("mark"), now_ns, &amendment),
                     _ => {
-                        let (name, shape) = (format!("op{}", random.below(40)), [random.below(9), 128, 3, 4, 5, 6, 7]);
-                        let attributes = [(key::NAME, name.as_str().into()), (key::SHAPE, shape[..].into())];
+                        let (name, shape) =
+                            (format!("op{}", random.below(40)), [random.below(9) as i64, 128, 3, 4, 5, 6, 7]);
+                        let attributes = [(key::NAME, name.as_str().into()), (key::SHAPE, Value::Ints(&shape))];
                         thread.span(op, now_ns..now_ns + random.below(900), &attributes);
                     }
                 }

@@ -28,7 +28,8 @@ fn attach(dir: &Path, archive: &Path) -> Session {
 #[test]
 fn a_running_program_and_the_later_processes_of_its_run_are_followed_to_their_end() {
     let scratch = (!Scenario::is_child()).then(|| tempfile::tempdir().unwrap());
-    let [dir, archive] = ["data", "run.steptrace"].map(|name| scratch.as_ref().map_or("".into(), |at| at.path().join(name)));
+    let [dir, archive] =
+        ["data", "run.steptrace"].map(|name| scratch.as_ref().map_or("".into(), |at| at.path().join(name)));
     let mut first = start(&dir, "job");
     let session = attach(&dir, &archive);
     for burst in 0..3 {
@@ -49,7 +50,8 @@ fn a_running_program_and_the_later_processes_of_its_run_are_followed_to_their_en
 #[test]
 fn a_signal_finishes_the_archive_and_the_program_runs_on() {
     let scratch = (!Scenario::is_child()).then(|| tempfile::tempdir().unwrap());
-    let [dir, archive] = ["data", "run.steptrace"].map(|name| scratch.as_ref().map_or("".into(), |at| at.path().join(name)));
+    let [dir, archive] =
+        ["data", "run.steptrace"].map(|name| scratch.as_ref().map_or("".into(), |at| at.path().join(name)));
     let running = start(&dir, "job");
     let session = attach(&dir, &archive);
     wait_for_events(&archive, 1);

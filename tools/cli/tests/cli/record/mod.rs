@@ -2,7 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod attach;
-mod full_disk;
+mod file_systems;
 mod pass_through;
 mod whole_run;
 

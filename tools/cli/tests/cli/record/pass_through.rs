@@ -33,7 +33,11 @@ fn settings_that_are_given_stay() {
         ("STEPTRACE_RUN", "job", "1 3\n"),
         ("SLURM_JOB_ID", "7", "1 0\n"),
     ] {
-        assert_eq!(run(record(scratch.path(), &[], &echo).env(name, value)).exits(0).stdout, expected, "{name}={value}");
+        assert_eq!(
+            run(record(scratch.path(), &[], &echo).env(name, value)).exits(0).stdout,
+            expected,
+            "{name}={value}"
+        );
     }
 }
 
@@ -87,7 +91,8 @@ fn ctrl_c_on_a_terminal_arrives_once() {
             COUNTS[usize::from(signal == libc::SIGUSR1)].fetch_add(1, SeqCst);
         }
         // SAFETY: the handler only adds to an atomic.
-        let _ = [libc::SIGINT, libc::SIGUSR1].map(|signal| unsafe { libc::signal(signal, count as *const () as usize) });
+        let _ =
+            [libc::SIGINT, libc::SIGUSR1].map(|signal| unsafe { libc::signal(signal, count as *const () as usize) });
         for (awaited, line) in COUNTS.iter().zip(["ready", "interrupted"]) {
             println!("\n{line}");
             super::eventually("a signal", || (awaited.load(SeqCst) > 0).then_some(()));

@@ -50,7 +50,10 @@ fn a_run_that_laps_its_ring_is_kept_whole_and_can_be_cut_anywhere() {
         session.resume();
     }
     let (status, stderr) = session.end();
-    assert!(status.success() && stderr.contains("wrote run.steptrace: 1 process") && stderr.contains("tick"), "{stderr}");
+    assert!(
+        status.success() && stderr.contains("wrote run.steptrace: 1 process") && stderr.contains("tick"),
+        "{stderr}"
+    );
     assert!(!rings.unwrap().exists());
     assert_eq!(archive.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     let decoded = Decoded::whole(&load(&archive));
@@ -83,7 +86,8 @@ fn a_drain_that_falls_behind_counts_exactly_and_the_program_never_waits() {
     });
     let scratch = tempfile::tempdir().unwrap();
     let mut command = record(scratch.path(), &["-q", "-o", "run.steptrace"], &words);
-    let (mut session, archive) = (Session::start(command.env("STEPTRACE_BUFFER", "64KiB")), scratch.path().join("run.steptrace"));
+    let (mut session, archive) =
+        (Session::start(command.env("STEPTRACE_BUFFER", "64KiB")), scratch.path().join("run.steptrace"));
     session.paused();
     wait_for_events(&archive, 100);
     signal(session.tool.id(), libc::SIGSTOP);
@@ -100,6 +104,25 @@ fn a_drain_that_falls_behind_counts_exactly_and_the_program_never_waits() {
     let (kept, (written, _, overwritten, dropped)) = (numbers(&decoded), decoded.counts());
     assert_eq!((written, dropped, decoded.report.processes[0].gaps.len()), (50_100, 0, 1));
     assert!(kept.iter().copied().eq((0..100).chain(100 + overwritten..50_100)) && kept.len() > 2000);
+}
+
+#[test]
+fn racing_the_writers_tears_nothing_and_miscounts_nothing() {
+    let each: u64 = std::env::var("RACED_EVENTS").map_or(60_000, |events| events.parse().unwrap());
+    let words = program(|| {
+        let work = || (0..each).for_each(|number| steptrace::region!(&format!("n{}", number / 50), n = number).end());
+        std::thread::scope(|scope| (0..2).for_each(|_| _ = scope.spawn(work)));
+    });
+    let scratch = tempfile::tempdir().unwrap();
+    run(record(scratch.path(), &["-q", "-o", "run.steptrace"], &words).env("STEPTRACE_BUFFER", "64KiB")).exits(0);
+    let decoded = Decoded::whole(&load(&scratch.path().join("run.steptrace")));
+    assert_eq!((decoded.counts().0, decoded.counts().3), (2 * each, 0));
+    let mut seen = std::collections::HashSet::new();
+    for event in &decoded.events {
+        assert_eq!(event.name, format!("n{}", event.number("n") / 50));
+        assert!(seen.insert((event.thread, event.number("n"))), "{event:?} is repeated");
+    }
+    assert!(seen.len() > 1000);
 }
 
 #[test]
@@ -151,7 +174,10 @@ fn killing_the_program_loses_nothing() {
     let run = load(&scratch.path().join("run.steptrace"));
     let decoded = Decoded::whole(&run);
     assert!(numbers(&decoded).into_iter().eq(0..30_000));
-    assert_eq!((run.processes()[0].description().state, decoded.one("outer").status), (State::Died, Some(Status::Open)));
+    assert_eq!(
+        (run.processes()[0].description().state, decoded.one("outer").status),
+        (State::Died, Some(Status::Open))
+    );
     assert!(!folder.parent().unwrap().exists());
 }
 
@@ -209,7 +235,12 @@ fn without_room_on_a_tmpfs_the_rings_go_to_the_temporary_folder() {
 #[test]
 fn a_bad_output_stops_the_program_from_starting() {
     let scratch = tempfile::tempdir().unwrap();
-    for (output, code, problem) in [("no/such/folder", 1, "cannot write no/such"), (".", 1, "cannot write ."), ("-", 2, "stdout")] {
-        assert_eq!(run(&mut record(scratch.path(), &["-o", output], &["echo", "ran"])).exits(code).says(problem).stdout, "");
+    for (output, code, problem) in
+        [("no/such/folder", 1, "cannot write no/such"), (".", 1, "cannot write ."), ("-", 2, "stdout")]
+    {
+        assert_eq!(
+            run(&mut record(scratch.path(), &["-o", output], &["echo", "ran"])).exits(code).says(problem).stdout,
+            ""
+        );
     }
 }

@@ -31,7 +31,8 @@ fn much() {
 #[test]
 fn a_full_disk_ends_in_a_readable_archive_and_a_clear_message() {
     let (words, scratch) = (program(much), tempfile::tempdir().unwrap());
-    let script = "mkdir disk && mount -t tmpfs -o size=1m none disk && mount -t tmpfs -o size=1g none /dev/shm || exit 9
+    let script =
+        "mkdir disk && mount -t tmpfs -o size=1m none disk && mount -t tmpfs -o size=1g none /dev/shm || exit 9
         echo earlier > disk/old.steptrace
         \"$0\" record -o disk/old.steptrace -- \"$@\"; echo exit $?; cp disk/* .; rm disk/*
         \"$0\" record -o disk/new.steptrace -- \"$@\"; echo exit $?; cp disk/* .
@@ -53,11 +54,41 @@ fn a_full_disk_ends_in_a_readable_archive_and_a_clear_message() {
 fn a_limit_on_file_sizes_is_a_full_disk() {
     let (words, scratch) = (program(much), tempfile::tempdir().unwrap());
     // The limit is the tool's alone, so that the rings can grow.
-    let script = "ulimit -S -f 2000; exec \"$0\" record -o run.steptrace -- sh -c 'ulimit -f hard; exec \"$@\"' sh \"$@\"";
+    let script =
+        "ulimit -S -f 2000; exec \"$0\" record -o run.steptrace -- sh -c 'ulimit -f hard; exec \"$@\"' sh \"$@\"";
     let mut command = steptrace_testkit::command("sh");
     command.current_dir(scratch.path()).env("STEPTRACE_BUDGET", "9000T").env("TMPDIR", scratch.path());
     let script = script.replace("hard", "$(ulimit -H -f)");
     let ran = run(command.args(["-c", &script]).arg(tool::command().get_program()).args(words));
     assert!(ran.exits(1).says("File too large").stdout.contains("unharmed"));
     assert!(Decoded::whole(&load(&scratch.path().join("run.steptrace"))).events.len() > 20_000);
+}
+
+#[test]
+fn rings_that_move_to_local_storage_are_drained_and_cleaned() {
+    let words = program(|| {
+        (0..20_000).for_each(|_| steptrace::region!("tick").end());
+        if std::env::var_os("DIE").is_some() {
+            super::signal(std::process::id(), libc::SIGKILL);
+        }
+    });
+    let scratch = tempfile::tempdir().unwrap();
+    let script = r#"mkdir below fuse local && bindfs below fuse || exit 77
+        trap 'umount fuse' EXIT
+        export STEPTRACE_BUDGET=9000T
+        TMPDIR=$PWD/fuse "$0" record -o exited.steptrace -- env TMPDIR="$PWD/local" "$@" >&2
+        TMPDIR=$PWD/fuse "$0" record -o died.steptrace -- env TMPDIR="$PWD/local" DIE=1 "$@" >&2
+        find fuse local -mindepth 1 | wc -l
+        TMPDIR=$PWD/local STEPTRACE=1 STEPTRACE_DIR=fuse DIE=1 "$@" >&2
+        ls local | wc -l
+        "$0" clean --keep 0 fuse >&2
+        find fuse local -mindepth 1 | wc -l"#;
+    let Some(ran) = with_mounts(scratch.path(), script, &words) else { return };
+    if ran.code == Some(77) {
+        return eprintln!("skipped: this test needs FUSE and bindfs");
+    }
+    assert_eq!(ran.stdout, "0\n1\n0\n", "{}", ran.stderr);
+    for archive in ["exited.steptrace", "died.steptrace"] {
+        assert_eq!(Decoded::whole(&load(&scratch.path().join(archive))).counts(), (20_000, 20_000, 0, 0));
+    }
 }
