@@ -40,7 +40,9 @@ def build() -> dict[str, str]:
 
 
 def explain(tool: str, folder: str) -> Json:
-    result: Json = json.loads(subprocess.run([tool, "explain", "--json", folder], check=True, capture_output=True).stdout)
+    result: Json = json.loads(
+        subprocess.run([tool, "explain", "--json", folder], check=True, capture_output=True).stdout
+    )
     return result
 
 
@@ -53,7 +55,9 @@ def run_case(binaries: dict[str, str], seed: int, fault: str | None, has_decoy: 
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("STEPTRACE")}
         environment = inherited | {"STEPTRACE": "1", "STEPTRACE_DIR": folder}
         errors = subprocess.DEVNULL if fault else None
-        with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=errors, text=True) as job:
+        with subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=errors, text=True
+        ) as job:
             assert job.stdout
             planted = dict(word.split("=") for word in job.stdout.readline().split()[1:]) if fault else {}
             if fault != "hang":

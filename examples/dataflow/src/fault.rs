@@ -142,6 +142,10 @@ impl Plan {
 
     pub fn before_batch(&self, index: u64) {
         if self.strikes(Kind::StarvedInput, index) {
+            // The batches that are already queued would hide part of the delay.
+            while self.current_step.load(Relaxed) != index {
+                std::thread::sleep(Duration::from_millis(1));
+            }
             work_for(self.length);
         }
     }

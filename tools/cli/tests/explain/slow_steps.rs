@@ -67,6 +67,10 @@ fn variation_and_short_delays_are_not_called_faults() {
     let found = explain(&[], data_parallel(once((2, 7, "forward"), 5 * MS)));
     assert_eq!((&found["findings"], &found["step"]["verdict"]), (&json!([]), &json!("unclear")));
     assert_eq!(found["step"]["differences"][0]["name"], "forward");
+
+    let warming_up = data_parallel(once((2, 0, "forward"), 50 * MS));
+    assert_eq!(explain(&[], &warming_up)["findings"], json!([]));
+    assert_says(&warming_up, "first recorded step");
 }
 
 #[test]

@@ -98,7 +98,7 @@ fn usual_straggler(stragglers: &[(u32, u64)], typical_ns: u64) -> Option<Suspect
     const FEWEST_STEPS: usize = 8;
     let mut by_process = FxHashMap::<u32, Vec<u64>>::default();
     stragglers.iter().for_each(|&(process, ns)| by_process.entry(process).or_default().push(ns));
-    let (process, times) = by_process.into_iter().find(|(_, times)| times.len() * 4 > stragglers.len() * 3)?;
+    let (process, times) = by_process.into_iter().find(|(_, times)| times.len() * 2 > stragglers.len())?;
     let (steps_last, late_ns) = (times.len() as u64, compare::median(times.into_iter()));
     (stragglers.len() >= FEWEST_STEPS && late_ns >= typical_ns / 10).then_some(Suspect {
         process,
@@ -167,7 +167,8 @@ impl<'a> Batch<'a> {
     /// Being last can be the scheduler's habit, so something in the process must be slower too.
     fn laggard(&self, Suspect { process, steps_last, steps, late_ns }: Suspect) -> Option<Laggard> {
         let (slower_by_ns, difference) = compare::from_peers(process, &self.examples(), &self.names)?;
-        (slower_by_ns > late_ns / 4).then_some(Laggard { steps_last, steps, late_ns, difference })
+        let least_ns = (late_ns / 4).max(self.typical.as_ref()?.duration_ns / 20);
+        (slower_by_ns > least_ns).then_some(Laggard { steps_last, steps, late_ns, difference })
     }
 
     fn explain(&self, slot: usize, index: usize) -> StepExplanation {
@@ -183,13 +184,14 @@ impl<'a> Batch<'a> {
         let processes = || graph.ranks.keys().map(|&process| &self.run.processes()[process as usize]);
         let lost = processes().filter(|process| process.lost_events_during(step.during_ns.start, step.during_ns.end));
         let usual_count = compare::median(examples.iter().map(|(graph, _)| graph.ranks.len() as u64)) as usize;
+        let is_first = self.steps.of_session(step.key.0).start == index && !examples.is_empty();
         StepExplanation {
             name: self.steps.name(index),
             process: step.process as usize,
             during_ns: step.during_ns.clone(),
             typical_ns: self.typical.as_ref().map(|typical| typical.duration_ns),
             noise_ns: self.typical.as_ref().map_or(0, |typical| typical.noise_ns),
-            verdict: verdict(step, self.typical.as_ref(), &differences),
+            verdict: verdict(step, is_first, self.typical.as_ref(), &differences),
             path: path.iter().map(part).collect(),
             differences,
             ranks: ranks::times(graph),
@@ -198,7 +200,7 @@ impl<'a> Batch<'a> {
                 lost_events: lost.map(|process| process.index()).collect(),
                 absent_processes: if step.repeats { 0 } else { usual_count.saturating_sub(graph.ranks.len()) },
                 repeats: step.repeats,
-                is_first: self.steps.of_session(step.key.0).start == index && !examples.is_empty(),
+                is_first,
                 shortest_span_ns: shortest_ns(step),
                 has_unaligned_hosts: !crate::analysis::align::are_comparable(processes()),
             },
@@ -206,7 +208,7 @@ impl<'a> Batch<'a> {
     }
 }
 
-fn verdict(step: &Step, typical: Option<&Typical>, differences: &[Difference]) -> Verdict {
+fn verdict(step: &Step, is_first: bool, typical: Option<&Typical>, differences: &[Difference]) -> Verdict {
     let Some(typical) = typical.filter(|_| !step.is_unfinished) else {
         return if step.is_unfinished { Verdict::Unfinished } else { Verdict::Alone };
     };
@@ -218,7 +220,8 @@ fn verdict(step: &Step, typical: Option<&Typical>, differences: &[Difference]) -
     let process = differences.first().map(|largest| largest.place.process);
     let in_process = differences.iter().filter(|difference| Some(difference.place.process) == process);
     let added_ns = in_process.map(|difference| difference.added_ns).sum::<u64>().min(excess_ns);
-    let largest_ns = differences.first().map_or(0, |largest| largest.added_ns);
-    let is_spread_evenly = excess_ns > typical.noise_ns.max(SCHEDULER_NS).saturating_mul(4) && largest_ns > 0;
-    if added_ns > typical.noise_ns.max(SCHEDULER_NS) || is_spread_evenly { Verdict::Slow } else { Verdict::Unclear }
+    let least_ns = typical.noise_ns.max(SCHEDULER_NS);
+    let is_far_out = excess_ns > least_ns.saturating_mul(4) && !differences.is_empty();
+    // A first step also pays for cold threads, caches and connections.
+    if is_far_out || added_ns > least_ns && !is_first { Verdict::Slow } else { Verdict::Unclear }
 }
