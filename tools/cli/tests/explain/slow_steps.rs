@@ -59,8 +59,9 @@ fn a_rank_that_is_slow_in_every_step_is_found() {
 
 #[test]
 fn variation_and_short_delays_are_not_called_faults() {
-    let noisy =
-        data_parallel(|rank, step, name| if name == "forward" { (rank * 7 + step * step * 13) % 60 * MS } else { 0 });
+    let noisy = data_parallel(
+        |rank, step, name| if name == "forward" { steptrace_format::layout::mix(rank, step) % 60 * MS } else { 0 },
+    );
     assert_eq!(explain(&[], &noisy)["findings"], json!([]));
     assert_says(&noisy, "Nothing stands out.");
 

@@ -62,7 +62,8 @@ pub(crate) fn explain(run: &Run, selection: &Selection, count: usize) -> Result<
     if !explanation.mismatches.is_empty() {
         explanation.stalls.retain(|stall| stall.cause != StallCause::Deadlock);
     }
-    let mut suspect = usual_straggler(&calls.stragglers(steps.main_session), typical_ns.unwrap_or(u64::MAX));
+    let mut suspect =
+        usual_straggler(&calls.stragglers(steps.main_session), run.processes().len(), typical_ns.unwrap_or(u64::MAX));
     drop((calls, endings));
 
     let targets = match &choice {
@@ -94,13 +95,16 @@ struct Suspect {
     late_ns: u64,
 }
 
-fn usual_straggler(stragglers: &[(u32, u64)], typical_ns: u64) -> Option<Suspect> {
+fn usual_straggler(stragglers: &[(u32, u64)], processes: usize, typical_ns: u64) -> Option<Suspect> {
     const FEWEST_STEPS: usize = 8;
     let mut by_process = FxHashMap::<u32, Vec<u64>>::default();
     stragglers.iter().for_each(|&(process, ns)| by_process.entry(process).or_default().push(ns));
     let (process, times) = by_process.into_iter().find(|(_, times)| times.len() * 2 > stragglers.len())?;
     let (steps_last, late_ns) = (times.len() as u64, compare::median(times.into_iter()));
-    (stragglers.len() >= FEWEST_STEPS && late_ns >= typical_ns / 10).then_some(Suspect {
+    // Someone is always last, so it must be three standard deviations more often than by chance.
+    let (steps, chance) = (stragglers.len() as f64, 1.0 / processes.max(2) as f64);
+    let is_often = steps_last as f64 > steps * chance + 3.0 * (steps * chance * (1.0 - chance)).sqrt();
+    (is_often && stragglers.len() >= FEWEST_STEPS && late_ns >= typical_ns / 10).then_some(Suspect {
         process,
         steps_last,
         steps: stragglers.len() as u64,
