@@ -4,6 +4,7 @@ mod archive;
 mod clean;
 mod completions;
 mod control;
+mod fuzzed;
 mod input;
 mod record;
 mod stacks;

@@ -1,0 +1,19 @@
+//! What decoding costs: CPU time per span over the floor, two cores against one, and peak memory.
+//!
+//! `cargo bench -p steptrace-cli --bench decode -- [SPANS] [summary] [perfetto] [chrome] [stepstats]`
+//!
+//! It measures the real binary at a tenth of `SPANS` and at `SPANS`, 100 million by default. That
+//! takes about 13 GB under `TMPDIR`. `--write FOLDER SPANS` only writes a recording, for a profiler.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+
+mod count;
+mod input;
+#[cfg(target_os = "linux")]
+mod measure;
+
+fn main() {
+    #[cfg(target_os = "linux")]
+    measure::main();
+    #[cfg(not(target_os = "linux"))]
+    eprintln!("this benchmark needs Linux");
+}
