@@ -98,7 +98,7 @@ impl Run {
 
     /// Streams the selected events to `sink`, one process after the other.
     pub fn decode(&self, selection: &Selection, sink: &mut impl Sink) -> Report {
-        let decode = |process| ProcessDecoder::new(process, selection, 1).decode_part(0, sink);
+        let decode = |process| ProcessDecoder::new(process, selection, 1, 1).decode_part(0, sink);
         self.report(self.selected(selection).into_iter().filter_map(decode).collect())
     }
 
@@ -108,12 +108,13 @@ impl Run {
     pub fn decode_parallel<S: Sink + Send>(&self, selection: &Selection, sinks: &mut [S]) -> Report {
         let processes = self.selected(selection);
         let parts = if processes.len() >= 4 * sinks.len() { 1 } else { sinks.len() };
+        let at_once = processes.len().min(sinks.len());
         let decoders: Vec<OnceLock<ProcessDecoder<'_>>> = processes.iter().map(|_| OnceLock::new()).collect();
         let next_task = AtomicUsize::new(0);
         let work = |sink: &mut S| {
             let tasks = std::iter::repeat_with(|| next_task.fetch_add(1, Relaxed));
             let decode = |task: usize| {
-                let create = || ProcessDecoder::new(processes[task / parts], selection, parts);
+                let create = || ProcessDecoder::new(processes[task / parts], selection, parts, at_once);
                 decoders[task / parts].get_or_init(create).decode_part(task % parts, sink)
             };
             tasks.take_while(|&task| task < processes.len() * parts).filter_map(decode).collect::<Vec<_>>()

@@ -15,7 +15,8 @@ pub enum Status {
     Complete,
     /// It had not ended. Its end is the last moment that its process is known to have lived.
     Open,
-    /// It ended, but the record of that is gone. Its end is the last moment that it was seen open.
+    /// The record of its end is gone, or too many spans were open at once to follow it there. Its end
+    /// is a moment at which it was seen open.
     EndClipped,
     /// Only its end is left, without even a name. It does not count as decoded.
     StartClipped,

@@ -78,8 +78,9 @@ pub(crate) fn now_ns() -> u64 {
 
 /// Copies a running process's recording from `since_ns` on its monotonic clock.
 pub(crate) fn copy_live(folder: &Path, since_ns: u64) -> Image {
+    let is_as_long_as_it_says = |(file, header): &(WordFile, RingHeader)| file.words() >= header.block_at(1);
     let copy = |(file, _): (WordFile, RingHeader)| reader::copy_ring(&file, since_ns);
-    let rings: Vec<_> = ring_headers(folder).filter_map(copy).collect();
+    let rings: Vec<_> = ring_headers(folder).filter(is_as_long_as_it_says).filter_map(copy).collect();
     let now = Anchor { unix_ns: now_ns(), ..Anchor::default() };
     let open = |name| WordFile::open(&folder.join(name)).ok();
     let process = open(PROCESS_FILE).map(|file| reader::copy_process(&file, file.words(), rings.len(), now));

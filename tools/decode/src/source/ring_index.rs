@@ -16,6 +16,9 @@ const SEGMENT_WORDS: usize = 1 << 15;
 /// A block that lasted longer than this is searched for the anchors inside it.
 pub(crate) const LONG_BLOCK_NS: u64 = 50_000_000;
 
+/// A longer run of zeros ends the search: a file with holes can claim any length.
+const MOST_EMPTY_BLOCKS: u64 = 1 << 15;
+
 /// Where a whole block lies in its file.
 #[derive(Clone, Copy)]
 pub(super) struct Place {
@@ -123,9 +126,14 @@ impl Indexer {
                 format_args!("the file ends here, and should have {expected} bytes"),
             );
         }
-        let mut places = Vec::new();
+        let (mut places, mut empty) = (Vec::new(), 0);
         for index in (0..).take_while(|&index| header.block_at(index) + BlockHeader::WORDS <= words) {
-            match examine(source, header, index) {
+            let found = examine(source, header, index);
+            empty = if matches!(found, Ok(None)) { empty + 1 } else { 0 };
+            if empty > MOST_EMPTY_BLOCKS {
+                break;
+            }
+            match found {
                 Ok(place) => {
                     places.extend(place.map(|place| Place { used: place.used.min(words - place.at), ..place }))
                 }
@@ -143,7 +151,7 @@ impl Indexer {
             return;
         }
         let newest = places.last().map_or(0, |last| last.sequence).max(header.newest);
-        let oldest = if newest >= header.blocks { newest - header.blocks + 2 } else { 1 };
+        let oldest = if newest >= header.blocks { (newest - header.blocks).saturating_add(2) } else { 1 };
         let mut expected = places.first().map_or(oldest, |first| first.sequence.min(oldest));
         for sequence in places.iter().map(|place| place.sequence).chain([newest.saturating_add(1)]) {
             if sequence > expected {

@@ -4,6 +4,7 @@
 //! that was never on it, waits in the process's [`Pending`] table for the rest of its records.
 
 mod open_span;
+mod pace;
 mod pending;
 mod plan;
 mod ring;
@@ -13,6 +14,7 @@ mod tally;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use self::pace::Pace;
 use self::pending::Pending;
 use self::plan::Plan;
 use self::ring::RingDecoder;
@@ -23,12 +25,19 @@ use crate::process::Process;
 use crate::report::ProcessReport;
 use crate::selection::{Matcher, Selection};
 
+/// How many open spans the stacks can hold in one decoding, and how many more can wait beside them.
+/// Any others are passed on as clipped, which bounds the memory for a program that leaks its guards.
+const MOST_OPEN_SPANS: usize = 200_000;
+
 /// The decoding of one process, which several threads can share by taking a part of its rings each.
 pub(crate) struct ProcessDecoder<'a> {
     process: &'a Process,
     matcher: Matcher<'a>,
     plan: Option<Plan<'a>>,
     pending: Mutex<Pending>,
+    /// For how many more spans the rings' stacks can grow.
+    stack_room: AtomicUsize,
+    pace: Pace,
     tally: Mutex<Tally>,
     /// The rings of each part.
     parts: Vec<Vec<usize>>,
@@ -41,8 +50,8 @@ fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 }
 
 impl<'a> ProcessDecoder<'a> {
-    /// Divides the rings into `parts` of about equal size.
-    pub(crate) fn new(process: &'a Process, selection: &'a Selection, parts: usize) -> Self {
+    /// Divides the rings into `parts` of about equal size. Up to `at_once` processes are decoded together.
+    pub(crate) fn new(process: &'a Process, selection: &'a Selection, parts: usize, at_once: usize) -> Self {
         let bytes = |ring: usize| process.rings[ring].segments.iter().map(|segment| segment.bytes).sum::<u64>();
         let mut rings: Vec<_> = (0..process.rings.len()).map(|ring| (bytes(ring), ring)).collect();
         rings.sort_unstable_by(|one, other| other.cmp(one));
@@ -57,7 +66,9 @@ impl<'a> ProcessDecoder<'a> {
             process,
             matcher: Matcher::new(selection, process),
             plan: Plan::new(process, selection),
-            pending: Mutex::new(Pending::new(process)),
+            pending: Mutex::new(Pending::new(process, MOST_OPEN_SPANS / at_once)),
+            stack_room: AtomicUsize::new(MOST_OPEN_SPANS / at_once),
+            pace: Pace::new(parts),
             tally: Mutex::default(),
             parts: loads.into_iter().map(|(_, part)| part).collect(),
             parts_left: AtomicUsize::new(parts),
@@ -66,6 +77,7 @@ impl<'a> ProcessDecoder<'a> {
 
     /// Decodes one part. The call that finishes the last one returns the results.
     pub(crate) fn decode_part(&self, part: usize, sink: &mut impl Sink) -> Option<(ProcessReport, DamageLog)> {
+        let runner = self.pace.runner(part);
         let rings = self.parts[part].iter().map(|&ring| &self.process.rings[ring]);
         let mut decoders: Vec<_> = rings.clone().map(|ring| RingDecoder::new(self, ring)).collect();
         // Taking the rings' segments in order of time keeps few spans waiting for another ring.
@@ -80,7 +92,8 @@ impl<'a> ProcessDecoder<'a> {
         }
         schedule.sort_by_key(|&(first_ns, ..)| first_ns);
         let (mut buffer, mut damage) = (Vec::new(), DamageLog::default());
-        for (_, decoder, segment, skipped) in schedule {
+        for (first_ns, decoder, segment, skipped) in schedule {
+            runner.reach(first_ns, || lock(&self.pending).is_crowded());
             let (decoder, damage_before) = (&mut decoders[decoder], damage.count);
             match skipped {
                 Some(outline) => decoder.skip(segment, outline, sink),
@@ -91,6 +104,7 @@ impl<'a> ProcessDecoder<'a> {
             decoder.has_unread_blocks |= damage.count > damage_before;
             sink.progress(segment.bytes);
         }
+        drop(runner);
         for decoder in decoders {
             let tally = decoder.finish(sink);
             lock(&self.tally).merge(tally);

@@ -1,5 +1,6 @@
 //! Spans that are on no stack, and whose records come from several places.
 
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -27,9 +28,9 @@ pub(super) struct End {
 #[derive(Default)]
 pub(super) struct Parts {
     /// From its begin record.
-    pub(super) begun: Option<OpenSpan>,
+    pub(super) begun: Option<Box<OpenSpan>>,
     /// From a copy of that record.
-    pub(super) copy: Option<OpenSpan>,
+    pub(super) copy: Option<Box<OpenSpan>>,
     amended: Vec<u64>,
     /// The number of each amendment, and its place in `amended`. Rings are not read in that order.
     amendment_order: Vec<(u32, Range<usize>)>,
@@ -46,10 +47,13 @@ pub(super) struct Pending {
     spans: FxHashMap<SpanId, Parts>,
     /// Whether a detached span that is in no slot can still be open.
     slots_were_full: bool,
+    /// How many spans it started with, and how many more it can take.
+    from_slots: usize,
+    room: usize,
 }
 
 impl Pending {
-    pub(super) fn new(process: &Process) -> Self {
+    pub(super) fn new(process: &Process, room: usize) -> Self {
         let mut spans = FxHashMap::default();
         for slot in &process.slots {
             let Some(copy) = OpenSpan::from_origin(process, slot.saved.words()) else { continue };
@@ -62,19 +66,48 @@ impl Pending {
                     is_crossed: true,
                 });
             }
-            (parts.copy, parts.in_slot) = (Some(copy), true);
+            (parts.copy, parts.in_slot) = (Some(Box::new(copy)), true);
         }
         let detached = spans.values().filter(|parts| parts.copy.as_ref().is_some_and(|copy| copy.is_detached)).count();
-        Self { spans, slots_were_full: detached >= ProcessHeader::MAX_SLOTS }
+        Self { from_slots: spans.len(), room, spans, slots_were_full: detached >= ProcessHeader::MAX_SLOTS }
     }
 
-    /// Adds to what is known of a span. Returns it if nothing more of it can come.
+    /// Adds to what is known of a span. Returns it if nothing more of it can come, or if there is no
+    /// room to wait for that.
     pub(super) fn update(&mut self, process: &Process, id: SpanId, add: impl FnOnce(&mut Parts)) -> Option<Parts> {
-        let parts = self.spans.entry(id).or_default();
-        add(parts);
-        let has_begin = || parts.begun.is_some() || !process.ring(id.ring).is_some_and(|ring| ring.holds(id.position));
-        (parts.end.is_some_and(|end| parts.amendments >= end.amendments) && has_begin())
-            .then(|| self.spans.remove(&id))?
+        let waiting = self.waiting();
+        let has_begin =
+            |parts: &Parts| parts.begun.is_some() || !process.ring(id.ring).is_some_and(|ring| ring.holds(id.position));
+        let is_whole =
+            |parts: &Parts| parts.end.is_some_and(|end| parts.amendments >= end.amendments) && has_begin(parts);
+        match self.spans.entry(id) {
+            Entry::Occupied(mut known) => {
+                add(known.get_mut());
+                is_whole(known.get()).then(|| known.remove())
+            }
+            Entry::Vacant(place) => {
+                let mut parts = Parts::default();
+                add(&mut parts);
+                // The ends of spans that found no room would wait for ever, so they get only half of it.
+                let room = if parts.begun.is_some() { self.room } else { self.room / 2 };
+                if waiting < room && !is_whole(&parts) {
+                    place.insert(parts);
+                    return None;
+                }
+                parts.seen_until_ns = parts.seen_until_ns.or(parts.begun.as_ref().map(|begun| begun.start.1));
+                // A span is passed on with its begin record if that is to come, so that it counts once.
+                has_begin(&parts).then_some(parts)
+            }
+        }
+    }
+
+    fn waiting(&self) -> usize {
+        self.spans.len().saturating_sub(self.from_slots)
+    }
+
+    /// Whether it is time for the rings that are ahead to let the others catch up.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.waiting() > self.room / 8
     }
 
     /// Forgets the slot of a span that has ended on its stack.

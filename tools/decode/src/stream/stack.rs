@@ -18,12 +18,42 @@ impl Stack {
         self.entries.get_mut(self.length.wrapping_sub(1))
     }
 
-    /// A new innermost entry, for the caller to fill.
+    #[inline(always)]
+    pub(super) fn is_full(&self) -> bool {
+        self.length == self.entries.len()
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(super) fn grow(&mut self, entries: usize) {
+        self.entries.reserve_exact(entries);
+        self.entries.resize_with(self.entries.len() + entries, OpenSpan::default);
+    }
+
+    /// Takes the middle half out of a full stack. The outermost spans say most, and the innermost end first.
+    pub(super) fn take_middle(&mut self) -> Vec<OpenSpan> {
+        let middle = &mut self.entries[self.length / 4..self.length / 4 + self.length / 2];
+        let taken = middle.iter_mut().filter(|span| span.is_live).map(std::mem::take).collect();
+        self.close_up();
+        taken
+    }
+
+    fn close_up(&mut self) {
+        let mut kept = 0;
+        for index in 0..self.length {
+            if self.entries[index].is_live {
+                self.entries.swap(kept, index);
+                kept += 1;
+            }
+        }
+        (self.length, self.ended) = (kept, 0);
+    }
+
+    /// A new innermost entry, for the caller to fill. The stack must not be full.
     #[inline(always)]
     pub(super) fn push(&mut self) -> &mut OpenSpan {
-        if self.length == self.entries.len() {
-            self.entries.push(OpenSpan::default());
-        }
         self.length += 1;
         &mut self.entries[self.length - 1]
     }
@@ -65,9 +95,7 @@ impl Stack {
             (self.length, self.ended) = (self.length - 1, self.ended - 1);
         }
         if self.ended > self.length / 2 + 16 {
-            self.entries.truncate(self.length);
-            self.entries.retain(|span| span.is_live);
-            (self.length, self.ended) = (self.entries.len(), 0);
+            self.close_up();
         }
     }
 

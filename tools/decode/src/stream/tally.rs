@@ -35,7 +35,7 @@ pub(super) struct Tally {
 impl Tally {
     pub(super) fn merge(&mut self, mut other: Self) {
         self.taken = self.taken.saturating_add(other.taken);
-        self.in_blocks += other.in_blocks;
+        self.in_blocks = self.in_blocks.saturating_add(other.in_blocks);
         self.recovered += other.recovered;
         self.beyond_blocks += other.beyond_blocks;
         self.nameless += other.nameless;
@@ -46,7 +46,7 @@ impl Tally {
             if thread.events > known.events {
                 known.state = thread.state;
             }
-            (known.events, known.exited) = (known.events + thread.events, known.exited || thread.exited);
+            (known.events, known.exited) = (known.events.saturating_add(thread.events), known.exited || thread.exited);
         }
         self.gaps.append(&mut other.gaps);
         self.damage.merge(&other.damage);
@@ -67,12 +67,18 @@ impl Tally {
             self.damage.add(&description.path.join(NAMES_FILE), 0, problem);
         }
         let dropped = process.rings.iter().fold(ringless, |sum, ring| sum.saturating_add(ring.header.dropped));
-        let decoded = self.in_blocks + self.recovered;
+        let decoded = self.in_blocks.saturating_add(self.recovered);
         let taken = self.taken.saturating_add(self.beyond_blocks).max(decoded);
+        // A thread takes a few words of a ring, so a million of them must not each copy a long name.
+        let name_bytes = 64 + (1 << 20) / self.threads.len().max(1);
+        let name = |id| {
+            let name = process.names.text(id).unwrap_or("");
+            name[..name.floor_char_boundary(name_bytes)].to_owned()
+        };
         let report = |(serial, thread): (u32, ThreadTally)| ThreadReport {
             serial,
             os_id: thread.state.os_id,
-            name: process.names.text(thread.state.name).unwrap_or("").to_owned(),
+            name: name(thread.state.name),
             events: thread.events,
             exited: thread.exited,
         };

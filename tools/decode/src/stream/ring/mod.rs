@@ -1,26 +1,26 @@
 //! Decoding the blocks of one ring, in order.
 
+mod continuity;
+mod off_stack;
+
 use steptrace_format::EventKind;
-use steptrace_format::attribute::Attributes;
-use steptrace_format::layout::{Anchor, BlockHeader, SpanRef, StepState, ThreadState};
+use steptrace_format::layout::{Anchor, BlockHeader, StepState, ThreadState};
 use steptrace_format::record::{Head, Record, Records, kind};
 
-use super::open_span::{OpenSpan, span_id};
-use super::pending::{End, Parts};
 use super::stack::Stack;
 use super::tally::Tally;
 use super::{ProcessDecoder, lock};
 use crate::clock::Piece;
 use crate::event::{Event, Point, Sink, Span, SpanId, Status};
 use crate::process::Process;
-use crate::report::{Gap, GapCause};
 use crate::source::outline::Outline;
 use crate::source::{Block, RingIndex, Segment};
 
 /// Time that runs backwards by less is jitter between processors.
 const REVERSAL_NS: u64 = 100_000;
-/// Deeper annotations are left out of the tag.
+/// Deeper annotations are left out of the tag, and so are those inside a tag that is longer than this.
 const MOST_ANNOTATIONS: usize = 64;
+const LONGEST_TAG_BYTES: usize = 1024;
 
 pub(super) struct RingDecoder<'a> {
     shared: &'a ProcessDecoder<'a>,
@@ -35,6 +35,8 @@ pub(super) struct RingDecoder<'a> {
     thread: ThreadState,
     step: StepState,
     stack: Stack,
+    /// Whether spans have had to leave the stack for lack of room.
+    has_overflowed: bool,
     /// Time with an empty stack, which belongs to a span whose begin is gone.
     unclaimed_ns: u64,
     /// When the run of blocks that is being read starts.
@@ -62,6 +64,7 @@ impl<'a> RingDecoder<'a> {
             thread: ThreadState::default(),
             step: StepState::NONE,
             stack: Stack::default(),
+            has_overflowed: false,
             unclaimed_ns: 0,
             run_start_ns: 0,
             annotations: Vec::new(),
@@ -172,6 +175,9 @@ impl<'a> RingDecoder<'a> {
                 Span { event, id, self_ns: None, status: Status::Complete, is_detached: false, is_crossed: false };
             return deliver(self.shared, &mut self.tally, &span, sink);
         }
+        if self.stack.is_full() {
+            self.make_stack_room(sink);
+        }
         let span = self.stack.push();
         (span.id, span.site, span.start, span.parent) = (id, record.head.subject(), start, parent);
         (span.thread, span.step, span.self_ns) = (self.thread, self.step, 0);
@@ -182,7 +188,11 @@ impl<'a> RingDecoder<'a> {
         }
         if site.kind == EventKind::Annotation && self.annotations.len() < MOST_ANNOTATIONS {
             let name = span.to_span(self.process, start, Status::Open).name();
-            let tag = self.annotations.last().map_or_else(|| name.to_owned(), |(_, outer)| format!("{outer}::{name}"));
+            let tag = match self.annotations.last() {
+                Some((_, outer)) if outer.len() > LONGEST_TAG_BYTES => outer.clone(),
+                Some((_, outer)) => format!("{outer}::{name}"),
+                None => name.to_owned(),
+            };
             self.annotations.push((id, tag));
         }
     }
@@ -190,7 +200,7 @@ impl<'a> RingDecoder<'a> {
     /// Ends a span that is on the stack.
     #[inline(always)]
     fn end(&mut self, position: u64, head: Head, sink: &mut impl Sink) -> Option<()> {
-        let index = self.stack.find(position)?;
+        let Some(index) = self.stack.find(position) else { return self.end_off_stack(position, head, sink) };
         let (end, is_crossed) = (self.time(head), !self.stack.is_top(index));
         let mut span = self.stack.get(index).to_span(self.process, end, Status::Complete);
         span.is_crossed = is_crossed;
@@ -231,149 +241,6 @@ impl<'a> RingDecoder<'a> {
         if self.shared.matcher.allows(&event) {
             sink.point(&Point(event));
         }
-    }
-
-    /// The span that an amendment or a detachment names, and the rest of its body.
-    fn named_span<'r>(&self, record: Record<'r>) -> Option<(SpanId, &'r [u64])> {
-        match record.head.subject() {
-            0 => Some((span_id(SpanRef::from_words(record.body)?), &record.body[SpanRef::WORDS..])),
-            offset => Some((self.id(self.base + u64::from(offset)), record.body)),
-        }
-    }
-
-    fn on_stack(&self, id: SpanId) -> Option<usize> {
-        self.stack.find(id.position).filter(|_| id == self.id(id.position))
-    }
-
-    fn update(&mut self, id: SpanId, sink: &mut impl Sink, add: impl FnOnce(&mut Parts)) {
-        let whole = lock(&self.shared.pending).update(self.process, id, add);
-        if let Some(parts) = whole {
-            parts.emit(id, self.shared, &mut self.tally, sink);
-        }
-    }
-
-    fn amend(&mut self, record: Record<'_>, sink: &mut impl Sink) -> Option<()> {
-        let (id, attributes) = self.named_span(record)?;
-        // Broken attributes would swallow those that are appended after them.
-        let mut walk = Attributes(attributes);
-        walk.by_ref().for_each(drop);
-        let attributes = walk.0.is_empty().then_some(attributes)?;
-        match self.on_stack(id) {
-            Some(index) => self.stack.get(index).attributes.extend_from_slice(attributes),
-            None => {
-                let is_detached =
-                    record.head.subject() == 0 && SpanRef::from_words(record.body)?.flags & SpanRef::DETACHED != 0;
-                self.update(id, sink, |parts| parts.amend(record.head.ticks() as u32, is_detached, attributes));
-            }
-        }
-        Some(())
-    }
-
-    fn detach(&mut self, record: Record<'_>, sink: &mut impl Sink) -> Option<()> {
-        let (id, _) = self.named_span(record)?;
-        if let Some(index) = self.on_stack(id) {
-            let span = OpenSpan { is_detached: true, ..self.stack.get(index).clone() };
-            self.stack.remove(index);
-            self.annotations.retain(|(annotation, _)| *annotation != id);
-            self.update(id, sink, |parts| parts.begun = Some(span));
-        }
-        Some(())
-    }
-
-    fn late_end(&mut self, record: Record<'_>, sink: &mut impl Sink) -> Option<()> {
-        let span = SpanRef::from_words(record.body)?;
-        let (id, is_detached) = (span_id(span), span.flags & SpanRef::DETACHED != 0);
-        if self.on_stack(id).is_some() {
-            if !self.process.slots.is_empty() {
-                lock(&self.shared.pending).forget(id);
-            }
-            return self.end(id.position, record.head, sink);
-        }
-        if self.shared.plan.as_ref().is_some_and(|plan| plan.leaves_out(id)) {
-            return Some(());
-        }
-        let (at, mut copy) = (self.time(record.head), OpenSpan::from_origin(self.process, record.body));
-        let is_crossed = self.stack.top().is_some();
-        let self_ns = if is_detached { 0 } else { std::mem::take(&mut self.unclaimed_ns) };
-        if copy.is_none() && !self.process.ring(id.ring).is_some_and(|ring| ring.holds(id.position)) {
-            lock(&self.shared.pending).forget(id);
-            let start = (0, self.run_start_ns.min(at.1));
-            let clipped = OpenSpan { id, start, thread: self.thread, self_ns, is_detached, ..OpenSpan::default() };
-            let clipped = clipped.to_span(self.process, at, Status::StartClipped);
-            if self.shared.matcher.allows(&clipped) {
-                sink.span(&clipped);
-            }
-            return Some(());
-        }
-        self.update(id, sink, |parts| {
-            parts.copy = copy.take().or(parts.copy.take());
-            parts.end = Some(End { at, amendments: record.head.subject(), self_ns, is_crossed });
-        });
-        Some(())
-    }
-
-    /// Moves the stack to the pending table. `ends_lost` says that records were lost after this point.
-    fn park_stack(&mut self, ends_lost: bool, sink: &mut impl Sink) {
-        let (spans, seen_until_ns): (Vec<_>, _) = (self.stack.drain().collect(), ends_lost.then_some(self.now_ns));
-        for span in spans {
-            self.update(span.id, sink, |parts| (parts.begun, parts.seen_until_ns) = (Some(span), seen_until_ns));
-        }
-        self.annotations.clear();
-        self.unclaimed_ns = 0;
-    }
-
-    fn count_thread_events(&mut self) {
-        let events = self.events.wrapping_sub(self.events_at_change);
-        let thread = self.tally.threads.entry(self.thread.serial).or_default();
-        (thread.state, thread.events) = (self.thread, thread.events + events);
-        (self.tally.in_blocks, self.events_at_change) = (self.tally.in_blocks + events, self.events);
-    }
-
-    fn change_thread(&mut self, thread: ThreadState, sink: &mut impl Sink) {
-        if thread.serial != self.thread.serial {
-            self.count_thread_events();
-            self.tally.threads.entry(self.thread.serial).or_default().exited = true;
-            self.park_stack(false, sink);
-        }
-        self.thread = thread;
-    }
-
-    #[cold]
-    fn cross_gap(&mut self, header: &BlockHeader, sink: &mut impl Sink) {
-        let (is_first, end_ns) = (self.base == 0, self.process.unix_ns(header.anchor.monotonic_ns));
-        let is_damaged = std::mem::take(&mut self.has_unread_blocks)
-            || self.ring.is_damaged && !is_first
-            || header.sequence == self.next_sequence;
-        if header.events_before > self.events {
-            self.tally.gaps.push(Gap {
-                thread: Some(header.thread.serial),
-                start_ns: if is_first { self.process.started_ns() } else { self.now_ns },
-                end_ns,
-                events: header.events_before - self.events,
-                cause: if is_damaged { GapCause::Damaged } else { GapCause::Overwritten },
-            });
-        }
-        self.count_thread_events();
-        self.park_stack(true, sink);
-        (self.events, self.events_at_change) = (header.events_before, header.events_before);
-        self.tally.last_ns = self.tally.last_ns.max(self.now_ns);
-        (self.run_start_ns, self.now_ns) = (end_ns, 0);
-    }
-
-    pub(super) fn finish(mut self, sink: &mut impl Sink) -> Tally {
-        let (header, thread) = (self.ring.header, Some(self.thread.serial).filter(|&serial| serial != 0));
-        if header.dropped > 0 {
-            let start_ns = if header.stopped_ns == 0 {
-                self.process.started_ns()
-            } else {
-                self.process.unix_ns(header.stopped_ns)
-            };
-            self.tally.gaps.push(Gap { thread, start_ns, end_ns: 0, events: header.dropped, cause: GapCause::Dropped });
-        }
-        self.count_thread_events();
-        self.park_stack(self.next_sequence <= header.newest, sink);
-        (self.tally.taken, self.tally.last_ns) = (self.events, self.tally.last_ns.max(self.now_ns));
-        self.tally
     }
 }
 
