@@ -6,7 +6,7 @@
 use steptrace_format::layout::Anchor;
 
 /// Knots are this far apart, once a recording is that old.
-const KNOT_SPACING_NS: u64 = 100_000_000;
+pub(crate) const KNOT_SPACING_NS: u64 = 100_000_000;
 /// Anchors that are closer than this give a rate that is mostly noise.
 const SHORTEST_BASELINE_NS: u64 = 20_000;
 /// An anchor further than this from the mapping knows better than the mapping does.
@@ -143,41 +143,62 @@ pub(crate) fn thin(anchors: &mut Vec<Anchor>) {
     }
 }
 
+/// What passed between two anchors.
+#[derive(Clone, Copy)]
+struct Stretch {
+    ticks: f64,
+    ns: f64,
+}
+
+impl Stretch {
+    fn between(pair: &[Anchor]) -> Self {
+        let ticks = pair[1].ticks.wrapping_sub(pair[0].ticks) as i64 as f64;
+        Self { ticks, ns: (pair[1].monotonic_ns - pair[0].monotonic_ns) as f64 }
+    }
+
+    fn rate(&self) -> f64 {
+        self.ns / self.ticks
+    }
+
+    fn jump_ns(&self, rate: f64) -> f64 {
+        self.ticks * rate - self.ns
+    }
+
+    /// A time daemon can hurry the monotonic clock by 1% for some seconds, but not by 0.1% for long.
+    fn is_unbroken(&self, rate: f64) -> bool {
+        let tolerance_ns = (self.ns / 100.0).min(self.ns / 1000.0 + 1e8) + 5_000.0;
+        self.ticks > 0.0 && self.jump_ns(rate).abs() <= tolerance_ns
+    }
+}
+
+/// Nanoseconds per tick over the stretches that agree with each other.
+fn usual_rate(stretches: &[Stretch]) -> f64 {
+    let mut forward: Vec<_> = stretches.iter().filter(|stretch| stretch.ticks > 0.0).collect();
+    forward.sort_unstable_by(|one, other| one.rate().total_cmp(&other.rate()));
+    let agreeing = |rate: f64| stretches.iter().filter(move |stretch| stretch.is_unbroken(rate));
+    // Among few stretches the median can be a broken one. The shortest is the least likely to be.
+    let shortest = forward.iter().min_by(|one, other| one.ns.total_cmp(&other.ns));
+    let guesses = forward.get(forward.len() / 2).into_iter().chain(shortest).map(|stretch| stretch.rate());
+    let Some(guess) = guesses.max_by_key(|&rate| agreeing(rate).count()) else { return 1.0 };
+    let (ticks, ns) = agreeing(guess).fold((0.0, 0.0), |(ticks, ns), part| (ticks + part.ticks, ns + part.ns));
+    if ticks > 0.0 { ns / ticks } else { guess }
+}
+
 impl Timeline {
     pub(crate) fn new(mut anchors: Vec<Anchor>) -> Self {
         thin(&mut anchors);
-        let stretch = |pair: &[Anchor]| {
-            (
-                pair[1].ticks.wrapping_sub(pair[0].ticks) as i64 as f64,
-                (pair[1].monotonic_ns - pair[0].monotonic_ns) as f64,
-            )
-        };
-        let mut rates: Vec<f64> =
-            anchors.windows(2).map(stretch).filter(|&(ticks, _)| ticks > 0.0).map(|(ticks, ns)| ns / ticks).collect();
-        rates.sort_unstable_by(f64::total_cmp);
-        let median = rates.get(rates.len() / 2).copied().unwrap_or(1.0);
-        // No clock drifts by 1%, so more than that is a jump.
-        let is_unbroken =
-            |&(ticks, ns): &(f64, f64)| ticks > 0.0 && (ticks * median - ns).abs() <= ns / 100.0 + 5_000.0;
-        let (ticks, ns) = anchors
-            .windows(2)
-            .map(stretch)
-            .filter(is_unbroken)
-            .fold((0.0, 0.0), |sum, part| (sum.0 + part.0, sum.1 + part.1));
-        let rate = if ticks > 0.0 { ns / ticks } else { median };
+        let stretches: Vec<_> = anchors.windows(2).map(Stretch::between).collect();
+        let rate = usual_rate(&stretches);
         let knot = |anchor: &Anchor| Knot { ticks: anchor.ticks, ns: anchor.monotonic_ns, rate, continues: false };
         let offset = anchors.first().map_or(0, wall_offset);
         let mut timeline = Self { knots: anchors.iter().map(knot).collect(), rate, offset, breaks: Vec::new() };
-        for (knot, pair) in timeline.knots.iter_mut().zip(anchors.windows(2)) {
-            let (at_ns, (ticks, ns)) = (pair[1].monotonic_ns.wrapping_add(offset), stretch(pair));
-            if is_unbroken(&(ticks, ns)) {
-                (knot.rate, knot.continues) = (ns / ticks, true);
+        for ((knot, pair), stretch) in timeline.knots.iter_mut().zip(anchors.windows(2)).zip(stretches) {
+            let at_ns = pair[1].monotonic_ns.wrapping_add(offset);
+            if stretch.is_unbroken(rate) {
+                (knot.rate, knot.continues) = (stretch.rate(), true);
             } else {
-                timeline.breaks.push(ClockBreak {
-                    at_ns,
-                    kind: ClockBreakKind::Counter,
-                    jump_ns: (ticks * rate - ns) as i64,
-                });
+                let jump_ns = stretch.jump_ns(rate) as i64;
+                timeline.breaks.push(ClockBreak { at_ns, kind: ClockBreakKind::Counter, jump_ns });
             }
             let jump_ns = wall_offset(&pair[1]).wrapping_sub(wall_offset(&pair[0])) as i64;
             if jump_ns.unsigned_abs() > WALL_STEP_NS {

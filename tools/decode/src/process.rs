@@ -8,7 +8,7 @@ use steptrace_format::key;
 use steptrace_format::layout::Anchor;
 use steptrace_format::slot::Occupied;
 
-use crate::clock::{ClockBreak, Correction, Piece, Timeline};
+use crate::clock::{ClockBreak, Correction, KNOT_SPACING_NS, Piece, Timeline};
 use crate::description::{Description, State};
 use crate::error::DamageLog;
 use crate::names::{GraphNode, Names};
@@ -152,9 +152,12 @@ impl Process {
         self.correction
     }
 
-    /// The breaks in its host's clocks.
+    /// The first hundred breaks in its host's clocks while it ran.
     pub fn clock_breaks(&self) -> impl Iterator<Item = ClockBreak> {
-        self.timeline.breaks.iter().map(|found| ClockBreak { at_ns: self.correction.apply(found.at_ns), ..*found })
+        let corrected = |found: &ClockBreak| ClockBreak { at_ns: self.correction.apply(found.at_ns), ..*found };
+        let earlier = self.timeline.breaks.partition_point(|found| corrected(found).at_ns <= self.started_ns());
+        let until_ns = self.ended_ns().map_or(u64::MAX, |ns| ns.saturating_add(KNOT_SPACING_NS));
+        self.timeline.breaks[earlier..].iter().map(corrected).take_while(move |found| found.at_ns <= until_ns).take(100)
     }
 
     /// Its first filter and each later change, in order.

@@ -1,0 +1,154 @@
+//! Clocks that drift, jump, reset and sleep.
+
+use steptrace_decode::{ClockBreak, ClockBreakKind};
+use steptrace_testkit::Decoded;
+use steptrace_testkit::synthetic::{Clock, EPOCH_NS, Process, Site};
+use tempfile::tempdir;
+
+const MS: u64 = 1_000_000;
+const SECOND: u64 = 1000 * MS;
+const DAY: u64 = 86_400 * SECOND;
+
+struct Seen {
+    breaks: Vec<ClockBreak>,
+    /// How far each span's start and end are from the truth, with its true start.
+    errors: Vec<(u64, u64)>,
+}
+
+/// Records a span of `length_ns` at each of `starts` on two threads, inside one outer span each.
+fn record(clock: Clock, starts: &[u64], length_ns: u64) -> Seen {
+    let (dir, end_ns) = (tempdir().unwrap(), starts.last().unwrap() + length_ns);
+    Process::new().clock(clock).write(&dir, |recording| {
+        let site = recording.site(Site::region("work"));
+        for name in ["one", "two"] {
+            recording.thread(name).nest(Site::region("outer"), starts[0]..end_ns, |thread| {
+                starts.iter().for_each(|&start| thread.span(site, start..start + length_ns, &[]));
+            });
+        }
+    });
+    let run = crate::load(&dir);
+    let (decoded, mut errors) = (Decoded::whole(&run), Vec::new());
+    for thread in [1, 2] {
+        let spans: Vec<_> = decoded.all("work").filter(|span| span.thread == thread).collect();
+        assert_eq!(spans.len(), starts.len());
+        assert!(spans.iter().flat_map(|span| [span.start_ns, span.end_ns]).is_sorted(), "the order is not kept");
+        for (span, start) in spans.iter().zip(starts) {
+            let error =
+                span.start_ns.abs_diff(EPOCH_NS + start).max(span.end_ns.abs_diff(EPOCH_NS + start + length_ns));
+            errors.push((*start, error));
+        }
+    }
+    for outer in decoded.all("outer") {
+        errors.push((starts[0], (outer.end_ns - outer.start_ns).abs_diff(end_ns - starts[0])));
+    }
+    Seen { breaks: run.processes()[0].clock_breaks().collect(), errors }
+}
+
+fn every(period_ns: u64, until_ns: u64) -> Vec<u64> {
+    (1..until_ns / period_ns).map(|n| n * period_ns).collect()
+}
+
+impl Seen {
+    #[track_caller]
+    fn is_within(self, ns: u64) -> Self {
+        let worst = self.errors.iter().max_by_key(|(_, error)| error).unwrap();
+        assert!(worst.1 <= ns, "the span at {} ns is {} ns off; {:?}", worst.0, worst.1, self.breaks);
+        self
+    }
+
+    /// The breaks, which are noticed at the first anchor that is kept after them.
+    #[track_caller]
+    fn breaks_at(self, at_ns: u64, expected: &[(ClockBreakKind, i64)]) {
+        assert_eq!(self.breaks.len(), expected.len(), "{:?}", self.breaks);
+        for (found, &(kind, jump_ns)) in self.breaks.iter().zip(expected) {
+            assert!(found.kind == kind && found.jump_ns.abs_diff(jump_ns) < 1000, "{found:?}");
+            assert!(found.at_ns >= EPOCH_NS + at_ns, "{found:?}");
+        }
+    }
+}
+
+const BREAK_NS: u64 = 5 * SECOND + 300_000;
+
+/// A span is open at [`BREAK_NS`].
+fn busy(clock: Clock) -> Seen {
+    record(clock, &every(MS, 10 * SECOND), 600_000)
+}
+
+#[test]
+fn true_clocks_decode_exactly() {
+    busy(Clock::new()).is_within(0).breaks_at(0, &[]);
+}
+
+#[test]
+fn a_counter_that_steps_back() {
+    let back = -1_600_000_000;
+    busy(Clock::new().counter_jump(BREAK_NS, back))
+        .is_within(2)
+        .breaks_at(BREAK_NS, &[(ClockBreakKind::Counter, back)]);
+}
+
+#[test]
+fn a_counter_that_resets() {
+    let seen = busy(Clock::new().counter_reset(BREAK_NS)).is_within(2);
+    assert!(matches!(seen.breaks[..], [ClockBreak { kind: ClockBreakKind::Counter, jump_ns: ..0, .. }]));
+}
+
+#[test]
+fn a_counter_that_drifts_for_a_day() {
+    record(Clock::new().counter_drift_ppm(85.0), &every(30 * SECOND, DAY), 200 * MS).is_within(50).breaks_at(0, &[]);
+}
+
+#[test]
+fn a_machine_that_sleeps() {
+    let hour = 3600 * SECOND as i64;
+    let both = [(ClockBreakKind::Counter, hour), (ClockBreakKind::WallClock, hour)];
+    busy(Clock::new().sleep(BREAK_NS, hour)).is_within(2).breaks_at(BREAK_NS, &both);
+}
+
+#[test]
+fn a_wall_clock_that_is_set_moves_no_event() {
+    for by_ns in [-(DAY as i64), 20 * MS as i64] {
+        let seen = busy(Clock::new().wall_jump(BREAK_NS, by_ns));
+        seen.is_within(0).breaks_at(BREAK_NS, &[(ClockBreakKind::WallClock, by_ns)]);
+    }
+}
+
+#[test]
+fn a_jump_too_small_for_a_new_anchor_moves_times_by_no_more_than_itself() {
+    for by_ns in [-30 * MS as i64, 30 * MS as i64] {
+        let seen = busy(Clock::new().counter_jump(BREAK_NS, by_ns));
+        let mut away = seen.errors.iter().filter(|(start_ns, _)| start_ns.abs_diff(BREAK_NS) > 2 * SECOND);
+        assert!(away.all(|&(_, error)| error <= 2));
+        seen.is_within(30 * MS + 2).breaks_at(BREAK_NS, &[(ClockBreakKind::Counter, by_ns)]);
+    }
+}
+
+#[test]
+fn a_jump_in_a_recording_with_few_anchors_does_not_bend_its_rate() {
+    let back = -1_600_000_000;
+    for starts in [[10 * MS, 4 * SECOND], [100_000, 2 * SECOND]] {
+        let seen = record(Clock::new().counter_jump(SECOND, back), &starts, 10_000);
+        seen.is_within(2).breaks_at(SECOND, &[(ClockBreakKind::Counter, back)]);
+    }
+}
+
+#[test]
+fn a_jump_during_a_long_silence_does_not_bend_the_times_around_it() {
+    let (back, mut starts) = (-1_600_000_000, every(MS, 2 * SECOND));
+    starts.extend(every(MS, 2 * SECOND).iter().map(|ns| ns + 600 * SECOND));
+    let seen = record(Clock::new().counter_jump(300 * SECOND, back), &starts, 600_000);
+    seen.is_within(2).breaks_at(300 * SECOND, &[(ClockBreakKind::Counter, back)]);
+}
+
+#[test]
+fn a_process_hears_only_of_the_breaks_in_its_own_life() {
+    let (dir, clock) = (tempdir().unwrap(), Clock::new().counter_jump(15 * SECOND, -5 * SECOND as i64));
+    for (rank, start) in [0, 10 * SECOND, 20 * SECOND].into_iter().enumerate() {
+        Process::new().run("job").rank(rank as u64).clock(clock.clone()).started_ns(start).write(&dir, |recording| {
+            let mut thread = recording.thread("main");
+            every(SECOND / 2, 9 * SECOND).iter().for_each(|ns| thread.point(Site::instant("tick"), start + ns, &[]));
+        });
+    }
+    let breaks: Vec<_> = crate::load(&dir).processes().iter().map(|process| process.clock_breaks().count()).collect();
+    assert_eq!(breaks, [0, 1, 0]);
+}

@@ -1,0 +1,12 @@
+//! Tests of the decoder, on recordings whose times are known.
+
+mod clock;
+mod open_spans;
+
+use std::path::Path;
+
+use steptrace_decode::{Catalog, Run};
+
+fn load(dir: impl AsRef<Path>) -> Run {
+    Catalog::open([dir]).unwrap().load_newest()
+}
