@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, OsStr, OsString, c_void};
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{FromRawFd, IntoRawFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, RawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -155,13 +155,13 @@ pub(super) fn prepare_to_map(_: &File, _bytes: u64) -> io::Result<()> {
 /// The lock that shows that this process lives. It lasts until the process exits or execs.
 pub(crate) struct LifeLock {
     /// The descriptor and its file's inode, where nothing else can hold the lock.
-    open: Option<(RawFd, u64)>,
+    open: Option<(RawFd, libc::ino_t)>,
 }
 
 impl LifeLock {
     pub(crate) fn hold(file: File) -> io::Result<Self> {
         file.try_lock()?;
-        let inode = file.metadata()?.ino();
+        let inode = status(file.as_raw_fd()).ok_or_else(io::Error::last_os_error)?.st_ino;
         Ok(Self { open: (!super::hold_open_through_mapping(&file)).then(|| (file.into_raw_fd(), inode)) })
     }
 
@@ -169,7 +169,7 @@ impl LifeLock {
     pub(crate) fn abandon(&self) {
         // The host may have closed the descriptor and reused its number.
         if let Some((descriptor, inode)) = self.open
-            && status(descriptor).is_some_and(|status| status.st_ino as u64 == inode && status.st_size == 0)
+            && status(descriptor).is_some_and(|status| status.st_ino == inode && status.st_size == 0)
         {
             // SAFETY: the descriptor is the lock's, and nothing uses it again.
             unsafe { libc::close(descriptor) };

@@ -100,7 +100,7 @@ fn work(worker: u64, progress: &Progress<AtomicU64>, names: u64) {
         progress.begun.store(n + 1, SeqCst);
         if n % HOLD == 0 {
             drop(held.take());
-            held = Some(if n / HOLD % 2 == 0 { Box::new(span()) } else { Box::new(detached()) });
+            held = Some(if (n / HOLD).is_multiple_of(2) { Box::new(span()) } else { Box::new(detached()) });
         } else {
             match check >> 60 {
                 0 => detached().bytes(n),
