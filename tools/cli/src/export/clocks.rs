@@ -24,6 +24,24 @@ pub(super) struct DeviceClocks {
 }
 
 impl DeviceClocks {
+    /// Decodes the run for its clocks alone, unless it has no device work.
+    pub(super) fn of(run: &Run, selection: &Selection) -> Self {
+        struct Finder(DeviceClocks);
+        impl Sink for Finder {
+            fn span(&mut self, span: &Span<'_>) {
+                if span.has_given_times() {
+                    self.0.see(span);
+                }
+            }
+        }
+        let mut finder = Finder(Self::default());
+        if run.processes().iter().any(|process| process.may_have(EventKind::DeviceWork)) {
+            crate::input::decode(run, selection, &mut finder);
+            finder.0.place(run);
+        }
+        finder.0
+    }
+
     /// Takes note of a span. Returns whether it is on a clock of its own.
     pub(super) fn see(&mut self, span: &Span<'_>) -> bool {
         let (Some(name), process) = (span.clock_domain(), span.process().index()) else { return false };
@@ -39,15 +57,16 @@ impl DeviceClocks {
         true
     }
 
-    /// Works out the shifts, and returns when the work on each clock then starts.
-    pub(super) fn place(&mut self, run: &Run) -> impl Iterator<Item = u64> {
+    /// Works out the shifts, and returns when the earliest work then starts.
+    pub(super) fn place(&mut self, run: &Run) -> Option<u64> {
         if !self.samples.is_empty() {
             crate::input::decode(run, &Selection::default(), self);
         }
-        self.clocks.iter_mut().map(|clock| {
+        let place = |clock: &mut Clock| {
             let to_start = i128::from(run.processes()[clock.process].started_ns()) - i128::from(clock.first_ns);
             shifted(clock.first_ns, *clock.shift_ns.get_or_insert(to_start))
-        })
+        };
+        self.clocks.iter_mut().map(place).min()
     }
 
     /// The start and end of a span on the host's clock.

@@ -26,8 +26,9 @@ pub(super) fn escaped(out: &mut Vec<u8>, text: &str) {
     fn slowly(out: &mut Vec<u8>, text: &str) {
         for character in text.chars() {
             match character {
-                '"' | '\\' => out.extend([b'\\', character as u8]),
-                '\0'..' ' | '<' | '\x7f'..='\u{9f}' | '\u{2028}'..='\u{202e}' => {
+                '"' => out.extend_from_slice(br#"\""#),
+                // Perfetto reads the short escape of a backslash as two.
+                '\0'..' ' | '\\' | '<' | '\x7f'..='\u{9f}' | '\u{2028}'..='\u{202e}' => {
                     let _ = write!(out, "\\u{:04x}", u32::from(character));
                 }
                 _ => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),

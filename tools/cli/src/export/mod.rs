@@ -5,9 +5,11 @@ mod clocks;
 mod details;
 mod folded;
 mod json;
+mod parquet;
 mod perfetto;
 mod timeline;
 mod wire;
+mod xspace;
 
 use std::path::Path;
 
@@ -24,19 +26,27 @@ pub(crate) enum Format {
     /// A timeline in Chrome's JSON format (.json)
     #[value(alias = "json")]
     Chrome,
+    /// Op totals and step times for xprof (.xplane.pb, or a folder)
+    #[value(alias = "xplane", alias = "xprof")]
+    Xspace,
     /// Stacks with their self times, for flame graphs (.folded)
     Folded,
+    /// A folder of tables for DuckDB and Spark (.parquet)
+    Parquet,
 }
 
 impl Format {
     /// The format that a file's name stands for.
     pub(crate) fn of(path: &Path) -> Option<Self> {
-        const ENDINGS: [(&str, Format); 5] = [
+        const ENDINGS: [(&str, Format); 8] = [
             (".pftrace", Format::Perfetto),
             (".perfetto", Format::Perfetto),
             (".perfetto-trace", Format::Perfetto),
             (".json", Format::Chrome),
+            (".xplane.pb", Format::Xspace),
+            (".xspace", Format::Xspace),
             (".folded", Format::Folded),
+            (".parquet", Format::Parquet),
         ];
         let name = path.file_name()?.to_string_lossy().to_lowercase();
         ENDINGS.into_iter().find(|(ending, _)| name.ends_with(ending)).map(|(_, format)| format)
@@ -46,6 +56,8 @@ impl Format {
         match self {
             Self::Perfetto => write_whole(path, |out| Ok(timeline::write::<perfetto::Perfetto>(run, selection, out)?)),
             Self::Chrome => write_whole(path, |out| Ok(timeline::write::<chrome::Chrome>(run, selection, out)?)),
+            Self::Xspace => xspace::write(run, selection, path),
+            Self::Parquet => parquet::write(run, selection, path),
             Self::Folded => write_whole(path, |out| Ok(folded::write(run, selection, out)?)),
         }
     }
@@ -69,4 +81,16 @@ fn stream_name(span: &Span<'_>) -> String {
 
 fn gap_name(gap: &Gap) -> String {
     format!("{} events {}", units::count(gap.events), gap.cause.as_str())
+}
+
+/// A text as one name in a path, with the `%` escapes that query engines undo.
+fn path_part(text: &str) -> String {
+    let escape = |(at, character): (usize, char)| match character {
+        '.' if at > 0 => character.to_string(),
+        '-' | '_' => character.to_string(),
+        // Spark takes each escape for a character, not a byte.
+        _ if character.is_ascii_alphanumeric() || !character.is_ascii() => character.to_string(),
+        _ => format!("%{:02X}", character as u8),
+    };
+    if text.is_empty() { "unknown".to_owned() } else { text.char_indices().map(escape).collect() }
 }

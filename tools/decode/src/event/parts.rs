@@ -28,6 +28,13 @@ pub struct SpanId {
     pub(crate) position: u64,
 }
 
+impl SpanId {
+    /// The same as a number, which is unique in its process until a ring has seen 128 TiB.
+    pub fn number(self) -> u64 {
+        u64::from(self.ring) << 44 ^ self.position
+    }
+}
+
 /// The thread of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

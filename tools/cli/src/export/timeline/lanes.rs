@@ -45,7 +45,7 @@ impl<E: Encoder> Timeline<'_, E> {
         let parts = [("wait_ns", link.wait_ns()), ("wire_ns", link.wire_ns())];
         let extra = parts.map(|(name, ns)| (name, Detail::Value(Value::Uint(ns))));
         let whole = Slice { details: Details { extra: &extra, ..slice.details }, ..slice };
-        let part = Slice { details: Details::default(), arrows: Arrows::default(), ..slice };
+        let part = Slice { category: None, details: Details::default(), arrows: Arrows::default(), ..slice };
         let sent_ns = slice.start_ns.saturating_add(link.wait_ns()).min(slice.end_ns);
         pen.encoder.begin(&mut pen.out, &whole);
         if sent_ns > slice.start_ns {

@@ -82,7 +82,7 @@ impl Survey {
         };
         let report = input::decode(run, selection, &mut surveyor);
         let Surveyor { joiner, flows, mut clocks, first_ns, last_ns } = surveyor;
-        let first_ns = clocks.place(run).fold(first_ns, u64::min);
+        let first_ns = first_ns.min(clocks.place(run).unwrap_or(u64::MAX));
         let links = joiner.map_or_else(|| Links::of(run), |joiner| joiner.join(run));
         Self { report, links, flows, clocks, first_ns, last_ns }
     }
