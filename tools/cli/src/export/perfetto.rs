@@ -134,6 +134,10 @@ pub(super) struct Perfetto {
     strings: Interned,
     /// By the address and length of the text.
     keys: FxHashMap<(usize, usize), u32>,
+    /// The time of each track's last instant.
+    instants: FxHashMap<u32, u64>,
+    /// Whether the last instant was begun as a slice, and so needs an end.
+    is_instant_open: bool,
 }
 
 /// The first keys that are interned, which most events have. They need no lookup.
@@ -232,7 +236,12 @@ impl Encoder for Perfetto {
 
     #[inline(never)]
     fn begin(&mut self, out: &mut Vec<u8>, slice: &Slice<'_>) {
-        let kind = if slice.shape == Shape::Instant { event::INSTANT } else { event::BEGIN };
+        let mut kind = event::BEGIN;
+        if slice.shape == Shape::Instant {
+            // Perfetto would put an instant inside another of the same time, but not an empty slice.
+            self.is_instant_open = self.instants.insert(slice.track.id, slice.start_ns) == Some(slice.start_ns);
+            kind = if self.is_instant_open { event::BEGIN } else { event::INSTANT };
+        }
         track_event(out, slice.start_ns, kind, slice.track, |out| {
             match slice.name.index {
                 0 => out.text(event::NAME, slice.name.text),
@@ -263,6 +272,8 @@ impl Encoder for Perfetto {
                     arrows.iter().for_each(|&id| out.fixed64(event::TERMINATING_FLOW, id));
                 }
             });
+        } else if std::mem::take(&mut self.is_instant_open) {
+            track_event(out, slice.end_ns, event::END, slice.track, |_| {});
         }
     }
 

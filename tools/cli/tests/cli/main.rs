@@ -5,6 +5,7 @@ mod clean;
 mod completions;
 mod control;
 mod fuzzed;
+mod export;
 mod input;
 mod record;
 mod stacks;
