@@ -29,7 +29,7 @@ class Export:
 
 @pytest.fixture(scope="module")
 def export(tool: Tool, record: Recorder, tmp_path_factory: pytest.TempPathFactory) -> Export:
-    """Four runs in one folder, each process converted on its own, as its host would."""
+    """Four runs in one folder, each host converting its own recordings."""
     dataflow = build("-p", "dataflow", "--bin", "dataflow")
     recordings = {
         "job": record("timed", "cluster"),
@@ -38,8 +38,8 @@ def export(tool: Tool, record: Recorder, tmp_path_factory: pytest.TempPathFactor
         "../ä%41": record("awkward", env={"STEPTRACE_RUN": "../ä%41"}),
     }
     folder = tmp_path_factory.mktemp("tables")
-    for process in (found.parent for data in recordings.values() for found in data.glob("*/process")):
-        tool("export", process, "--format", "parquet", "-o", folder)
+    for of_host in [*recordings["job"].iterdir(), *(data for run, data in recordings.items() if run != "job")]:
+        tool("export", of_host, "--format", "parquet", "-o", folder)
     # A second export replaces the first.
     tool("export", recordings["job"], "--format", "parquet", "-o", folder)
     return Export(folder, recordings)

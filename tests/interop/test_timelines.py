@@ -15,7 +15,7 @@ from harness import Recorder, Tool, build, environment
 EPOCH_NS = 1_767_225_600_000_000_000
 # Texts are read as hex, since the processor's replies end each at a NUL.
 SLICES = """
-    select s.id, hex(s.name), s.ts, s.dur, s.parent_id, hex(coalesce(t.name, k.name)), coalesce(p.name, q.name),
+    select s.id, hex(s.name), s.ts, s.dur, s.parent_id, hex(coalesce(k.name, t.name)), coalesce(p.name, q.name),
         s.category, s.arg_set_id
     from slice s join track k on k.id = s.track_id
     left join thread_track tt on tt.id = k.id left join thread t using (utid) left join process p on p.upid = t.upid
@@ -100,7 +100,7 @@ def viewer(request: pytest.FixtureRequest, tool: Tool, tmp_path: Path) -> Viewer
 
 def test_one_of_everything(viewer: Viewer, record: Recorder) -> None:
     trace = viewer.load(record("timed", "tour"))
-    shapes = {s.name: (s.start, s.duration, s.parent, s.track) for s in trace.slices if s.name != "follows"}
+    shapes = {s.name: (s.start, s.duration, s.parent, s.track) for s in trace.slices if s.category}
     assert shapes == {
         "step 7": (1000, 8000, None, "main"),
         "dense": (1001, 1001, "step 7", "main"),
@@ -123,8 +123,9 @@ def test_one_of_everything(viewer: Viewer, record: Recorder) -> None:
         ("launch own", "kernel own"),
         ("prefetch", "first follower"),
         ("prefetch", "second follower"),
-        ("waker", "follows" if viewer.is_json else "load"),
+        ("waker", "follows"),
     ]
+    assert (trace["follows"].start, trace["follows"].track) == (6000, "main")
     assert trace["dense"].category == "compute"
     assert trace["dense"].args == {"step": "7", "op_type": "MatMul", "outputs": "0 f32 [64, 10]"}
     assert trace["load"].args == {"step": "7", "failed": "disk", "rows": "64", "field_step": "second"}
@@ -216,8 +217,9 @@ def short(name: str) -> str:
 
 def test_text_stays_text(viewer: Viewer, record: Recorder) -> None:
     trace = viewer.load(record("awkward"))
-    # Perfetto's SQL ends a text at a NUL.
-    names = [name.rstrip("\0") for name in AWKWARD]
+    # Perfetto's SQL ends a text at a NUL, and its JSON reader undoes escapes only in a string that has a quote.
+    is_raw = {name: viewer.is_json and '"' not in name for name in AWKWARD}
+    names = [json.dumps(name, ensure_ascii=False)[1:-1] if is_raw[name] else name.rstrip("\0") for name in AWKWARD]
     assert [short(found.name).rstrip("\0") for found in trace.slices if "text" in found.args] == names
     assert [short(found.args["text"]).rstrip("\0") for found in trace.slices if "text" in found.args] == names
     values = trace["values"]
@@ -232,7 +234,6 @@ def test_text_stays_text(viewer: Viewer, record: Recorder) -> None:
 def test_chrome_json_is_exact_after_json_parse(tool: Tool, record: Recorder, tmp_path: Path) -> None:
     path = tmp_path / "trace.json"
     tool("export", record("awkward"), "-o", path)
-    assert b"</" not in path.read_bytes()
     script = "console.log(JSON.stringify(JSON.parse(require('fs').readFileSync(process.argv[1], 'utf8'))))"
     parsed = json.loads(subprocess.check_output(["node", "-e", script, path]))
     events = parsed["traceEvents"]

@@ -42,6 +42,16 @@ pub(super) struct Key<'a> {
     pub(super) is_shadowed: bool,
 }
 
+impl<'a> Key<'a> {
+    /// The key of a field, unless one of the [`RARE`] details has its name.
+    #[inline(always)]
+    pub(super) fn of_field(event: &Event<'_>, text: &'a str) -> Self {
+        let is_shadowed =
+            text == "step" && event.step_id().is_some() || text == "op_type" && event.indexed_op_type().is_some();
+        Self { text, is_shadowed }
+    }
+}
+
 pub(super) const FIELD_PREFIX: &str = "field_";
 
 const fn bits(mut keys: &[u32]) -> u64 {
@@ -82,6 +92,9 @@ const LISTS: [(&str, u32, u32); 3] = [
 ];
 const LISTED: u64 = bits(&[key::INPUT, key::OUTPUT, key::MEMORY]);
 const TIMES: u64 = bits(&[key::SCHEDULED, key::KERNEL_START, key::KERNEL_END, key::BUSY]);
+/// An event with none of these, that is complete and valid, has only its step, its op type and its fields.
+pub(super) const RARE: u64 = OPTIONS | LISTED | TIMES;
+pub(super) const OWN_CLOCK: u64 = bits(&[key::CLOCK_DOMAIN]);
 pub(super) const FLOWS: u64 = bits(&[key::FLOW_IN, key::FLOW_OUT, key::CORRELATION]);
 
 pub(super) fn status_name(status: Status) -> &'static str {
@@ -158,7 +171,7 @@ impl<'a> Details<'a> {
             take(own("op_type"), Detail::Label(op_type.into()));
         }
         let mut taken = Vec::new();
-        if self.keys & (OPTIONS | LISTED | TIMES) != 0
+        if self.keys & RARE != 0
             || !self.extra.is_empty()
             || event.is_invalid()
             || event.annotation().is_some()
@@ -173,9 +186,8 @@ impl<'a> Details<'a> {
         }
         if !event.is_bare() {
             for_each_field(event, |text, value| {
-                let is_shadowed =
-                    step.is_some() && text == "step" || op_type.is_some() && text == "op_type" || taken.contains(&text);
-                take(Key { text, is_shadowed }, Detail::Value(value));
+                let key = Key::of_field(event, text);
+                take(Key { is_shadowed: key.is_shadowed || taken.contains(&text), ..key }, Detail::Value(value));
             });
         }
     }

@@ -19,23 +19,23 @@ pub(super) fn quoted_integer(out: &mut Vec<u8>, value: impl itoa::Integer) {
     out.push(b'"');
 }
 
-/// The inside of a string. It is also safe inside an HTML script and on a terminal.
+/// The inside of a string. It is also safe on a terminal.
 #[inline(always)]
 pub(super) fn escaped(out: &mut Vec<u8>, text: &str) {
     #[cold]
     fn slowly(out: &mut Vec<u8>, text: &str) {
         for character in text.chars() {
             match character {
-                '"' => out.extend_from_slice(br#"\""#),
-                // Perfetto reads the short escape of a backslash as two.
-                '\0'..' ' | '\\' | '<' | '\x7f'..='\u{9f}' | '\u{2028}'..='\u{202e}' => {
+                '"' | '\\' => out.extend([b'\\', character as u8]),
+                '\n' => out.extend_from_slice(br"\n"),
+                '\0'..' ' | '\x7f'..='\u{9f}' | '\u{2028}'..='\u{202e}' => {
                     let _ = write!(out, "\\u{:04x}", u32::from(character));
                 }
                 _ => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
             }
         }
     }
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\' | b'<')) {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\')) {
         out.extend_from_slice(text.as_bytes());
     } else {
         slowly(out, text);

@@ -1,11 +1,11 @@
 //! Perfetto's protobuf format: a `TracePacket` with a `TrackEvent` for each begin, end, instant and sample.
 
 use rustc_hash::FxHashMap;
-use steptrace_decode::{Category, Value};
+use steptrace_decode::{Category, Span, Value};
 
-use super::details::{Detail, FIELD_PREFIX, Key, Label};
+use super::details::{Detail, FIELD_PREFIX, Key, Label, for_each_field};
 use super::timeline::{Encoder, Shape, Slice, Track, TrackKind};
-use super::wire::Wire;
+use super::wire::{Wire, padded, short_tag};
 
 /// The field of `Trace` that holds the packets.
 const PACKET: u32 = 1;
@@ -89,6 +89,22 @@ fn track_event(out: &mut Vec<u8>, at_ns: u64, kind: u64, track: Track, write: im
     });
 }
 
+/// What three bytes of a varint hold.
+const SHORT_IDS: u64 = 1 << 21;
+
+/// The packet that [`track_event`] writes for an empty event, in a fixed layout. Its lengths are at 1 and 15.
+#[inline(always)]
+fn fixed_head(at_ns: u64, kind: u64, track: Track) -> [u8; 22] {
+    let mut head = [0; 22];
+    let sequence = short_tag(packet::SEQUENCE_ID, false);
+    head[..5].copy_from_slice(&[short_tag(PACKET, true), 20, sequence, 1, short_tag(packet::TIMESTAMP, false)]);
+    head[5..14].copy_from_slice(&padded::<9>(at_ns));
+    let (event, kind_tag) = (short_tag(packet::TRACK_EVENT, true), short_tag(event::TYPE, false));
+    head[14..19].copy_from_slice(&[event, 6, kind_tag, kind as u8, short_tag(event::TRACK, false)]);
+    head[19..].copy_from_slice(&padded::<3>(track.id.into()));
+    head
+}
+
 #[cold]
 fn define(definitions: &mut Vec<u8>, table: u32, iid: u32, text: &str) -> u32 {
     packet(definitions, |out| {
@@ -138,13 +154,14 @@ pub(super) struct Perfetto {
     instants: FxHashMap<u32, u64>,
     /// Whether the last instant was begun as a slice, and so needs an end.
     is_instant_open: bool,
+    /// The last step, and its annotation.
+    step: (Option<u64>, Vec<u8>),
 }
 
 /// The first keys that are interned, which most events have. They need no lookup.
 const COMMON_KEYS: [&str; 2] = ["step", "op_type"];
 
 impl Perfetto {
-    #[inline(always)]
     fn annotation(&mut self, out: &mut Vec<u8>, key: Key<'_>, detail: Detail<'_>) {
         out.message(event::ANNOTATION, |out| {
             if key.is_shadowed {
@@ -175,6 +192,16 @@ impl Perfetto {
                 Detail::Value(value) => out.text(annotation::STRING, &value.to_string()),
             }
         });
+    }
+
+    #[cold]
+    fn change_step(&mut self, step: Option<u64>) {
+        let mut bytes = std::mem::take(&mut self.step.1);
+        bytes.clear();
+        if let Some(id) = step {
+            self.annotation(&mut bytes, Key { text: COMMON_KEYS[0], is_shadowed: false }, Detail::Id(id));
+        }
+        self.step = (step, bytes);
     }
 
     fn key_iid(&mut self, text: &str) -> u64 {
@@ -234,6 +261,47 @@ impl Encoder for Perfetto {
         }
     }
 
+    #[inline(always)]
+    fn plain(
+        &mut self,
+        out: &mut Vec<u8>,
+        track: Track,
+        span: &Span<'_>,
+        name: Label<'_>,
+        op_type: Option<Label<'_>>,
+    ) -> bool {
+        let name = self.names.iid(&mut self.definitions, interned::EVENT_NAMES, name);
+        let op_type = op_type.map(|label| self.strings.iid(&mut self.definitions, interned::ANNOTATION_STRINGS, label));
+        if name | op_type.unwrap_or(0) | u64::from(track.id) >= SHORT_IDS {
+            return false;
+        }
+        if span.step_id() != self.step.0 {
+            self.change_step(span.step_id());
+        }
+        let (start, mut begin) = (out.len(), [0; 37]);
+        begin[..22].copy_from_slice(&fixed_head(span.start_ns(), event::BEGIN, track));
+        let tags = [event::CATEGORY_IID, event::NAME_IID, annotation::NAME_IID].map(|field| short_tag(field, false));
+        begin[22..25].copy_from_slice(&[tags[0], span.category() as u8 + 1, tags[1]]);
+        begin[25..28].copy_from_slice(&padded::<3>(name));
+        let [low, high] = padded(u64::from(annotation::STRING_IID) << 3);
+        begin[28..34].copy_from_slice(&[short_tag(event::ANNOTATION, true), 7, tags[2], 2, low, high]);
+        begin[34..].copy_from_slice(&padded::<3>(op_type.unwrap_or(0)));
+        out.extend_from_slice(&begin);
+        out.truncate(start + if op_type.is_some() { 37 } else { 28 });
+        out.extend_from_slice(&self.step.1);
+        if !span.is_bare() {
+            for_each_field(span, |text, value| self.annotation(out, Key::of_field(span, text), Detail::Value(value)));
+        }
+        let length = out.len() - start - 2;
+        if length >= 0x80 {
+            out.truncate(start);
+            return false;
+        }
+        (out[start + 1], out[start + 15]) = (length as u8, length as u8 - 14);
+        out.extend_from_slice(&fixed_head(span.end_ns(), event::END, track));
+        true
+    }
+
     #[inline(never)]
     fn begin(&mut self, out: &mut Vec<u8>, slice: &Slice<'_>) {
         let mut kind = event::BEGIN;
@@ -252,10 +320,7 @@ impl Encoder for Perfetto {
             if let Some(category) = slice.category {
                 out.uint(event::CATEGORY_IID, category as u64 + 1);
             }
-            slice.details.for_each(
-                #[inline(always)]
-                |key, detail| self.annotation(out, key, detail),
-            );
+            slice.details.for_each(|key, detail| self.annotation(out, key, detail));
             slice.arrows.out.iter().for_each(|&id| out.fixed64(event::FLOW, id));
             if slice.shape != Shape::Closed {
                 slice.arrows.to_start.iter().for_each(|&id| out.fixed64(event::TERMINATING_FLOW, id));

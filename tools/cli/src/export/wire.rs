@@ -32,6 +32,21 @@ fn spread(value: u64) -> u64 {
     (quarters & 0x007f_007f_007f_007f) | (quarters & 0x3f80_3f80_3f80_3f80) << 1
 }
 
+/// A varint of exactly `N` bytes, from 2 to 9, which must be enough. Readers accept the padding.
+#[inline(always)]
+pub(super) fn padded<const N: usize>(value: u64) -> [u8; N] {
+    let low = (spread(value) | 0x8080_8080_8080_8080).to_le_bytes();
+    let byte = |at: usize| if N > 4 && at < 8 { low[at] } else { (value >> (7 * at)) as u8 | 0x80 };
+    let mut bytes = std::array::from_fn(byte);
+    bytes[N - 1] &= 0x7f;
+    bytes
+}
+
+/// The first byte of a field whose number is below 16.
+pub(super) const fn short_tag(field: u32, is_message: bool) -> u8 {
+    (field << 3) as u8 | if is_message { DELIMITED } else { VARINT } as u8
+}
+
 fn long_varint(out: &mut Vec<u8>, value: u64) {
     const CONTINUES: u64 = 0x8080_8080_8080_8080;
     let mut bytes = [0; 10];

@@ -119,7 +119,8 @@ fn context(process: usize, step: u64) -> Value<'static> {
 
 /// xprof takes an event for an op only if it is named `name:Type`, with these characters.
 fn op_name(name: &str, op_type: &str) -> String {
-    let keep = |text: &str, others: &str| text.replace(|c: char| !c.is_ascii_alphanumeric() && !others.contains(c), "_");
+    let keep =
+        |text: &str, others: &str| text.replace(|c: char| !c.is_ascii_alphanumeric() && !others.contains(c), "_");
     let (name, mut op_type) = (keep(name, "./>-"), keep(op_type, ""));
     let is_lowercase = op_type.starts_with(|c: char| c.is_ascii_lowercase()) && !op_type.contains(char::is_uppercase);
     if !is_lowercase && !op_type.starts_with(|c: char| c.is_ascii_uppercase() || c == '_') {

@@ -32,7 +32,9 @@ fn the_name_of_the_output_gives_the_format() {
     let (dir, out) = (tempdir().unwrap(), tempdir().unwrap());
     nested(dir.path());
     let path = |name: &str| out.path().join(name).to_str().unwrap().to_owned();
-    for (name, format) in [("a.pftrace", "perfetto"), ("a.JSON", "Chrome"), ("a.folded", "folded"), ("a.xplane.pb", "xspace")] {
+    for (name, format) in
+        [("a.pftrace", "perfetto"), ("a.JSON", "Chrome"), ("a.folded", "folded"), ("a.xplane.pb", "xspace")]
+    {
         steptrace(&["export", "-o", &path(name)], &dir).exits(0);
         steptrace(&["export", "--format", format, "-o", &path("given.out")], &dir).exits(0);
         assert!(std::fs::read(path(name)).unwrap() == std::fs::read(path("given.out")).unwrap(), "{name}");

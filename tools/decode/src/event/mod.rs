@@ -313,6 +313,7 @@ impl<'a> Event<'a> {
     }
 
     /// The caller's fields in the order in which they were given. Where a name repeats, the last counts.
+    #[inline]
     pub fn fields(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> {
         let names = &self.process.names;
         Attributes(self.attributes).filter_map(move |attribute| {
@@ -321,7 +322,12 @@ impl<'a> Event<'a> {
                 key::NAMED_FIELD.. => names.text_index(attribute.key - key::NAMED_FIELD),
                 key => self.site.field_names.get((key - key::SITE_FIELD) as usize).copied().unwrap_or(0),
             };
-            Some((names.text_at(index), self.resolve(attribute.key, attribute.value)?))
+            let value = match attribute.value {
+                Raw::Uint(value) => Value::Uint(value),
+                Raw::Int(value) => Value::Int(value),
+                value => self.resolve(attribute.key, value)?,
+            };
+            Some((names.text_at(index), value))
         })
     }
 

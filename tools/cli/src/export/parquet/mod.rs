@@ -96,7 +96,8 @@ impl<'a> Files<'a> {
 
     /// An empty table has its file too, so that a query on it finds its columns.
     fn event_tables(&self) -> Result<Vec<Table>> {
-        let create = |(kind, name): (Kind, _)| kind.with_row(&self.origin(), None, |row| Table::create(self.path(name), row));
+        let create =
+            |(kind, name): (Kind, _)| kind.with_row(&self.origin(), None, |row| Table::create(self.path(name), row));
         Kind::ALL.into_iter().map(create).collect()
     }
 }
@@ -149,7 +150,8 @@ pub(super) fn write(run: &Run, selection: &Selection, root: &Path) -> Result<Rep
     if root == Path::new("-") || root.exists() && !root.is_dir() {
         return Err(WrongUsage(format!("Parquet tables need a folder, which {} is not", root.display())).into());
     }
-    let mut writer = Writer { root, run, current: None, is_written: vec![false; run.processes().len()], result: Ok(()) };
+    let mut writer =
+        Writer { root, run, current: None, is_written: vec![false; run.processes().len()], result: Ok(()) };
     let report = input::decode(run, selection, &mut writer);
     std::mem::replace(&mut writer.result, Ok(()))?;
     for found in &report.processes {

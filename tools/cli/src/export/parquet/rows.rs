@@ -2,8 +2,8 @@
 
 use steptrace_decode::{Event, EventKind, Gap, Point, Process, ProcessReport, Span, SpanId, Status};
 
-use super::table::Cell::{Bool, Float, Id, Int, Text};
 use super::table::Cell;
+use super::table::Cell::{Bool, Float, Id, Int, Text};
 use crate::export::details::status_name;
 
 type Cells<'a, const N: usize> = [(&'static str, Cell<'a>); N];

@@ -31,11 +31,14 @@ impl<E: Encoder> Timeline<'_, E> {
                 EventKind::Collective => (1, "collectives"),
                 _ => (2, "spans"),
             };
-            let thread = scene.thread(pen, span.thread_serial());
+            let thread = scene.thread(pen, span);
             let name = [&thread.name, ": ", what].concat();
             pen.lane(&mut thread.lanes[lanes], thread.track, &name, slice.start_ns, free_ns)
         };
-        if slice.shape == Shape::Open && arrives_at_end {
+        if span.kind() != EventKind::DeviceWork {
+            pen.draw_follows(slice.track, &mut slice);
+        }
+        if slice.shape == Shape::Open && (arrow.is_some() || !slice.arrows.to_end.is_empty()) {
             slice.shape = Shape::Closed;
         }
         let (Some(link), Some(arrow)) = (link, arrow) else {

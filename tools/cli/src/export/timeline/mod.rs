@@ -1,11 +1,12 @@
 //! From events to what timeline viewers know: tracks, slices, counters and arrows.
 //!
-//! The run is decoded twice: once for a [`Survey`], and once to stream each event to an [`Encoder`].
+//! Each event streams to an [`Encoder`]. If that needs a [`Survey`], the run is decoded once more for it.
 
 mod critical_path;
 mod flows;
 mod lanes;
 mod marks;
+mod scene;
 mod survey;
 mod ties;
 mod tracks;
@@ -13,17 +14,14 @@ mod tracks;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
-use steptrace_decode::{
-    Category, Event, EventKind, Point, Report, Run, Selection, Sink, Span, Status, ThreadReport, Value,
-};
+use steptrace_decode::{Category, Event, EventKind, Point, Report, Run, Selection, Sink, Span, Status, Value};
 
 use self::flows::Space;
+use self::scene::{Pen, Scene};
 use self::survey::Survey;
 use self::ties::{Placement, Ties};
-use self::tracks::{Lanes, Numbering};
 pub(super) use self::tracks::{Track, TrackKind};
-use super::details::{Detail, Details, FLOWS, Label};
-use crate::analysis::explain::StepExplanation;
+use super::details::{Detail, Details, FLOWS, Label, OWN_CLOCK, RARE};
 use crate::input;
 use crate::output::{note, units};
 
@@ -61,7 +59,7 @@ pub(super) struct Slice<'a> {
 
 /// A file format. Name indexes mean something else after each process's track.
 pub(super) trait Encoder {
-    /// Whether viewers keep the file's order among events of one time, and bind arrows to slices, not to times.
+    /// Whether times are absolute, viewers keep the file's order within one time, and arrows bind to slices.
     const IS_EXACT: bool;
     const SHOWS_CRITICAL_PATH: bool = false;
     const FOOTER: &'static [u8];
@@ -70,65 +68,30 @@ pub(super) trait Encoder {
     /// What must be in the file before anything that has been encoded since it was last emptied.
     fn definitions(&mut self) -> &mut Vec<u8>;
     fn track(&mut self, track: Track, kind: TrackKind, name: &str);
+    /// Does what `begin` and `end` do, faster, for a span that has only a step, interned names and fields.
+    /// Returns false if it cannot.
+    fn plain(
+        &mut self,
+        out: &mut Vec<u8>,
+        track: Track,
+        span: &Span<'_>,
+        name: Label<'_>,
+        op_type: Option<Label<'_>>,
+    ) -> bool;
     fn begin(&mut self, out: &mut Vec<u8>, slice: &Slice<'_>);
     fn end(&mut self, out: &mut Vec<u8>, slice: &Slice<'_>);
     /// Returns false if the format cannot hold the value.
     fn counter(&mut self, out: &mut Vec<u8>, track: Track, name: Label<'_>, at_ns: u64, value: Value<'_>) -> bool;
 }
 
-/// The encoder and what it has made.
-struct Pen<E> {
-    encoder: E,
-    out: Vec<u8>,
-    numbering: Numbering,
-}
-
-impl<E: Encoder> Pen<E> {
-    #[inline(never)]
-    fn draw(&mut self, slice: &Slice<'_>) {
-        self.encoder.begin(&mut self.out, slice);
-        self.encoder.end(&mut self.out, slice);
-    }
-
-    fn lane(&mut self, lanes: &mut Lanes, parent: Track, name: &str, start_ns: u64, free_ns: u64) -> Track {
-        lanes.take(start_ns, free_ns.max(start_ns.saturating_add(1)), |count| {
-            let track = self.numbering.other(parent);
-            let name = if count == 0 { name.to_owned() } else { format!("{name} #{}", count + 1) };
-            self.encoder.track(track, TrackKind::Lane(parent), &name);
-            track
-        })
-    }
-}
-
-struct Thread {
-    track: Track,
-    name: String,
-    ties: Ties,
-    lanes: [Lanes; 3],
-}
-
-/// The tracks of the process that is being written.
-struct Scene {
-    index: usize,
-    track: Track,
-    /// Its real pid, which its track may not have.
-    pid: u64,
-    has_wrapped: bool,
-    known: Vec<ThreadReport>,
-    threads: FxHashMap<u32, Thread>,
-    streams: FxHashMap<String, Lanes>,
-    counters: FxHashMap<String, Track>,
-}
-
 struct Timeline<'a, E> {
     run: &'a Run,
-    is_filtered: bool,
+    selection: &'a Selection,
     survey: Survey,
-    critical_path: Option<StepExplanation>,
     pen: Pen<E>,
     scene: Scene,
-    /// How many of the report's processes have been opened.
-    opened: usize,
+    /// By process, the serial, track and name of each thread that has been written.
+    past_threads: FxHashMap<usize, Vec<(u32, Track, String)>>,
     file: &'a mut dyn Write,
     written: io::Result<()>,
 }
@@ -156,11 +119,21 @@ fn step_name(event: &Event<'_>) -> Option<String> {
 impl<E: Encoder> Timeline<'_, E> {
     #[inline(always)]
     fn prepare(&mut self, event: &Event<'_>) {
-        if event.process().index() != self.scene.index {
-            self.open_processes_through(event.process().index());
+        if Some(event.process().index()) != self.scene.process {
+            self.leave_process();
+            self.scene = Scene::new(&mut self.pen, event.process());
         }
         if self.pen.out.len() >= FLUSH_BYTES {
             self.flush();
+        }
+    }
+
+    #[cold]
+    fn leave_process(&mut self) {
+        let Scene { process: Some(process), threads, .. } = std::mem::take(&mut self.scene) else { return };
+        for thread in threads {
+            thread.ties.release(&mut self.pen.out);
+            self.past_threads.entry(process).or_default().push((thread.serial, thread.track, thread.name));
         }
     }
 
@@ -176,7 +149,13 @@ impl<E: Encoder> Timeline<'_, E> {
 
     /// The arrows from and to an event, but for a transfer's.
     fn arrow_ids(&mut self, event: &Event<'_>, scheduled_before: bool) -> ArrowIds {
-        let (mut ids, flows, process) = (ArrowIds::default(), &mut self.survey.flows, self.scene.index as u32);
+        if event.keys() & (FLOWS | OWN_CLOCK) == 0 {
+            return ArrowIds::default();
+        }
+        if !self.survey.is_done {
+            self.survey = Survey::of(self.run, self.selection);
+        }
+        let (mut ids, flows, process) = (ArrowIds::default(), &mut self.survey.flows, event.process().index() as u32);
         event.flows_out().for_each(|id| flows.arrows_from(Space::Flow { process }, id, &mut ids.out));
         for (index, id) in event.flows_in().enumerate() {
             let arrows = if index == 0 && scheduled_before { &mut ids.to_start } else { &mut ids.to_end };
@@ -192,13 +171,11 @@ impl<E: Encoder> Timeline<'_, E> {
     }
 
     /// Draws a slice on its thread's own track.
-    #[inline(always)]
     fn draw_nested(&mut self, event: &Event<'_>, mut slice: Slice<'_>, placement: &Placement) {
-        let thread = self.scene.thread(&mut self.pen, event.thread_serial());
+        let thread = self.scene.thread(&mut self.pen, event);
         slice.track = thread.track;
         if thread.ties.is_free(placement) {
-            self.pen.encoder.begin(&mut self.pen.out, &slice);
-            self.pen.encoder.end(&mut self.pen.out, &slice);
+            self.pen.draw(&slice);
         } else {
             draw_tied(&mut self.pen, &mut thread.ties, slice, placement);
         }
@@ -214,28 +191,30 @@ impl<E: Encoder> Timeline<'_, E> {
     }
 
     #[inline(never)]
-    fn unusual_span(&mut self, span: &Span<'_>, plain: Slice<'_>) {
+    fn any_span(&mut self, span: &Span<'_>) {
         let (name, scheduled_before) = (step_name(span), span.scheduled_ns().is_some_and(|ns| ns <= span.start_ns()));
         let ids = self.arrow_ids(span, scheduled_before);
         // JSON readers put a slice with no end inside those that start with it, so that one gets an end.
         let mut is_untied = || {
-            span.parent_start_ns() != Some(span.start_ns())
-                && self.scene.thread(&mut self.pen, span.thread_serial()).ties.is_empty()
+            span.parent_start_ns() != Some(span.start_ns()) && self.scene.thread(&mut self.pen, span).ties.is_empty()
         };
         let is_endless = span.status() == Status::Open && (E::IS_EXACT || !span.nests() || is_untied());
         let shape = if is_endless { Shape::Open } else { Shape::Closed };
-        let name = name.as_deref().map_or(plain.name, Label::from);
-        let mut slice = Slice { name, shape, arrows: ids.arrows(), ..plain };
+        let mut slice = Slice {
+            track: self.scene.track,
+            name: name.as_deref().map_or(span.indexed_name().into(), Label::from),
+            category: Some(span.category()),
+            start_ns: span.start_ns(),
+            end_ns: span.end_ns(),
+            shape,
+            details: Details::of_span(span),
+            arrows: ids.arrows(),
+        };
         if !span.nests() || span.kind() == EventKind::DeviceWork {
             return self.draw_on_lane(span, slice);
         }
-        // An arrow that arrives at the end would bind to whatever is innermost then.
-        let late = if E::IS_EXACT && shape == Shape::Closed { &[] } else { std::mem::take(&mut slice.arrows.to_end) };
-        if !late.is_empty() {
-            let track = self.scene.thread(&mut self.pen, span.thread_serial()).track;
-            let arrows = Arrows { to_start: late, ..Arrows::default() };
-            self.pen.draw(&Slice { arrows, ..marks::instant(track, "follows", slice.end_ns, &[]) });
-        }
+        let track = self.scene.thread(&mut self.pen, span).track;
+        self.pen.draw_follows(track, &mut slice);
         self.draw_nested(span, slice, &self.placement(span, Some(span), span.start_ns()));
     }
 
@@ -261,22 +240,21 @@ fn draw_tied<E: Encoder>(pen: &mut Pen<E>, ties: &mut Ties, slice: Slice<'_>, pl
 impl<E: Encoder> Sink for Timeline<'_, E> {
     fn span(&mut self, span: &Span<'_>) {
         self.prepare(span);
-        let slice = Slice {
-            track: self.scene.track,
-            name: span.indexed_name().into(),
-            category: Some(span.category()),
-            start_ns: span.start_ns(),
-            end_ns: span.end_ns(),
-            shape: Shape::Closed,
-            details: Details::of_span(span),
-            arrows: Arrows::default(),
-        };
-        let is_plain = matches!(span.kind(), EventKind::Region | EventKind::Activity | EventKind::Annotation);
-        if is_plain && span.nests() && span.status() == Status::Complete && slice.details.keys & FLOWS == 0 {
-            self.draw_nested(span, slice, &self.placement(span, Some(span), span.start_ns()));
-        } else {
-            self.unusual_span(span, slice);
+        let (name, op_type) = (Label::from(span.indexed_name()), span.indexed_op_type().map(Label::from));
+        let is_plain = matches!(span.kind(), EventKind::Region | EventKind::Activity)
+            && span.nests()
+            && span.status() == Status::Complete
+            && span.keys() & (FLOWS | RARE) == 0
+            && name.index != 0
+            && op_type.is_none_or(|op_type| op_type.index != 0);
+        if is_plain {
+            let placement = self.placement(span, Some(span), span.start_ns());
+            let (thread, pen) = (self.scene.thread(&mut self.pen, span), &mut self.pen);
+            if thread.ties.is_free(&placement) && pen.encoder.plain(&mut pen.out, thread.track, span, name, op_type) {
+                return;
+            }
         }
+        self.any_span(span);
     }
 
     fn point(&mut self, point: &Point<'_>) {
@@ -286,7 +264,7 @@ impl<E: Encoder> Sink for Timeline<'_, E> {
             return;
         }
         let (details, at_ns) = (Details::of_event(point), point.time_ns().min(i64::MAX as u64));
-        let mut ids = if details.keys & FLOWS == 0 { ArrowIds::default() } else { self.arrow_ids(point, true) };
+        let mut ids = self.arrow_ids(point, true);
         ids.to_start.append(&mut ids.to_end);
         if point.kind() == EventKind::Sent {
             ids.out.extend(self.survey.links.find(point).and_then(lanes::transfer_arrow));
@@ -300,7 +278,7 @@ impl<E: Encoder> Sink for Timeline<'_, E> {
             ..marks::instant(self.scene.track, "", at_ns, &[])
         };
         if point.has_given_times() {
-            slice.track = self.scene.thread(&mut self.pen, point.thread_serial()).track;
+            slice.track = self.scene.thread(&mut self.pen, point).track;
             self.pen.draw(&slice);
         } else {
             self.draw_nested(point, slice, &self.placement(point, None, at_ns));
@@ -310,19 +288,17 @@ impl<E: Encoder> Sink for Timeline<'_, E> {
 
 /// Writes the selected events in `E`'s format.
 pub(super) fn write<E: Encoder>(run: &Run, selection: &Selection, file: &mut dyn Write) -> io::Result<Report> {
-    let critical_path = if E::SHOWS_CRITICAL_PATH { critical_path::find(run, selection) } else { None };
-    let mut survey = Survey::of(run, selection);
-    let is_filtered = *selection != Selection::default();
-    if !is_filtered {
-        survey.include_marks(run);
-    }
-    let encoder = E::new(survey.first_ns.min(survey.last_ns), survey.last_ns);
-    let pen = Pen { encoder, out: Vec::new(), numbering: Numbering::new(run) };
-    let scene = Scene::new(usize::MAX, Track { id: 0, pid: 0, tid: 0 }, false);
-    let mut timeline =
-        Timeline { run, is_filtered, survey, critical_path, pen, scene, opened: 0, file, written: Ok(()) };
+    let is_needed = !E::IS_EXACT || *selection != Selection::default() || Survey::has_sends(run);
+    let survey = if is_needed { Survey::of(run, selection) } else { Survey::default() };
+    let pen = Pen::new(E::new(survey.first_ns.min(survey.last_ns), survey.last_ns), run);
+    let (scene, past_threads) = Default::default();
+    let mut timeline = Timeline { run, selection, survey, pen, scene, past_threads, file, written: Ok(()) };
     let report = input::decode(run, selection, &mut timeline);
-    timeline.open_processes_through(usize::MAX);
+    timeline.draw_marks(&report);
+    if let Some(step) = E::SHOWS_CRITICAL_PATH.then(|| critical_path::find(run, selection)).flatten() {
+        let process = timeline.pen.process(&run.processes()[step.process]);
+        critical_path::draw(&mut timeline.pen, process, run, &step);
+    }
     timeline.pen.out.extend_from_slice(E::FOOTER);
     timeline.flush();
     timeline.written?;

@@ -1,6 +1,6 @@
-//! What a timeline must know before it writes its first event.
+//! What a timeline must know of the whole run before it can write an arrow, or a time in JSON.
 
-use steptrace_decode::{Event, EventKind, Point, Report, Run, Selection, Sink, Span};
+use steptrace_decode::{Event, EventKind, Point, Run, Selection, Sink, Span};
 
 use super::flows::{Flows, Space};
 use crate::analysis::links::{Joiner, Links};
@@ -8,8 +8,9 @@ use crate::export::clocks::DeviceClocks;
 use crate::export::details::FLOWS;
 use crate::input;
 
+#[derive(Default)]
 pub(super) struct Survey {
-    pub(super) report: Report,
+    pub(super) is_done: bool,
     pub(super) links: Links,
     pub(super) flows: Flows,
     pub(super) clocks: DeviceClocks,
@@ -71,10 +72,13 @@ impl Sink for Surveyor {
 }
 
 impl Survey {
+    pub(super) fn has_sends(run: &Run) -> bool {
+        run.processes().iter().any(|process| process.may_have(EventKind::Sent))
+    }
+
     pub(super) fn of(run: &Run, selection: &Selection) -> Self {
-        let has_sends = run.processes().iter().any(|process| process.may_have(EventKind::Sent));
         let mut surveyor = Surveyor {
-            joiner: (has_sends && *selection == Selection::default()).then(Joiner::default),
+            joiner: (Self::has_sends(run) && *selection == Selection::default()).then(Joiner::default),
             flows: Flows::default(),
             clocks: DeviceClocks::default(),
             first_ns: u64::MAX,
@@ -84,6 +88,11 @@ impl Survey {
         let Surveyor { joiner, flows, mut clocks, first_ns, last_ns } = surveyor;
         let first_ns = first_ns.min(clocks.place(run).unwrap_or(u64::MAX));
         let links = joiner.map_or_else(|| Links::of(run), |joiner| joiner.join(run));
-        Self { report, links, flows, clocks, first_ns, last_ns }
+        // Gaps and marks lie within the lives of the processes. With a filter, only those among the events are shown.
+        let whole = report.processes.iter().filter(|_| *selection == Selection::default());
+        let (first_ns, last_ns) = whole.fold((first_ns, last_ns), |(first_ns, last_ns), process| {
+            (first_ns.min(run.processes()[process.index].started_ns()), last_ns.max(process.last_ns))
+        });
+        Self { is_done: true, links, flows, clocks, first_ns, last_ns }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashSet;
 use steptrace_decode::Run;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(in crate::export) struct Track {
     /// Counts up from 1 in the whole trace.
     pub(in crate::export) id: u32,
