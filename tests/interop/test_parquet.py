@@ -100,7 +100,9 @@ def test_each_event_is_one_row_and_loss_is_stated(ask: Engine, export: Export, t
 def test_op_totals(ask: Engine, export: Export, tool: Tool) -> None:
     rows, keys = ask(script("op_totals")), ["op_type", "count", "total_ns", "self_ns", "max_ns"]
     for run in ["job", "real"]:
-        expected = sorted([row[key] for key in keys] for row in tool.json("summary", export.recordings[run])["op_types"])
+        expected = sorted(
+            [row[key] for key in keys] for row in tool.json("summary", export.recordings[run])["op_types"]
+        )
         assert sorted([row[key] for key in keys] for row in of_run(rows, run)) == expected != []
 
 

@@ -86,7 +86,9 @@ class Viewer:
         names = {row[0]: text(row[1]) for row in rows}
         shift = origin - EPOCH_NS
         slices = {
-            id: Slice(names[id], int(ts) + shift, dur, names.get(parent), text(track), process, cat, args.get(arg_set, {}))
+            id: Slice(
+                names[id], int(ts) + shift, dur, names.get(parent), text(track), process, cat, args.get(arg_set, {})
+            )
             for id, _, ts, dur, parent, track, process, cat, arg_set in rows
         }
         samples = [(name.removesuffix(" value"), int(ts) + shift, value) for name, ts, value in counters]
@@ -224,7 +226,14 @@ def test_text_stays_text(viewer: Viewer, record: Recorder) -> None:
     assert [short(found.args["text"]).rstrip("\0") for found in trace.slices if "text" in found.args] == names
     values = trace["values"]
     assert values.track == 'thread "one"\n'
-    exact = {"step": 2**64 - 1, "odd": 2**53 + 1, "most": 2**64 - 1, "least": -(2**63), "nan": "NaN", "infinite": "-inf"}
+    exact = {
+        "step": 2**64 - 1,
+        "odd": 2**53 + 1,
+        "most": 2**64 - 1,
+        "least": -(2**63),
+        "nan": "NaN",
+        "infinite": "-inf",
+    }
     assert {name: values.args[name] for name in exact} == {name: str(value) for name, value in exact.items()}
     assert trace["loss"].args["value"] == "NaN"
     assert [value for _, _, value in trace.counters] == [1.5]

@@ -40,10 +40,10 @@ def test_op_totals_and_step_times(tool: Tool, record: Recorder, tmp_path: Path) 
     }
     tables = [table for table in convert(tmp_path, "input_pipeline_analyzer") if table.get("rows")]
     steps = next(rows(table) for table in tables if table["cols"][0]["id"] == "stepnum")
-    times = [{part: ms for part, ms in step.items() if part.endswith("Ms")} for step in steps]
-    assert [sum(parts.values()) for parts in times] == pytest.approx([11, 12, 13, 14])
+    assert [step["stepnum"] for step in steps] == ["step 1", "step 2", "step 3", "step 4"]
+    assert [step["stepTimeMs"] for step in steps] == pytest.approx([11, 12, 13, 14])
     # The other thread's ops count as the step's own.
-    assert [parts["hostComputeTimeMs"] for parts in times] == pytest.approx([8] * 4)
+    assert [step["hostComputeTimeMs"] for step in steps] == pytest.approx([8] * 4)
 
 
 def test_the_examples_op_totals_are_the_tools(tool: Tool, record: Recorder, tmp_path: Path) -> None:
