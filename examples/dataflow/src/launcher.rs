@@ -51,7 +51,8 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let mut failed = None;
     for (rank, status, text) in results.iter().take(options.workers.into()) {
-        print!("{text}");
+        // The reader may have left, as `head` does.
+        let _ = std::io::stdout().write_all(text.as_bytes());
         if !status.context("waiting for a worker")?.success() && failed.is_none() {
             failed = Some(rank);
             // The others get a moment to notice by themselves, and to record what they were waiting for.
