@@ -128,7 +128,7 @@ fn measure(job: Job) -> [f64; 2] {
 fn main() {
     let numbers: Vec<u64> = std::env::args().skip(1).filter_map(|word| word.replace('_', "").parse().ok()).collect();
     let (spans, steps) = (*numbers.first().unwrap_or(&100_000_000), *numbers.get(1).unwrap_or(&100).max(&3));
-    let ops_per_part = |steps| (spans / RANKS / steps / PARTS).max(3) - 2;
+    let ops_per_part = |steps: u64| (spans / RANKS / steps / PARTS).max(3) - 2;
     let whole = Job { steps, ops_per_part: ops_per_part(steps) };
     let tenth = if steps >= 30 {
         Job { steps: steps / 10, ..whole }
