@@ -24,7 +24,7 @@ fn record_everything(laps: u64) {
             op.kernel_start();
             op.input("x:0");
             op.output(steptrace::Output::new(0, steptrace::DataType::F32, &[2, 3]));
-            drop(op.allocate("cpu", 24));
+            let _ = op.allocate("cpu", 24);
             steptrace::launch!("gemm", correlation: id);
             steptrace::transfer!("x", from: "a", to: "b").bytes(8);
             reduce.fail("timeout");

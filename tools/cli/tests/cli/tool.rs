@@ -6,6 +6,18 @@ use std::process::Command;
 
 use serde_json::Value;
 
+/// The commands that print tables, in both forms.
+pub const READERS: &[&[&str]] = &[
+    &["info"],
+    &["info", "--json"],
+    &["summary"],
+    &["summary", "--json"],
+    &["steps"],
+    &["steps", "--json"],
+    &["stacks"],
+    &["stacks", "--json"],
+];
+
 /// The tool, without inherited settings.
 pub fn command() -> Command {
     steptrace_testkit::command(env!("CARGO_BIN_EXE_steptrace"))
