@@ -124,15 +124,17 @@ pub fn parse_levels(text: &str) -> Result<Levels, Expected> {
         "4" | "all" => Ok(MAX_LEVEL),
         _ => Err(LEVEL_FORMS),
     };
-    let (mut general, mut specific) = (0, [None; Category::ALL.len()]);
+    // Optimized code reads the unused half of a `None`, which valgrind would report in the host.
+    const UNSET: u8 = u8::MAX;
+    let (mut general, mut specific) = (0, [UNSET; Category::ALL.len()]);
     for item in normalize(text).split([',', ';']).map(trim).filter(|item| !item.is_empty()) {
         match (item.split_once(['=', ':']), parse_category(item)) {
-            (Some((name, value)), _) => specific[parse_category(name)? as usize] = Some(level(trim(value))?),
-            (None, Ok(category)) => specific[category as usize] = Some(1),
+            (Some((name, value)), _) => specific[parse_category(name)? as usize] = level(trim(value))?,
+            (None, Ok(category)) => specific[category as usize] = 1,
             (None, Err(_)) => general = level(item)?,
         }
     }
-    Ok(specific.map(|level| level.unwrap_or(general)))
+    Ok(specific.map(|level| if level == UNSET { general } else { level }))
 }
 
 /// Parses the value of `STEPTRACE`: levels, and whether `standby` is among them.
