@@ -160,6 +160,7 @@ impl<T: Integer> Integer for Option<T> {}
 
 macro_rules! values {
     ($($($type:ty),+ => |$value:ident| $datum:expr;)*) => {$($(
+        #[allow(clippy::unnecessary_cast, clippy::useless_conversion, reason = "one conversion serves several types")]
         impl AsValue for $type {
             #[inline(always)]
             fn as_value(&self) -> Value<'_> {
