@@ -5,7 +5,7 @@ use steptrace_format::layout::{StepState, ThreadState};
 use steptrace_format::{EventKind, key};
 
 use super::label;
-use super::store::{Fact, Node, Part, Store, TextId, Thread, signed};
+use super::store::{Fact, Node, Part, Site, Store, TextId, Thread, signed};
 use crate::event::{Event, Point, Sink, Span, SpanId, Status};
 use crate::names::Text;
 use crate::selection::{Matcher, Selection};
@@ -54,8 +54,8 @@ pub(super) struct Gathered {
 #[derive(Default)]
 struct Known {
     texts: Vec<Option<TextId>>,
-    /// A site's device and inputs, by its address.
-    sites: FxHashMap<usize, (Option<TextId>, u32)>,
+    /// By address.
+    sites: FxHashMap<usize, u32>,
     threads: FxHashMap<[u32; 3], u32>,
     last_thread: Option<(ThreadState, u32)>,
     parts: FxHashMap<u64, usize>,
@@ -85,18 +85,25 @@ impl<'a, P> Gatherer<'a, P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn text(&mut self, text: Text<'_>) -> TextId {
-        let index = text.index as usize;
-        if let Some(&Some(id)) = self.known.texts.get(index) {
-            return id;
-        }
-        let id = self.gathered.store.texts.intern(text.text);
+        self.known.texts.get(text.index as usize).copied().flatten().unwrap_or_else(|| self.add_text(text))
+    }
+
+    #[cold]
+    fn add_text(&mut self, text: Text<'_>) -> TextId {
+        let (index, id) = (text.index as usize, self.gathered.store.texts.intern(text.text));
         if index != 0 {
             self.known.texts.resize(self.known.texts.len().max(index + 1), None);
             self.known.texts[index] = Some(id);
         }
         id
+    }
+
+    /// The event's name and op type.
+    #[inline(always)]
+    fn names(&mut self, event: &Event<'_>) -> (TextId, TextId) {
+        (self.text(event.indexed_name()), event.indexed_op_type().map(|op_type| self.text(op_type)).unwrap_or_default())
     }
 
     #[inline]
@@ -145,16 +152,27 @@ impl<'a, P> Gatherer<'a, P> {
     }
 
     #[inline]
-    fn site(&mut self, event: &Event<'_>) -> (Option<TextId>, u32) {
-        let Store { inputs, texts, .. } = &mut self.gathered.store;
-        *self.known.sites.entry(std::ptr::from_ref(event.site).addr()).or_insert_with(|| {
-            let mut of_site = |wanted| {
-                let found = event.resolved(&event.site.attributes).filter(|&(key, _)| key == wanted);
-                found.filter_map(|(_, value)| Some(texts.intern(value.as_str()?))).collect::<Vec<_>>()
-            };
-            inputs.push(of_site(key::INPUT));
-            (of_site(key::DEVICE).pop(), inputs.len() as u32 - 1)
+    fn site(&mut self, event: &Event<'_>, name: TextId, op_type: TextId) -> u32 {
+        let address = std::ptr::from_ref(event.site).addr();
+        self.known.sites.get(&address).copied().unwrap_or_else(|| {
+            let index = self.add_site(event, name, op_type);
+            self.known.sites.insert(address, index);
+            index
         })
+    }
+
+    #[cold]
+    fn add_site(&mut self, event: &Event<'_>, name: TextId, op_type: TextId) -> u32 {
+        let Store { sites, texts, .. } = &mut self.gathered.store;
+        let mut of_site = |wanted| {
+            let found = event.resolved(&event.site.attributes).filter(|&(key, _)| key == wanted);
+            found.filter_map(|(_, value)| Some(texts.intern(value.as_str()?))).collect::<Vec<_>>()
+        };
+        let (inputs, device) = (of_site(key::INPUT), of_site(key::DEVICE).pop());
+        let shown_name = &texts[if name == TextId::default() { op_type } else { name }];
+        let label = label::op(shown_name, &texts[op_type], inputs.iter().map(|&input| &texts[input]), &[]);
+        sites.push(Site { name, op_type, device, inputs, label });
+        sites.len() as u32 - 1
     }
 
     /// Keeps the attributes that a message has room for, and returns the device among them.
@@ -188,18 +206,20 @@ impl<'a, P> Gatherer<'a, P> {
 
     #[inline]
     fn node(&mut self, span: &Span<'_>) -> Node {
-        let (thread, (site_device, inputs)) = (self.thread(span), self.site(span));
+        let (name, op_type) = self.names(span);
+        let (thread, site) = (self.thread(span), self.site(span, name, op_type));
+        let site_device = self.gathered.store.sites[site as usize].device;
         let first_fact = self.gathered.store.facts.len();
         let device = if span.is_bare() { site_device } else { self.add_facts(span).or(site_device) };
         Node {
             start_ns: signed(span.start_ns()),
             end_ns: signed(span.end_ns()),
             facts: first_fact..self.gathered.store.facts.len(),
-            name: self.text(span.indexed_name()),
-            op_type: span.indexed_op_type().map(|op_type| self.text(op_type)).unwrap_or_default(),
+            name,
+            op_type,
             device: device.unwrap_or(self.gathered.store.threads[thread as usize].device),
             thread,
-            inputs,
+            site,
             kind: span.kind(),
             has_own_device: device.is_some(),
             is_invalid: span.is_invalid(),
@@ -221,9 +241,8 @@ impl<'a, P> Gatherer<'a, P> {
         let (process, home, is_device_work) =
             (span.process.index, self.home(span), span.kind() == EventKind::DeviceWork);
         if span.kind() == EventKind::Annotation && !matches!(home, Home::Elsewhere) {
-            let op_type = span.indexed_op_type().map(|op_type| self.text(op_type)).unwrap_or_default();
-            let name = self.text(span.indexed_name());
-            self.gathered.annotations.insert((process, span.id()), (name, op_type));
+            let names = self.names(span);
+            self.gathered.annotations.insert((process, span.id()), names);
         }
         let is_selected = self.matcher.as_ref().is_some_and(|(_, matcher)| matcher.allows(span));
         if !is_selected || matches!(home, Home::Elsewhere) && !is_device_work {

@@ -26,7 +26,12 @@ fn write_call<'a>(label: &mut String, name: &str, op_type: &str, inputs: impl It
     label.push(')');
 }
 
-#[inline]
+/// Whether an op's label names this allocator.
+pub(super) fn is_shown(used: &AllocatorMemoryUsed) -> bool {
+    used.total_bytes >= THRESHOLD_BYTES
+}
+
+#[inline(never)]
 pub(super) fn op<'a>(
     name: &str,
     op_type: &str,
@@ -35,7 +40,7 @@ pub(super) fn op<'a>(
 ) -> String {
     let input_bytes: usize = inputs.clone().map(|input| input.len() + ", ".len()).sum();
     let mut label = String::with_capacity(name.len() + op_type.len() + " = ()".len() + input_bytes);
-    for used in memory.iter().filter(|used| used.total_bytes >= THRESHOLD_BYTES) {
+    for used in memory.iter().filter(|used| is_shown(used)) {
         let (allocator, total) = (&used.allocator_name, Megabytes(used.total_bytes));
         let _ = match used.peak_bytes {
             0 => write!(label, "[{allocator} {total}] "),

@@ -70,7 +70,10 @@ enum Group {
 /// The place of the item for which `is_same` holds, after replacing or adding it.
 fn put<T>(items: &mut Vec<T>, item: T, is_same: impl Fn(&T) -> bool) -> usize {
     // Growing by doubling would start with room for four, and most ops have one.
-    items.reserve_exact(usize::from(items.is_empty()));
+    if items.is_empty() {
+        *items = vec![item];
+        return 0;
+    }
     match items.iter().position(is_same) {
         Some(index) => {
             items[index] = item;
@@ -113,7 +116,7 @@ impl<'a> Execution<'a> {
         let store = self.store;
         let of = move |node: &'a Node| {
             let added = store.facts[node.facts.clone()].iter().filter(|fact| fact.key == key::INPUT);
-            store.inputs[node.inputs as usize].iter().copied().chain(added.map(|fact| fact.text()))
+            store.sites[node.site as usize].inputs.iter().copied().chain(added.map(|fact| fact.text()))
         };
         of(self.twin.filter(|_| of(self.node).next().is_none()).unwrap_or(self.node)).map(|input| &store.texts[input])
     }
@@ -150,7 +153,7 @@ impl<'a> Execution<'a> {
             ..NodeExecStats::default()
         };
         let (mut kernel_start, mut kernel_end, mut given_label) = (node.start_ns, node.end_ns, None);
-        let mut has_groups = false;
+        let (mut has_groups, mut has_inputs) = (false, self.twin.is_some());
         for fact in self.facts() {
             match fact.key {
                 key::SCHEDULED => (stats.scheduled_nanos, stats.scheduled_micros) = (fact.value, fact.value / 1000),
@@ -161,6 +164,7 @@ impl<'a> Execution<'a> {
                 key::TEMPORARY_BYTES => stats.memory_stats.get_or_insert_default().temp_memory_size = fact.value,
                 key::PERSISTENT_BYTES => stats.memory_stats.get_or_insert_default().persistent_memory_size = fact.value,
                 key::OUTPUT | key::MEMORY | key::ALLOCATION => has_groups = true,
+                key::INPUT => has_inputs = true,
                 _ => {}
             }
         }
@@ -175,8 +179,13 @@ impl<'a> Execution<'a> {
                 self.add_groups(&mut stats);
             }
             stats.node_name = self.name().to_owned();
-            let derived = || label::op(self.name(), &texts[node.op_type], self.inputs(), &stats.memory);
-            stats.timeline_label = given_label.map_or_else(derived, str::to_owned);
+            let site = &self.store.sites[node.site as usize];
+            let is_as_site = (site.name, site.op_type) == (node.name, node.op_type) && !has_inputs;
+            stats.timeline_label = match given_label {
+                Some(label) => label.to_owned(),
+                None if is_as_site && !stats.memory.iter().any(label::is_shown) => site.label.clone(),
+                None => label::op(self.name(), &texts[node.op_type], self.inputs(), &stats.memory),
+            };
         }
         if node.is_invalid {
             stats.timeline_label.push_str(" [invalid]");

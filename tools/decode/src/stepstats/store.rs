@@ -70,8 +70,8 @@ pub(super) struct Node {
     pub(super) device: TextId,
     /// Its place in [`Store::threads`].
     pub(super) thread: u32,
-    /// The place in [`Store::inputs`] of those that it was registered with.
-    pub(super) inputs: u32,
+    /// Its place in [`Store::sites`].
+    pub(super) site: u32,
     pub(super) kind: EventKind,
     pub(super) has_own_device: bool,
     pub(super) is_invalid: bool,
@@ -82,6 +82,17 @@ impl Node {
     pub(super) fn is_op(&self) -> bool {
         matches!(self.kind, EventKind::Activity | EventKind::Annotation)
     }
+}
+
+/// What the nodes of one registered op or macro call share. Its names are those of the first.
+#[derive(Debug)]
+pub(super) struct Site {
+    pub(super) name: TextId,
+    pub(super) op_type: TextId,
+    pub(super) device: Option<TextId>,
+    pub(super) inputs: Vec<TextId>,
+    /// The label of an op that has these names and adds nothing to them.
+    pub(super) label: String,
 }
 
 #[derive(Debug)]
@@ -141,7 +152,7 @@ pub(super) struct Store {
     pub(super) texts: Texts,
     pub(super) facts: Vec<Fact>,
     pub(super) threads: Vec<Thread>,
-    pub(super) inputs: Vec<Vec<TextId>>,
+    pub(super) sites: Vec<Site>,
     pub(super) parts: Vec<Part>,
     /// When each allocation was released, by process and link.
     pub(super) releases: FxHashMap<(usize, i64), i64>,
