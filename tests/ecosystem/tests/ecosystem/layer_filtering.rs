@@ -36,7 +36,9 @@ fn call_sites_are_disabled_when_recording_is_off() {
         registry().with(steptrace::tracing::layer()).init();
         assert_eq!(LevelFilter::current(), LevelFilter::OFF);
         assert!(tracing::error_span!("span").is_disabled());
-        tracing::error!(value = (|| -> u32 { panic!("evaluated") })());
+        let mut is_evaluated = false;
+        tracing::error!(value = std::mem::replace(&mut is_evaluated, true));
+        assert!(!is_evaluated);
     });
     assert!(!recorded.dir.exists());
 }
