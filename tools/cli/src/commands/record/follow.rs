@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use steptrace_decode::archive::Drain;
-use steptrace_decode::{Catalog, Description, RunEntry};
+use steptrace_decode::{Catalog, Description, Error, RunEntry};
 
 /// The pause between rounds. A ring of the default size lasts over 100 ms at any speed.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
@@ -26,6 +26,8 @@ pub(super) struct Follower {
     scope: Scope,
     /// The folders that have been looked at, and are still there.
     listed: HashSet<PathBuf>,
+    /// Why a folder in `record`'s own could not be read at the last look.
+    pub(super) refused: Option<Error>,
     last_listing: Option<Instant>,
     /// The recordings of the runs that have been attached to.
     attached: HashSet<u64>,
@@ -41,7 +43,7 @@ fn visible_entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 impl Follower {
     pub(super) fn new(drain: Drain, scope: Scope) -> Self {
         let (listed, attached) = Default::default();
-        Self { drain, scope, listed, last_listing: None, attached, last_busy: Instant::now() }
+        Self { drain, scope, listed, refused: None, last_listing: None, attached, last_busy: Instant::now() }
     }
 
     pub(super) fn attach(&mut self, run: &RunEntry) {
@@ -61,9 +63,18 @@ impl Follower {
         (self.listed, self.last_listing) = (listed, Some(Instant::now()));
         match &self.scope {
             Scope::Own(_) => {
-                for catalog in new.iter().filter_map(|folder| Catalog::open([folder]).ok()) {
-                    let processes = catalog.runs().iter().flat_map(RunEntry::processes);
-                    processes.for_each(|process| self.drain.follow(process.clone()));
+                self.refused = None;
+                for folder in new {
+                    match Catalog::open([&folder]) {
+                        Ok(catalog) => {
+                            let processes = catalog.runs().iter().flat_map(RunEntry::processes);
+                            processes.for_each(|process| self.drain.follow(process.clone()));
+                        }
+                        Err(error) => {
+                            self.refused = Some(error);
+                            self.listed.remove(&folder);
+                        }
+                    }
                 }
             }
             Scope::Attached(_) if new.is_empty() => {}

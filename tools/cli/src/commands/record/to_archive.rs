@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::io;
 use std::path::Path;
-use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -41,9 +40,10 @@ impl Target<'_> {
 
     /// Runs the program. Its exit status becomes the tool's, unless it is 0 and the archive failed.
     pub(super) fn run(&self, words: &[OsString]) -> Result<Outcome> {
-        let relay = Relay::install();
-        let rings = RingFolder::create()?;
+        // Opening a pipe can block, and a signal must still end that.
         let (destination, drain) = self.open()?;
+        let relay = Relay::install();
+        let rings = RingFolder::create().inspect_err(|_| destination.discard())?;
         let mut program = Program::new(words, rings.path());
         program.command.envs(variable("STEPTRACE_BUFFER").is_none().then_some(("STEPTRACE_BUFFER", BUFFER)));
         Family::adopt_orphans();
@@ -58,6 +58,16 @@ impl Target<'_> {
         let drained = drain_family(&mut follower, &mut family, &relay);
         let has_survivors = follower.drain.following().len() > 0;
         let outcome = match drained.and_then(|()| follower.drain.finish()) {
+            Ok(copied) if follower.refused.is_some() => {
+                follower.refused.iter().for_each(|error| note(format_args!("not in the archive: {error}")));
+                rings.keep();
+                if copied.processes == 0 {
+                    destination.discard()
+                } else {
+                    _ = self.conclude(&destination, copied, relay)
+                }
+                Outcome::Exit(1)
+            }
             Ok(copied) if has_survivors => {
                 note(format_args!("processes still record into {}", rings.keep().display()));
                 self.conclude(&destination, copied, relay)
@@ -74,7 +84,7 @@ impl Target<'_> {
                 Outcome::Exit(1)
             }
         };
-        let status: ExitStatus = family.status().context("the program's exit status is lost")?;
+        let status = family.status().context("the program's exit status is lost")?;
         Ok(match outcome {
             Outcome::Exit(_) if status.success() => outcome,
             _ => Outcome::Exit(signals::end_like(status)),
@@ -98,8 +108,8 @@ impl Target<'_> {
                 input.paths[0].display()
             );
         };
-        let relay = Relay::install();
         let (destination, drain) = self.open()?;
+        let relay = Relay::install();
         let mut follower = Follower::new(drain, Scope::Attached(input.paths));
         follower.attach(run);
         note(format_args!("following run {} until it ends; Ctrl-C finishes the archive sooner", run.id()));

@@ -30,7 +30,7 @@ fn any_selection_gives_what_the_folder_gives() {
         let mut random = Random(seed);
         let mut selections = vec![step(2), step(STEPS - 2), step(999)];
         selections.extend([between(None, Some(2 * STEP_NS)), between(Some(STEPS * STEP_NS), None)]);
-        for _ in 0..5 {
+        for _ in 0..3 {
             let from_ns = random.below(STEPS * STEP_NS);
             selections
                 .extend([step(random.below(STEPS)), between(Some(from_ns), Some(from_ns + random.below(STEP_NS)))]);

@@ -233,6 +233,20 @@ fn without_room_on_a_tmpfs_the_rings_go_to_the_temporary_folder() {
 }
 
 #[test]
+fn a_recording_of_a_newer_format_is_reported_and_left_in_place() {
+    let scratch = tempfile::tempdir().unwrap();
+    let newer = steptrace_testkit::synthetic::Process::new().write(scratch.path(), |_| {});
+    let mut process = std::fs::read(newer.join("process")).unwrap();
+    process[8] = 9;
+    std::fs::write(newer.join("process"), process).unwrap();
+    let words = ["sh", "-c", "mv \"$0\" \"$STEPTRACE_DIR/newer\"; echo \"$STEPTRACE_DIR\"", newer.to_str().unwrap()];
+    let mut command = record(scratch.path(), TO_FILE, &words);
+    let ran = run(command.env("STEPTRACE_BUDGET", "9000T").env("TMPDIR", scratch.path()));
+    let ran = ran.exits(1).says("has format version 9");
+    assert!(Path::new(ran.stdout.trim()).join("newer/process").exists());
+}
+
+#[test]
 fn a_bad_output_stops_the_program_from_starting() {
     let scratch = tempfile::tempdir().unwrap();
     for (output, code, problem) in
