@@ -2,7 +2,7 @@
 
 use steptrace_format::key;
 use steptrace_format::layout::{BlockHeader, Origin, RingHeader, SpanRef, StepState, ThreadState};
-use steptrace_format::record::{Record, Records, kind};
+use steptrace_format::record::{Head, Record, Records, kind};
 
 /// The begins in one ring that a segment's records refer to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +37,15 @@ impl Outline {
     }
 }
 
+/// If `head`, at `offset` in `block`, begins a span that the very next record ends: that record.
+/// Most spans are such, and both outlines and archives take a short cut for them.
+#[inline(always)]
+pub(crate) fn leaf_end(block: &[u64], offset: usize, head: Head) -> Option<Head> {
+    let end = *block.get(offset + 1 + head.body_words())?;
+    (head.kind() == kind::BEGIN && end as u32 == Head::new(kind::END, 0, offset as u32, 0).0 as u32)
+        .then_some(Head(end))
+}
+
 /// Makes the outline of consecutive blocks.
 #[derive(Default)]
 pub(crate) struct Outliner {
@@ -61,10 +70,16 @@ impl Outliner {
         self.see_step(header.step);
         let (mut events, mut has_given_times) = (0, false);
         let mut opens = std::mem::take(&mut self.outline.opens);
-        for record in Records::new(block) {
-            events += u64::from(record.head.is_event());
+        let mut records = Records::new(block);
+        while let Some(record) = records.next() {
             // Any word that looks like such an attribute counts, which errs on the safe side.
             has_given_times |= record.body.iter().any(|&word| matches!(word as u32 >> 8, key::START | key::END));
+            if leaf_end(block, record.offset, record.head).is_some() {
+                events += 1;
+                records.next();
+                continue;
+            }
+            events += u64::from(record.head.is_event());
             match record.head.kind() {
                 kind::BEGIN => opens.push(base.wrapping_add(record.offset as u64)),
                 kind::END => self.close(&mut opens, base.wrapping_add(record.head.subject().into())),
