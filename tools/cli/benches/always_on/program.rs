@@ -101,7 +101,7 @@ pub fn run(workload: &str, spans: u64) {
             ratios.push(took.div_duration_f64(floor(SLICE / 10) * 10));
             while start.elapsed().as_secs_f64() < (first + SLICE) as f64 / PACED_SPANS_A_SECOND {}
         }
-        if early_bytes.is_none() && first >= spans / 10 {
+        if early_bytes.is_none() && first + SLICE > spans / 10 {
             early_bytes = parents_peak_bytes();
         }
     }
