@@ -80,6 +80,20 @@ pub struct Attribute<'a> {
 #[derive(Clone, Debug)]
 pub struct Attributes<'a>(pub &'a [u64]);
 
+impl<'a> Attributes<'a> {
+    /// The next one that is not a field of the caller's. It does not decode those that it skips.
+    #[inline(always)]
+    pub fn next_well_known(&mut self) -> Option<Attribute<'a>> {
+        while let [head, rest @ ..] = self.0 {
+            if *head as u32 >> 8 < crate::key::SITE_FIELD {
+                return self.next();
+            }
+            self.0 = rest.get(body_words(*head)..)?;
+        }
+        None
+    }
+}
+
 impl<'a> Iterator for Attributes<'a> {
     type Item = Attribute<'a>;
 

@@ -87,19 +87,34 @@ pub struct Record<'a> {
 /// The records of a block. It stops at one that is malformed.
 #[derive(Clone, Debug)]
 pub struct Records<'a> {
-    block: &'a [u64],
+    /// The words from `offset` on.
+    rest: &'a [u64],
     offset: usize,
 }
 
 impl<'a> Records<'a> {
     /// Walks `block`, which is the committed part of a block with its header.
     pub fn new(block: &'a [u64]) -> Self {
-        Self { block, offset: crate::layout::BlockHeader::WORDS }
+        let offset = crate::layout::BlockHeader::WORDS;
+        Self { rest: block.get(offset..).unwrap_or(&[]), offset }
+    }
+
+    /// The head of the next record, if that is the end of the span that began at `begin_offset`.
+    #[inline(always)]
+    pub fn peek_end_of(&self, begin_offset: usize) -> Option<Head> {
+        let end = Head::new(kind::END, 0, begin_offset as u32, 0);
+        self.rest.first().map(|&word| Head(word)).filter(|head| head.0 as u32 == end.0 as u32)
+    }
+
+    /// Steps over the record that [`peek_end_of`](Self::peek_end_of) found.
+    #[inline(always)]
+    pub fn skip_end(&mut self) {
+        (self.rest, self.offset) = (self.rest.get(1..).unwrap_or(&[]), self.offset + 1);
     }
 
     /// After the walk, the offset of the malformed record that stopped it.
     pub fn malformed_at(&self) -> Option<usize> {
-        (self.offset < self.block.len()).then_some(self.offset)
+        (!self.rest.is_empty()).then_some(self.offset)
     }
 }
 
@@ -108,13 +123,13 @@ impl<'a> Iterator for Records<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Record<'a>> {
-        let offset = self.offset;
-        let head = Head(*self.block.get(offset)?);
+        let (&first, rest) = self.rest.split_first()?;
+        let (offset, head) = (self.offset, Head(first));
         if head.kind() == 0 {
             return None;
         }
-        let body = self.block.get(offset + 1..offset + 1 + head.body_words())?;
-        self.offset += 1 + body.len();
+        let (body, rest) = rest.split_at_checked(head.body_words())?;
+        (self.rest, self.offset) = (rest, offset + 1 + body.len());
         Some(Record { offset, head, body })
     }
 }

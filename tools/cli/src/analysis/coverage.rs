@@ -195,7 +195,8 @@ mod tests {
     #[test]
     fn a_full_union_is_within_one_percent() {
         const COUNT: u64 = 300_000;
-        let shapes: [(&str, fn(u64) -> Interval, u64); 4] = [
+        type Shape = fn(u64) -> Interval;
+        let shapes: [(&str, Shape, u64); 4] = [
             ("periodic", |n| (n * 1024, n * 1024 + 256), 256),
             ("sparse", |n| (n * 3_600_000, n * 3_600_000 + 100), 100),
             ("backwards and twice", |n| ((COUNT - n / 2) * 1000, (COUNT - n / 2) * 1000 + 600), 300),

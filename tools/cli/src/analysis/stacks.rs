@@ -148,7 +148,7 @@ impl Stacks {
             processes: (0..count).map(|_| ProcessStacks::default()).collect(),
             report: Report::default(),
             last_events,
-            bytes_each: (MOST_BYTES / selected.max(1)).max(64 << 10),
+            bytes_each: (MOST_BYTES / selected.max(1)).max(128 << 10),
             bytes: vec![0; count],
         };
         stacks.report = input::decode(run, selection, &mut OpenSpans(&mut stacks));

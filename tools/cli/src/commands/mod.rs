@@ -25,9 +25,9 @@ pub(crate) enum Command {
     Info(info::Info),
     Record(record::Record),
     Snapshot(snapshot::Snapshot),
-    Stepstats(stepstats::Stepstats),
     Stacks(stacks::Stacks),
     Steps(steps::Steps),
+    Stepstats(stepstats::Stepstats),
     Summary(summary::Summary),
 }
 
@@ -42,9 +42,9 @@ impl Command {
             Self::Info(command) => command.run(),
             Self::Record(command) => command.run(),
             Self::Snapshot(command) => command.run(),
-            Self::Stepstats(command) => command.run(),
             Self::Stacks(command) => command.run(),
             Self::Steps(command) => command.run(),
+            Self::Stepstats(command) => command.run(),
             Self::Summary(command) => command.run(),
         }
     }

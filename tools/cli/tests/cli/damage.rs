@@ -59,7 +59,8 @@ fn count(summary: &Value, name: &str) -> u64 {
 fn damage_to_one_block_costs_only_that_block() {
     const MOST_IN_A_BLOCK: u64 = BLOCK_BYTES as u64 / 16;
     let block = block_at(2);
-    let cases: [(&dyn Fn(&mut Vec<u8>), usize); 5] = [
+    type Change<'a> = &'a dyn Fn(&mut Vec<u8>);
+    let cases: [(Change<'_>, usize); 5] = [
         (&|ring| ring[block..block + BLOCK_BYTES].fill(0), block),
         (&|ring| ring[block + 30] ^= 4, block),
         (&|ring| ring[block + 9] ^= 1, block),

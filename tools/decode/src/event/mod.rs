@@ -66,10 +66,8 @@ impl<'a> Event<'a> {
             category: site.category,
             marks: 0,
         };
-        for attribute in Attributes(attributes) {
-            if attribute.key >= key::SITE_FIELD {
-                continue;
-            }
+        let mut attributes = Attributes(attributes);
+        while let Some(attribute) = attributes.next_well_known() {
             event.keys |= key_bit(attribute.key);
             match (attribute.key, attribute.value) {
                 (key::NAME, Raw::Name(id)) => event.name = process.names.text_index(id),

@@ -14,7 +14,7 @@ use crate::error::DamageLog;
 
 const SEGMENT_WORDS: usize = 1 << 15;
 /// A block that lasted longer than this is searched for the anchors inside it.
-pub(crate) const LONG_BLOCK_NS: u64 = 50_000_000;
+pub(crate) const LONG_BLOCK_NS: u64 = 200_000_000;
 
 /// A longer run of zeros ends the search: a file with holes can claim any length.
 const MOST_EMPTY_BLOCKS: u64 = 1 << 15;

@@ -159,15 +159,14 @@ impl<'a> RingDecoder<'a> {
         let (start, id) = (self.time(record.head), self.id(self.base + record.offset as u64));
         let parent = self.stack.top().map(|top| (top.id, top.start.1));
         let site = self.process.names.site(record.head.subject());
-        let mut ahead = following.clone();
         // Most spans end with the very next record, and need no place on the stack.
-        if let Some(Record { head, .. }) = ahead.next()
-            && head.0 as u32 == Head::new(kind::END, 0, record.offset as u32, 0).0 as u32
+        if let Some(head) = following.peek_end_of(record.offset)
             && site.kind != EventKind::Annotation
             && let end_ticks = self.anchor.ticks.wrapping_add_signed(head.ticks().into())
             && let Some(end_ns) = self.piece.unix_ns(end_ticks).filter(|&ns| ns >= start.1)
         {
-            (*following, self.now_ns) = (ahead, end_ns);
+            following.skip_end();
+            self.now_ns = end_ns;
             let mut event =
                 Event::new(self.process, site, record.body, &self.thread, &self.step, [start, (end_ticks, end_ns)]);
             event.parent = parent;
@@ -246,7 +245,9 @@ impl<'a> RingDecoder<'a> {
 
 #[inline(always)]
 fn deliver(shared: &ProcessDecoder<'_>, tally: &mut Tally, span: &Span<'_>, sink: &mut impl Sink) {
-    tally.nameless += u64::from(span.is_nameless());
+    if span.is_nameless() {
+        tally.nameless += 1;
+    }
     if shared.matcher.allows(span) {
         sink.span(span);
     }
