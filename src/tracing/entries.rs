@@ -18,12 +18,12 @@ thread_local! {
 }
 
 /// `None` while the thread exits, and inside a collector that was called from here.
-#[inline]
+#[inline(always)]
 fn with_entries<R>(work: impl FnOnce(&mut Vec<Entry>) -> Option<R>) -> Option<R> {
     ENTRIES.try_with(|entries| work(&mut *entries.try_borrow_mut().ok()?)).ok()?
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn push(key: Key, span: Span, in_step: Entered) {
     with_entries(|entries| {
         entries.push(Entry { key, span, _in_step: in_step });
@@ -32,14 +32,16 @@ pub(super) fn push(key: Key, span: Span, in_step: Entered) {
 }
 
 /// Ends the latest entry of a span.
-#[inline]
+#[inline(always)]
 pub(super) fn pop(key: Key) {
-    let entry = with_entries(|entries| {
-        entries
-            .pop_if(|entry| entry.key == key)
-            .or_else(|| entries.iter().rposition(|entry| entry.key == key).map(|index| entries.remove(index)))
-    });
-    drop(entry);
+    #[cold]
+    fn remove(key: Key) -> Option<Entry> {
+        with_entries(|entries| entries.iter().rposition(|entry| entry.key == key).map(|index| entries.remove(index)))
+    }
+    match with_entries(|entries| entries.pop_if(|entry| entry.key == key)) {
+        Some(latest) => drop(latest),
+        None => drop(remove(key)),
+    }
 }
 
 /// Calls `then` with the latest entry of a span, if that is being recorded.

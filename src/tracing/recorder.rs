@@ -23,7 +23,7 @@ pub(super) struct Recorder {
     store: Store,
 }
 
-#[inline]
+#[inline(always)]
 fn route(callsite: &Callsite) -> Option<Route> {
     let gate = Gate::load(callsite.category);
     gate.is_open(callsite.level).then(|| gate.route(callsite.category, callsite.level)).filter(|route| route.is_on())
@@ -96,6 +96,17 @@ impl Recorder {
     }
 
     #[inline(never)]
+    fn enter_any<S>(&self, id: &Id, spans: &Context<'_, S>)
+    where
+        S: Subscriber + for<'span> LookupSpan<'span>,
+    {
+        let plain = self.store.read_plain(id, |head, fields| begin(&head, fields, &[]));
+        if let Some((span, in_step)) = plain.or_else(|| self.enter_extended(id, spans)) {
+            entries::push(self.key(id), span, in_step);
+        }
+    }
+
+    #[inline(never)]
     fn enter_extended<S>(&self, id: &Id, spans: &Context<'_, S>) -> Option<(Span, Entered)>
     where
         S: Subscriber + for<'span> LookupSpan<'span>,
@@ -158,9 +169,12 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for Recorder {
         if !COMPILED_IN {
             return;
         }
-        let plain = self.store.read_plain(id, |head, fields| begin(&head, fields, &[]));
-        if let Some((span, in_step)) = plain.or_else(|| self.enter_extended(id, &spans)) {
-            entries::push(self.key(id), span, in_step);
+        match self.store.bare(id) {
+            Some(callsite) => {
+                let span = route(callsite).map_or_else(Span::default, |route| emit::begin(&callsite.span, route, ()));
+                entries::push(self.key(id), span, Entered::default());
+            }
+            None => self.enter_any(id, &spans),
         }
     }
 

@@ -21,6 +21,7 @@ use crate::{DetachedStep, Flow, StepContext};
 const SLOT_BITS: u32 = 10;
 const FIELD_WORDS: usize = 26;
 const IS_BOUND: u64 = 1 << 32;
+const HAS_STEP: u64 = 1 << 33;
 
 /// A span, but for its fields.
 #[derive(Clone, Copy)]
@@ -54,7 +55,7 @@ struct Slot {
     /// The id of the span that it holds, or 0.
     id: AtomicU64,
     callsite: Published<Callsite>,
-    /// The number of words in `fields`, and `IS_BOUND`.
+    /// The number of words in `fields`, `IS_BOUND` and `HAS_STEP`.
     shape: AtomicU64,
     step: [AtomicU64; 3],
     fields: [AtomicU64; FIELD_WORDS],
@@ -73,7 +74,8 @@ impl Slot {
             return false;
         }
         self.callsite.set(Some(head.callsite));
-        self.shape.store(fields.len() as u64 | if head.is_bound { IS_BOUND } else { 0 }, Relaxed);
+        let flags = (u64::from(head.is_bound) * IS_BOUND) | (u64::from(head.step != StepContext::NONE) * HAS_STEP);
+        self.shape.store(fields.len() as u64 | flags, Relaxed);
         store_all(&self.step, 0, &head.step.to_words());
         store_all(&self.fields, 0, fields);
         true
@@ -89,7 +91,7 @@ impl Slot {
     fn read<'a>(&self, id: &Id, buffer: &'a mut [u64; FIELD_WORDS]) -> Option<(Head, &'a [u64])> {
         let (callsite, shape) = (self.callsite.get()?, self.shape.load(Relaxed));
         let step = StepContext::from_words(self.step.each_ref().map(|word| word.load(Relaxed)));
-        let fields = buffer.get_mut(..(shape & !IS_BOUND) as usize)?;
+        let fields = buffer.get_mut(..shape as u32 as usize)?;
         fields.iter_mut().zip(&self.fields).for_each(|(out, word)| *out = word.load(Relaxed));
         let head = Head { callsite, step, is_bound: shape & IS_BOUND != 0 };
         occupant::held_throughout(&self.id, id.into_u64()).then_some((head, fields))
@@ -134,6 +136,14 @@ impl Store {
         {
             span.extensions_mut().replace(Extended { step: step.map(Arc::new), ..Extended::new(head, fields) });
         }
+    }
+
+    /// The call site of a span that is in the table, if it has neither fields nor a step.
+    #[inline(always)]
+    pub(super) fn bare(&self, id: &Id) -> Option<&'static Callsite> {
+        let slot = self.slot(id)?;
+        let (callsite, shape) = (slot.callsite.get(), slot.shape.load(Relaxed));
+        callsite.filter(|_| shape == 0 && occupant::held_throughout(&slot.id, id.into_u64()))
     }
 
     /// Calls `then` with a span that is in the table.
