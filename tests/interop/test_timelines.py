@@ -138,7 +138,7 @@ def test_one_of_everything(viewer: Viewer, record: Recorder) -> None:
 
 
 def test_arrows_join_only_the_real_pairs_when_eight_ranks_use_one_id(viewer: Viewer, record: Recorder) -> None:
-    trace = viewer.load(record("timed", "ring"))
+    trace = viewer.load(record("timed", "ring"), "--no-align")
     names = [f"synthetic rank {rank} on host{rank}" for rank in range(8)]
     arrows = [(a.name, a.process, b.name, b.parent, b.process, b.start, b.start + b.duration) for a, b in trace.flows]
     assert sorted(arrows) == [
@@ -152,7 +152,7 @@ def test_arrows_join_only_the_real_pairs_when_eight_ranks_use_one_id(viewer: Vie
 
 
 def test_a_filter_does_not_make_a_repeated_key_look_unique(viewer: Viewer, record: Recorder) -> None:
-    trace = viewer.load(record("timed", "ring"), "--from", "6050ns")
+    trace = viewer.load(record("timed", "ring"), "--no-align", "--from", "6050ns")
     assert len(trace.all("twice")) == 16
     assert trace.flows == []
 
@@ -276,6 +276,18 @@ def test_a_million_events_in_a_small_ring_show_the_gap(viewer: Viewer, record: R
     assert gap.start <= trace["outer"].start < gap.start + gap.duration
     assert {found.parent for found in inner} == {"outer"}
     assert f"{events['overwritten']:,} of 1,000,000 events were overwritten" in trace.notes
+
+
+def test_spans_that_stay_open_through_many_laps_still_nest(viewer: Viewer, record: Recorder) -> None:
+    trace = viewer.load(record("timed", "hang"))
+    assert {s.name: (s.start, s.parent, s.track) for s in trace.slices if s.duration == -1} == {
+        "outer": (10, None, "main"),
+        "middle": (10, "outer", "main"),
+        "stuck": (200_000, "middle", "main"),
+        "pending": (10, None, "main: transfers"),
+    }
+    assert {found.parent for found in trace.all("lap")} == {"middle"}
+    assert trace["last words"].parent == "stuck"
 
 
 def test_a_clock_break_is_marked(viewer: Viewer, record: Recorder) -> None:

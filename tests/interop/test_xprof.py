@@ -54,7 +54,8 @@ def test_the_examples_op_totals_are_the_tools(tool: Tool, record: Recorder, tmp_
     assert {op_type for _, op_type in totals} == set(expected)
     for op_type, (count, total_ns) in expected.items():
         ops = [found for key, found in totals.items() if key[1] == op_type]
-        assert (sum(op[0] for op in ops), sum(op[1] for op in ops)) == (count, pytest.approx(total_ns / 1000))
+        assert sum(op[0] for op in ops) == count
+        assert sum(op[1] for op in ops) == pytest.approx(total_ns / 1000)
 
 
 def test_one_file_shows_every_event_and_the_gap(tool: Tool, record: Recorder, tmp_path: Path) -> None:

@@ -81,8 +81,6 @@ pub(crate) struct Side {
     session: u32,
     /// Its place in `Run::processes`.
     pub(crate) process: u32,
-    /// Its thread's serial.
-    pub(crate) thread: u32,
     /// When it was sent, or when the receiver began to wait.
     pub(crate) start_ns: u64,
     /// When it was sent, or when the receiver had it.
@@ -157,7 +155,6 @@ impl Joiner {
                 key,
                 session,
                 process,
-                thread: event.thread().serial,
                 start_ns,
                 end_ns,
                 step_serial,

@@ -19,7 +19,6 @@ use steptrace_decode::{Category, Event, EventKind, Point, Report, Run, Selection
 use self::flows::Space;
 use self::scene::{Pen, Scene};
 use self::survey::Survey;
-use self::ties::{Placement, Ties};
 pub(super) use self::tracks::{Track, TrackKind};
 use super::details::{Detail, Details, FLOWS, Label, OWN_CLOCK, RARE};
 use crate::input;
@@ -171,36 +170,29 @@ impl<E: Encoder> Timeline<'_, E> {
     }
 
     /// Draws a slice on its thread's own track.
-    fn draw_nested(&mut self, event: &Event<'_>, mut slice: Slice<'_>, placement: &Placement) {
-        let thread = self.scene.thread(&mut self.pen, event);
+    fn draw_nested(&mut self, event: &Event<'_>, mut slice: Slice<'_>) {
+        let Self { scene, pen, .. } = self;
+        let thread = scene.thread(pen, event);
+        let placement = thread.placement(event, slice.details.span, slice.start_ns);
         slice.track = thread.track;
-        if thread.ties.is_free(placement) {
-            self.pen.draw(&slice);
-        } else {
-            draw_tied(&mut self.pen, &mut thread.ties, slice, placement);
+        pen.draw_follows(thread.track, &mut slice);
+        if thread.ties.is_free(&placement) {
+            return pen.draw(&slice);
         }
-    }
-
-    #[inline(always)]
-    fn placement(&self, event: &Event<'_>, span: Option<&Span<'_>>, start_ns: u64) -> Placement {
-        let may_be_tied = match event.parent_start_ns() {
-            Some(parent_ns) => parent_ns == start_ns,
-            None => self.scene.has_wrapped && span.is_some() && event.process().lost_events_during(start_ns, start_ns),
-        };
-        Placement { id: span.map(Span::id), parent: event.parent(), start_ns, may_be_tied }
+        let (mut begin, mut end) = (Vec::with_capacity(256), Vec::with_capacity(32));
+        pen.encoder.begin(&mut begin, &slice);
+        pen.encoder.end(&mut end, &slice);
+        thread.ties.place(&mut pen.out, &placement, &begin, &end, slice.end_ns);
     }
 
     #[inline(never)]
     fn any_span(&mut self, span: &Span<'_>) {
         let (name, scheduled_before) = (step_name(span), span.scheduled_ns().is_some_and(|ns| ns <= span.start_ns()));
         let ids = self.arrow_ids(span, scheduled_before);
-        // JSON readers put a slice with no end inside those that start with it, so that one gets an end.
-        let mut is_untied = || {
-            span.parent_start_ns() != Some(span.start_ns()) && self.scene.thread(&mut self.pen, span).ties.is_empty()
-        };
-        let is_endless = span.status() == Status::Open && (E::IS_EXACT || !span.nests() || is_untied());
+        let is_endless = span.status() == Status::Open
+            && (E::IS_EXACT || !span.nests() || self.scene.thread(&mut self.pen, span).can_be_endless_in_json());
         let shape = if is_endless { Shape::Open } else { Shape::Closed };
-        let mut slice = Slice {
+        let slice = Slice {
             track: self.scene.track,
             name: name.as_deref().map_or(span.indexed_name().into(), Label::from),
             category: Some(span.category()),
@@ -213,9 +205,7 @@ impl<E: Encoder> Timeline<'_, E> {
         if !span.nests() || span.kind() == EventKind::DeviceWork {
             return self.draw_on_lane(span, slice);
         }
-        let track = self.scene.thread(&mut self.pen, span).track;
-        self.pen.draw_follows(track, &mut slice);
-        self.draw_nested(span, slice, &self.placement(span, Some(span), span.start_ns()));
+        self.draw_nested(span, slice);
     }
 
     fn counter(&mut self, point: &Point<'_>, value: Value<'_>) -> bool {
@@ -229,14 +219,6 @@ impl<E: Encoder> Timeline<'_, E> {
     }
 }
 
-#[inline(never)]
-fn draw_tied<E: Encoder>(pen: &mut Pen<E>, ties: &mut Ties, slice: Slice<'_>, placement: &Placement) {
-    let (mut begin, mut end) = (Vec::with_capacity(256), Vec::with_capacity(32));
-    pen.encoder.begin(&mut begin, &slice);
-    pen.encoder.end(&mut end, &slice);
-    ties.place(&mut pen.out, placement, &begin, &end, slice.end_ns);
-}
-
 impl<E: Encoder> Sink for Timeline<'_, E> {
     fn span(&mut self, span: &Span<'_>) {
         self.prepare(span);
@@ -248,8 +230,8 @@ impl<E: Encoder> Sink for Timeline<'_, E> {
             && name.index != 0
             && op_type.is_none_or(|op_type| op_type.index != 0);
         if is_plain {
-            let placement = self.placement(span, Some(span), span.start_ns());
             let (thread, pen) = (self.scene.thread(&mut self.pen, span), &mut self.pen);
+            let placement = thread.placement(span, Some(span), span.start_ns());
             if thread.ties.is_free(&placement) && pen.encoder.plain(&mut pen.out, thread.track, span, name, op_type) {
                 return;
             }
@@ -281,7 +263,7 @@ impl<E: Encoder> Sink for Timeline<'_, E> {
             slice.track = self.scene.thread(&mut self.pen, point).track;
             self.pen.draw(&slice);
         } else {
-            self.draw_nested(point, slice, &self.placement(point, None, at_ns));
+            self.draw_nested(point, slice);
         }
     }
 }

@@ -1,9 +1,9 @@
 //! The tracks that have been declared so far.
 
 use rustc_hash::FxHashMap;
-use steptrace_decode::{Event, Process, Run};
+use steptrace_decode::{Event, Process, Run, Span, Status};
 
-use super::ties::Ties;
+use super::ties::{Placement, Ties};
 use super::tracks::{Lanes, Numbering};
 use super::{Arrows, Encoder, Slice, Track, TrackKind};
 use crate::export::{process_name, thread_name};
@@ -60,6 +60,28 @@ pub(super) struct Thread {
     pub(super) ties: Ties,
     /// For transfers, collectives and other spans.
     pub(super) lanes: [Lanes; 3],
+    has_wrapped: bool,
+    /// The start of the first event that came.
+    first_ns: Option<u64>,
+    /// Whether its open spans are drawn with no end. Mixing the two ways would break their nesting.
+    is_endless: Option<bool>,
+}
+
+impl Thread {
+    #[inline(always)]
+    pub(super) fn placement(&mut self, event: &Event<'_>, span: Option<&Span<'_>>, start_ns: u64) -> Placement {
+        // A span whose begin was overwritten knows no parent. It is older than all that survived.
+        let is_recovered = self.has_wrapped
+            && (start_ns < *self.first_ns.get_or_insert(start_ns)
+                || span.is_some_and(|span| span.status() == Status::Open));
+        let may_be_tied = event.parent_start_ns().map_or(is_recovered, |parent_ns| parent_ns == start_ns);
+        Placement { id: span.map(Span::id), parent: event.parent(), start_ns, may_be_tied }
+    }
+
+    /// JSON readers put a slice with no end inside a child that starts with it, so such a one needs an end.
+    pub(super) fn can_be_endless_in_json(&mut self) -> bool {
+        *self.is_endless.get_or_insert(!self.ties.await_a_parent())
+    }
 }
 
 /// The tracks of the process that is being written.
@@ -67,7 +89,7 @@ pub(super) struct Thread {
 pub(super) struct Scene {
     pub(super) process: Option<usize>,
     pub(super) track: Track,
-    pub(super) has_wrapped: bool,
+    has_wrapped: bool,
     pub(super) threads: Vec<Thread>,
     pub(super) streams: FxHashMap<String, Lanes>,
     pub(super) counters: FxHashMap<String, Track>,
@@ -96,7 +118,8 @@ impl Scene {
             let is_main = u64::from(os_id) == event.process().description().pid;
             let (track, name) = (pen.numbering.thread(self.track, os_id, is_main), thread_name(name, os_id));
             pen.encoder.track(track, TrackKind::Thread, &name);
-            self.threads.push(Thread { serial, track, name, ties: Ties::default(), lanes: Default::default() });
+            let (has_wrapped, (ties, lanes, first_ns, is_endless)) = (self.has_wrapped, Default::default());
+            self.threads.push(Thread { serial, track, name, ties, lanes, has_wrapped, first_ns, is_endless });
             self.threads.len() - 1
         });
     }

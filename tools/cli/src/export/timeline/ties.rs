@@ -15,6 +15,8 @@ const MOST_BYTES: usize = 1 << 20;
 struct Group {
     at_ns: u64,
     bytes: Vec<u8>,
+    /// Whether a span that starts at this time is known to be coming.
+    awaits_parent: bool,
     /// For each event whose parent is still to come: that parent, and where the event's bytes start.
     children: Vec<(Option<SpanId>, usize)>,
 }
@@ -40,8 +42,8 @@ impl Ties {
         !placement.may_be_tied && self.0.last().is_none_or(|group| group.at_ns < placement.start_ns)
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub(super) fn await_a_parent(&self) -> bool {
+        self.0.iter().any(|group| group.awaits_parent)
     }
 
     /// Writes or holds an event. `end` is apart from `begin` because its descendants go between them.
@@ -60,7 +62,7 @@ impl Ties {
         group.bytes.splice(at..at, begin.iter().copied());
         if end_ns == start_ns { &mut group.bytes } else { &mut *out }.extend_from_slice(end);
         if may_be_tied && group.bytes.len() < MOST_BYTES {
-            self.0.push(Group { at_ns: start_ns, ..group });
+            self.0.push(Group { at_ns: start_ns, awaits_parent: parent.is_some(), ..group });
         } else {
             out.extend(group.bytes);
         }
