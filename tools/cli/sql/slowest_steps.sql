@@ -1,15 +1,20 @@
 -- The twenty slowest steps. A step lasts as long as it does in its slowest process.
 -- An id that repeats in a process is left out, since nothing says which occurrences belong together.
-SELECT
-    run,
-    session,
-    step,
-    max(duration_ns) AS duration_ns,
-    max_by(rank, duration_ns) AS slowest_rank,
-    count(*) AS processes,
-    bool_or(incomplete) AS incomplete
-FROM steps
-GROUP BY run, session, step
-HAVING count(*) = count(DISTINCT process)
-ORDER BY max(duration_ns) DESC, run, session, step
+WITH whole AS (
+    SELECT
+        run,
+        session,
+        step,
+        max(duration_ns) AS duration_ns,
+        max_by(rank, duration_ns) AS slowest_rank,
+        count(DISTINCT process) AS processes,
+        count(*) AS occurrences,
+        bool_or(incomplete) AS incomplete
+    FROM steps
+    GROUP BY run, session, step
+)
+SELECT run, session, step, duration_ns, slowest_rank, processes, incomplete
+FROM whole
+WHERE occurrences = processes
+ORDER BY duration_ns DESC, run, session, step
 LIMIT 20;

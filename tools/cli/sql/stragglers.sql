@@ -5,7 +5,7 @@ WITH parts AS (
     SELECT
         run, host, rank, group_name, seq,
         row_number() OVER in_turn AS lateness_order,
-        lead(duration_ns) OVER in_turn - duration_ns AS delay_ns
+        (lead(duration_ns) OVER in_turn) - duration_ns AS behind_ns
     FROM collectives
     WHERE status = 'complete'
     WINDOW in_turn AS (PARTITION BY run, group_name, seq ORDER BY duration_ns, group_rank)
@@ -19,8 +19,8 @@ whole AS (
     HAVING count(*) > 1 AND count(*) = coalesce(max(group_size), count(*))
         AND count(*) = count(DISTINCT coalesce(CAST(group_rank AS STRING), process))
 )
-SELECT run, host, rank, count(*) AS times_last, sum(delay_ns) AS delay_ns
+SELECT run, host, rank, count(*) AS times_last, sum(behind_ns) AS delay_ns
 FROM parts JOIN whole USING (run, group_name, seq)
 WHERE lateness_order = 1
 GROUP BY run, host, rank
-ORDER BY sum(delay_ns) DESC, run, host, rank;
+ORDER BY delay_ns DESC, run, host, rank;
