@@ -121,6 +121,13 @@ fn measure(job: Job) -> [f64; 2] {
         explain.seconds / summary.seconds,
         bare_explain.seconds / bare_summary.seconds
     );
+    let page = dir.path().join("report.html");
+    let status =
+        Command::new(env!("CARGO_BIN_EXE_steptrace")).arg("report").arg(dir.path()).arg("-o").arg(&page).status();
+    assert!(status.expect("the tool starts").success(), "steptrace report failed");
+    let page = std::fs::read_to_string(page).expect("the report is text");
+    assert!(page.contains(&format!("rank {SLOW_RANK} (straggler)")), "the report does not name the slow rank");
+    println!("report: {:.2} MB (target: under 10)", page.len() as f64 / 1e6);
     [summary.seconds, explain.seconds]
 }
 

@@ -7,6 +7,7 @@ mod commands;
 mod export;
 mod input;
 mod output;
+mod report;
 mod selection;
 
 use std::ffi::OsString;

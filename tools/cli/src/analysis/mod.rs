@@ -2,6 +2,7 @@
 
 pub(crate) mod align;
 pub(crate) mod coverage;
+pub(crate) mod diff;
 pub(crate) mod distribution;
 pub(crate) mod explain;
 mod join_keys;

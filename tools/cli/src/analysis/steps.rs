@@ -332,3 +332,10 @@ impl Steps {
         steps
     }
 }
+
+/// The session that records most. Others, such as that of an input thread, mostly wait for it.
+pub(crate) fn main_session<'a>(steps: &[Step<'a>]) -> Option<&'a str> {
+    let mut events = FxHashMap::<_, u64>::default();
+    steps.iter().for_each(|step| *events.entry(step.session).or_default() += step.counts().events + 1);
+    events.into_iter().max_by_key(|&(session, events)| (events, session))?.0
+}

@@ -3,10 +3,12 @@
 mod clean;
 mod completions;
 mod control;
+mod diff;
 mod explain;
 mod export;
 mod info;
 mod record;
+mod report;
 mod snapshot;
 mod stacks;
 mod steps;
@@ -20,10 +22,12 @@ pub(crate) enum Command {
     Clean(clean::Clean),
     Completions(completions::Completions),
     Control(control::Control),
+    Diff(diff::Diff),
     Explain(explain::Explain),
     Export(export::Export),
     Info(info::Info),
     Record(record::Record),
+    Report(report::Report),
     Snapshot(snapshot::Snapshot),
     Stacks(stacks::Stacks),
     Steps(steps::Steps),
@@ -37,10 +41,12 @@ impl Command {
             Self::Clean(command) => command.run(),
             Self::Completions(command) => command.run(),
             Self::Control(command) => command.run(),
+            Self::Diff(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Export(command) => command.run(),
             Self::Info(command) => command.run(),
             Self::Record(command) => command.run(),
+            Self::Report(command) => command.run(),
             Self::Snapshot(command) => command.run(),
             Self::Stacks(command) => command.run(),
             Self::Steps(command) => command.run(),
