@@ -50,7 +50,7 @@ fn every(period_ns: u64, until_ns: u64) -> Vec<u64> {
 
 impl Seen {
     #[track_caller]
-    fn is_within(self, ns: u64) -> Self {
+    fn within(self, ns: u64) -> Self {
         let worst = self.errors.iter().max_by_key(|(_, error)| error).unwrap();
         assert!(worst.1 <= ns, "the span at {} ns is {} ns off; {:?}", worst.0, worst.1, self.breaks);
         self
@@ -76,40 +76,38 @@ fn busy(clock: Clock) -> Seen {
 
 #[test]
 fn true_clocks_decode_exactly() {
-    busy(Clock::new()).is_within(0).breaks_at(0, &[]);
+    busy(Clock::new()).within(0).breaks_at(0, &[]);
 }
 
 #[test]
 fn a_counter_that_steps_back() {
     let back = -1_600_000_000;
-    busy(Clock::new().counter_jump(BREAK_NS, back))
-        .is_within(2)
-        .breaks_at(BREAK_NS, &[(ClockBreakKind::Counter, back)]);
+    busy(Clock::new().counter_jump(BREAK_NS, back)).within(2).breaks_at(BREAK_NS, &[(ClockBreakKind::Counter, back)]);
 }
 
 #[test]
 fn a_counter_that_resets() {
-    let seen = busy(Clock::new().counter_reset(BREAK_NS)).is_within(2);
+    let seen = busy(Clock::new().counter_reset(BREAK_NS)).within(2);
     assert!(matches!(seen.breaks[..], [ClockBreak { kind: ClockBreakKind::Counter, jump_ns: ..0, .. }]));
 }
 
 #[test]
 fn a_counter_that_drifts_for_a_day() {
-    record(Clock::new().counter_drift_ppm(85.0), &every(30 * SECOND, DAY), 200 * MS).is_within(50).breaks_at(0, &[]);
+    record(Clock::new().counter_drift_ppm(85.0), &every(30 * SECOND, DAY), 200 * MS).within(50).breaks_at(0, &[]);
 }
 
 #[test]
 fn a_machine_that_sleeps() {
     let hour = 3600 * SECOND as i64;
     let both = [(ClockBreakKind::Counter, hour), (ClockBreakKind::WallClock, hour)];
-    busy(Clock::new().sleep(BREAK_NS, hour)).is_within(2).breaks_at(BREAK_NS, &both);
+    busy(Clock::new().sleep(BREAK_NS, hour)).within(2).breaks_at(BREAK_NS, &both);
 }
 
 #[test]
 fn a_wall_clock_that_is_set_moves_no_event() {
     for by_ns in [-(DAY as i64), 20 * MS as i64] {
         let seen = busy(Clock::new().wall_jump(BREAK_NS, by_ns));
-        seen.is_within(0).breaks_at(BREAK_NS, &[(ClockBreakKind::WallClock, by_ns)]);
+        seen.within(0).breaks_at(BREAK_NS, &[(ClockBreakKind::WallClock, by_ns)]);
     }
 }
 
@@ -119,7 +117,7 @@ fn a_jump_too_small_for_a_new_anchor_moves_times_by_no_more_than_itself() {
         let seen = busy(Clock::new().counter_jump(BREAK_NS, by_ns));
         let mut away = seen.errors.iter().filter(|(start_ns, _)| start_ns.abs_diff(BREAK_NS) > 2 * SECOND);
         assert!(away.all(|&(_, error)| error <= 2));
-        seen.is_within(30 * MS + 2).breaks_at(BREAK_NS, &[(ClockBreakKind::Counter, by_ns)]);
+        seen.within(30 * MS + 2).breaks_at(BREAK_NS, &[(ClockBreakKind::Counter, by_ns)]);
     }
 }
 
@@ -128,7 +126,7 @@ fn a_jump_in_a_recording_with_few_anchors_does_not_bend_its_rate() {
     let back = -1_600_000_000;
     for starts in [[10 * MS, 4 * SECOND], [100_000, 2 * SECOND]] {
         let seen = record(Clock::new().counter_jump(SECOND, back), &starts, 10_000);
-        seen.is_within(2).breaks_at(SECOND, &[(ClockBreakKind::Counter, back)]);
+        seen.within(2).breaks_at(SECOND, &[(ClockBreakKind::Counter, back)]);
     }
 }
 
@@ -137,7 +135,7 @@ fn a_jump_during_a_long_silence_does_not_bend_the_times_around_it() {
     let (back, mut starts) = (-1_600_000_000, every(MS, 2 * SECOND));
     starts.extend(every(MS, 2 * SECOND).iter().map(|ns| ns + 600 * SECOND));
     let seen = record(Clock::new().counter_jump(300 * SECOND, back), &starts, 600_000);
-    seen.is_within(2).breaks_at(300 * SECOND, &[(ClockBreakKind::Counter, back)]);
+    seen.within(2).breaks_at(300 * SECOND, &[(ClockBreakKind::Counter, back)]);
 }
 
 #[test]
