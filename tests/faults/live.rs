@@ -11,11 +11,12 @@ const NAMES: u64 = 16;
 fn a_reader_at_full_speed_finds_no_event_torn_repeated_or_out_of_order() {
     let writer = program(|| workload::write_for_ever(NAMES));
     let (mut checked, mut copies) = (0, 0);
-    for buffer in ["16K", "64K"] {
+    // A copy of the smallest rings holds few events, so they get the smaller share.
+    for (buffer, tenths) in [("16K", 1), ("64K", 9)] {
         let (file, ledger) = Ledger::create();
         let running = writer.clone().env("LEDGER", file.path()).env("STEPTRACE_BUFFER", buffer).start();
         wait_until(|| ledger.acknowledged() > 0);
-        let (enough, mut overwritten) = (checked + sized(10_000, 100_000, 50_000_000), 0);
+        let (enough, mut overwritten) = (checked + tenths * sized(2_000, 20_000, 10_000_000), 0);
         while checked < enough || overwritten == 0 {
             let (before, run, after) = (ledger.acknowledged(), load(running.dir()), ledger.begun());
             let (_, counts) = workload::check(&run, NAMES);

@@ -20,10 +20,11 @@ fn succeeds(command: &mut Command) -> bool {
 
 impl Mount {
     fn point() -> Option<Self> {
-        // SAFETY: the calls take numbers, a C string and nulls. The namespace is this thread's alone.
+        // SAFETY: the calls take numbers, C strings and a null. The namespace is this thread's alone.
         let is_private = unsafe {
-            let (none, flags) = (std::ptr::null(), libc::MS_REC | libc::MS_PRIVATE);
-            libc::unshare(libc::CLONE_NEWNS) == 0 && libc::mount(none, c"/".as_ptr(), none, flags, none.cast()) == 0
+            let (none, flags) = (c"none".as_ptr(), libc::MS_REC | libc::MS_PRIVATE);
+            libc::unshare(libc::CLONE_NEWNS) == 0
+                && libc::mount(none, c"/".as_ptr(), none, flags, std::ptr::null()) == 0
         };
         let scratch = tempfile::tempdir().unwrap();
         let path = scratch.path().join("mount");
