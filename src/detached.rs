@@ -89,7 +89,7 @@ impl Held {
                 saved.load(recording.slot(index.into()));
                 saved.words()
             }
-            None => self.span.words(),
+            None => &self.span.words(),
         };
         let writer = state.and_then(|state| state.attached_writer(lane));
         match (writer.and_then(|writer| writer.late_end(begin, self.amendments.load(Relaxed), ticks)), self.slot) {

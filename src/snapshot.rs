@@ -86,7 +86,7 @@ impl Snapshot {
                 return Err(over_budget());
             }
             ring.truncate(header.block_at(header.blocks));
-            ring[..RingHeader::WORDS].copy_from_slice(header.words());
+            ring[..RingHeader::WORDS].copy_from_slice(&header.words());
             snapshot.add(&format!("{RING_FILE_PREFIX}{}", header.number), &ring)?;
             snapshot.written.oldest.insert(header.number, header.newest + 1 - header.blocks);
             rings_left = rings_left.saturating_sub(1);

@@ -1,6 +1,8 @@
 //! The fixed structures of a recording. Each is a whole number of little-endian words.
 
-use bytemuck::{Pod, Zeroable};
+use core::mem::offset_of;
+
+use bytemuck::Pod;
 
 /// The file with the process's description and its detached spans.
 pub const PROCESS_FILE: &str = "process";
@@ -16,16 +18,61 @@ pub const MAJOR_VERSION: u32 = 1;
 /// Changes when something is added that earlier readers skip.
 pub const MINOR_VERSION: u32 = 0;
 
+/// A part of a structure. Deriving `Pod` instead would have every user compile a procedural macro,
+/// which takes longer than all the rest of the recorder.
+trait Field {
+    fn write(&self, bytes: &mut [u8]);
+    fn read(bytes: &[u8]) -> Self;
+}
+
+/// The fields that are plain numbers.
+trait Plain: Pod {}
+
+impl Plain for u32 {}
+impl Plain for u64 {}
+impl<const N: usize> Plain for [u64; N] where Self: Pod {}
+
+impl<T: Plain> Field for T {
+    #[inline(always)]
+    fn write(&self, bytes: &mut [u8]) {
+        bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(self));
+    }
+
+    #[inline(always)]
+    fn read(bytes: &[u8]) -> Self {
+        bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()])
+    }
+}
+
 macro_rules! layout {
     ($(#[$meta:meta])* $name:ident[$words:literal] { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
         #[repr(C, align(8))]
         pub struct $name {
             $($(#[$doc])* pub $field: $type,)*
         }
 
-        const _: () = assert!(size_of::<$name>() == $words * 8);
+        const _: () = assert!(size_of::<$name>() == $words * 8 && 0 $(+ size_of::<$type>())* == $words * 8);
+
+        impl Field for $name {
+            #[inline(always)]
+            fn write(&self, bytes: &mut [u8]) {
+                $(self.$field.write(&mut bytes[offset_of!(Self, $field)..]);)*
+            }
+
+            #[inline(always)]
+            fn read(bytes: &[u8]) -> Self {
+                Self { $($field: Field::read(&bytes[offset_of!(Self, $field)..]),)* }
+            }
+        }
+
+        impl From<[u64; $words]> for $name {
+            #[inline(always)]
+            fn from(words: [u64; $words]) -> Self {
+                Self::read(bytemuck::cast_slice(&words))
+            }
+        }
 
         impl $name {
             /// The size in words.
@@ -33,14 +80,16 @@ macro_rules! layout {
 
             /// The structure as words.
             #[inline(always)]
-            pub fn words(&self) -> &[u64; $words] {
-                bytemuck::cast_ref(self)
+            pub fn words(&self) -> [u64; $words] {
+                let mut words = [0; $words];
+                self.write(bytemuck::cast_slice_mut(&mut words));
+                words
             }
 
             /// Reads the structure from the start of `words`, if they are enough.
             #[inline(always)]
             pub fn from_words(words: &[u64]) -> Option<Self> {
-                words.first_chunk::<$words>().map(|words| bytemuck::cast(*words))
+                words.first_chunk::<$words>().map(|&words| words.into())
             }
         }
     };

@@ -38,7 +38,7 @@ pub fn read_header<S: Source + ?Sized>(ring: &S) -> Option<RingHeader> {
     let newest = ring.load_word(word_of!(RingHeader, newest), Acquire);
     let mut words = [0; RingHeader::WORDS];
     ring.copy_words(0, &mut words);
-    let header = RingHeader { newest, ..bytemuck::cast(words) };
+    let header = RingHeader { newest, ..words.into() };
     let possible = (BlockHeader::WORDS as u64..=BLOCK_WORDS_LIMIT).contains(&header.block_words)
         && header.slots <= SLOTS_LIMIT
         && header.blocks <= u32::MAX.into();
@@ -68,7 +68,7 @@ pub fn copy_process<S: Source + ?Sized>(process: &S, words: usize, rings: usize,
     process.copy_words(0, &mut copy);
     let header =
         ProcessHeader { rings: rings as u64, copied: now, ..ProcessHeader::from_words(&copy).unwrap_or_default() };
-    copy[..ProcessHeader::WORDS].copy_from_slice(header.words());
+    copy[..ProcessHeader::WORDS].copy_from_slice(&header.words());
     let slots = (words.saturating_sub(ProcessHeader::SLOTS_AT) / slot::WORDS).min(SLOTS_LIMIT as usize);
     copy.extend(occupied_slots(process, ProcessHeader::SLOTS_AT, slots).flat_map(|slot| slot.to_slot()));
     copy
@@ -108,6 +108,6 @@ pub fn copy_ring<S: Source + ?Sized>(ring: &S, since_ns: u64) -> Option<Vec<u64>
         sequence -= 1;
     }
     let slots = occupied_slots(ring, RingHeader::WORDS, geometry.slots as usize).flat_map(|slot| slot.to_slot());
-    copy.iter_mut().zip(copied.words().iter().copied().chain(slots)).for_each(|(out, word)| *out = word);
+    copy.iter_mut().zip(copied.words().into_iter().chain(slots)).for_each(|(out, word)| *out = word);
     Some(copy)
 }

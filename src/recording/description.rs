@@ -48,6 +48,6 @@ pub(super) fn process_start(
     let mut words = vec![0; ProcessHeader::SLOTS_AT];
     let (header, description) = words.split_at_mut(ProcessHeader::WORDS);
     let length = encode_to_fit(&args, description).len();
-    header.copy_from_slice(ProcessHeader::new(id, started, length).words());
+    header.copy_from_slice(&ProcessHeader::new(id, started, length).words());
     words
 }

@@ -133,7 +133,7 @@ impl Recording {
     }
 
     pub(crate) fn mark_exited(&self) {
-        store_all(self.process.words(), word_of!(ProcessHeader, exited), clock::anchor().words());
+        store_all(self.process.words(), word_of!(ProcessHeader, exited), &clock::anchor().words());
     }
 
     /// Lets go of the recording in a forked child.

@@ -281,19 +281,19 @@ impl<H: Host> Writer<H> {
     /// Does as [`Self::amend`]. `number`, from 1, orders a detached span's amendments across rings.
     pub fn amend_in_order(&mut self, span: SpanRef, number: u32, attributes: &[u64]) -> Option<()> {
         self.make_room(1 + SpanRef::WORDS + attributes.len(), Need::Ordinary)?;
-        self.append_words(kind::AMEND, 0, number as i32, [span.words(), attributes]).map(drop)
+        self.append_words(kind::AMEND, 0, number as i32, [&span.words(), attributes]).map(drop)
     }
 
     /// Puts later records in this step.
     pub fn set_step(&mut self, step: StepState) -> Option<()> {
-        self.change_context(kind::STEP, step.words(), Need::Ordinary)?;
+        self.change_context(kind::STEP, &step.words(), Need::Ordinary)?;
         self.context.step = step;
         Some(())
     }
 
     /// Gives later records to this thread.
     pub fn set_thread(&mut self, thread: ThreadState, need: Need) -> Option<()> {
-        self.change_context(kind::THREAD, thread.words(), need)?;
+        self.change_context(kind::THREAD, &thread.words(), need)?;
         if thread.serial != self.context.thread.serial {
             self.adopted_at = self.position();
         }
@@ -330,7 +330,7 @@ impl<H: Host> Writer<H> {
             if self.header.newest == sequence {
                 self.take_anchor();
                 let anchor = self.context.anchor;
-                self.change_context(kind::ANCHOR, anchor.words(), need)?;
+                self.change_context(kind::ANCHOR, &anchor.words(), need)?;
             }
         }
         let distance = ticks.wrapping_sub(self.context.anchor.ticks) as i64;

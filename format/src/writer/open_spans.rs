@@ -36,7 +36,7 @@ impl<H: Host> Writer<H> {
         let mut saved = Saved::default();
         let index = self.load_slot(position, &mut saved);
         let span = self.span_ref(position, 0);
-        let begin = if index.is_some() { saved.words() } else { span.words() };
+        let begin = if index.is_some() { saved.words() } else { &span.words() };
         match (self.late_end(begin, 0, ticks), index) {
             (Some(()), Some(index)) => self.release_slot(index),
             (None, Some(index)) => {
@@ -80,7 +80,7 @@ impl<H: Host> Writer<H> {
         let origin = origin(self.span_ref(position, SpanRef::DETACHED), &self.context, head);
         let fill = |words: &[H::Word]| {
             if let Some((fixed, rest)) = words.split_first_chunk::<{ Origin::WORDS }>() {
-                store_all(fixed, 0, origin.words());
+                store_all(fixed, 0, &origin.words());
                 copy(attributes, rest);
             }
         };
@@ -110,13 +110,13 @@ impl<H: Host> Writer<H> {
         if found {
             let span = saved.origin().span;
             let span = SpanRef { flags: span.flags | SpanRef::DETACHED, ..span };
-            saved.0[..SpanRef::WORDS].copy_from_slice(span.words());
+            saved.0[..SpanRef::WORDS].copy_from_slice(&span.words());
             keep(&saved);
         }
         if self.make_room(1 + SpanRef::WORDS, Need::Closing).is_some() {
             match self.offset_of(position) {
                 Some(offset) => self.append(kind::DETACH, offset as u32, 0, |_| Some(0)),
-                None => self.append_words(kind::DETACH, 0, 0, [self.span_ref(position, 0).words(), &[]]),
+                None => self.append_words(kind::DETACH, 0, 0, [&self.span_ref(position, 0).words(), &[]]),
             };
         }
         if let Some(index) = index {
@@ -182,15 +182,15 @@ impl<H: Host> Writer<H> {
     }
 
     fn first_context(&self) -> Context {
-        let BlockHeader { anchor, thread, step, .. } = bytemuck::cast(self.read::<{ BlockHeader::WORDS }>(0));
+        let BlockHeader { anchor, thread, step, .. } = self.read::<{ BlockHeader::WORDS }>(0).into();
         Context { anchor, thread, step }
     }
 
     fn replay(&self, offset: usize, context: &mut Context) {
         match Head(self.read::<1>(offset)[0]).kind() {
-            kind::ANCHOR => context.anchor = bytemuck::cast(self.read::<{ Anchor::WORDS }>(offset + 1)),
-            kind::THREAD => context.thread = bytemuck::cast(self.read::<{ ThreadState::WORDS }>(offset + 1)),
-            _ => context.step = bytemuck::cast(self.read::<{ StepState::WORDS }>(offset + 1)),
+            kind::ANCHOR => context.anchor = self.read::<{ Anchor::WORDS }>(offset + 1).into(),
+            kind::THREAD => context.thread = self.read::<{ ThreadState::WORDS }>(offset + 1).into(),
+            _ => context.step = self.read::<{ StepState::WORDS }>(offset + 1).into(),
         }
     }
 
@@ -217,7 +217,7 @@ impl<H: Host> Writer<H> {
             None => (self.shorten(offset + 1, head.body_words(), attributes), SpanRef::SHORTENED),
         };
         let head = Head::new(kind::BEGIN, length, head.subject(), head.ticks());
-        fixed.copy_from_slice(origin(self.span_ref(self.base + offset as u64, flags), context, head).words());
+        fixed.copy_from_slice(&origin(self.span_ref(self.base + offset as u64, flags), context, head).words());
     }
 
     #[cold]

@@ -15,7 +15,7 @@ fn span(number: u32) -> Saved {
     let span = SpanRef { position: number.into(), ..SpanRef::default() };
     let origin = Origin { span, head: Head::new(kind::BEGIN, 0, number, 0).0, ..Origin::default() };
     let mut saved = Saved::default();
-    saved.0[..Origin::WORDS].copy_from_slice(origin.words());
+    saved.0[..Origin::WORDS].copy_from_slice(&origin.words());
     saved
 }
 

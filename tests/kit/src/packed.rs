@@ -77,7 +77,7 @@ pub fn reseal_ring(ring: &mut [u64]) {
         if let Some(mut header) = BlockHeader::from_words(words).filter(|header| header.sequence != 0) {
             header.committed = block::committed_word(header.committed as u32 as usize);
             header.check = header.checksum(geometry.recording, geometry.number);
-            words[..BlockHeader::WORDS].copy_from_slice(header.words());
+            words[..BlockHeader::WORDS].copy_from_slice(&header.words());
         }
     }
 }

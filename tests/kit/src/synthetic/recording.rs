@@ -293,7 +293,7 @@ impl Recording {
             rings: self.rings.get(),
             ..ProcessHeader::new(self.id, process.clock.anchor(process.started_ns), length)
         };
-        fixed.copy_from_slice(header.words());
+        fixed.copy_from_slice(&header.words());
         self.write_file(PROCESS_FILE, start.into_iter().chain(self.slots.take().into_iter().flatten()));
         self.write_file(NAMES_FILE, self.entries.take());
         self.write_file(LOCK_FILE, []);

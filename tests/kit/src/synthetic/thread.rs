@@ -162,7 +162,7 @@ impl<'a> Thread<'a> {
     fn end_detached(&mut self, span: SpanRef, open: &Open, at_ns: u64) {
         let (now, amendments) = (self.recording.clock().anchor(at_ns), open.amendments.get());
         let Some(index) = open.slot else {
-            return self.writer.late_end(span.words(), amendments, now.ticks).unwrap_or(());
+            return self.writer.late_end(&span.words(), amendments, now.ticks).unwrap_or(());
         };
         self.recording.with_slot(index, |words| {
             let mut saved = Saved::default();

@@ -97,7 +97,7 @@ impl<W: Write> Output<W> {
         }
         for RingIndex { header, .. } in &contents.rings {
             let slots = slots.remove(&Some(header.number)).unwrap_or_default();
-            self.words(kind::RING, id, header.number, &state_words(header.words(), slots))?;
+            self.words(kind::RING, id, header.number, &state_words(&header.words(), slots))?;
         }
         if ProcessHeader::from_words(&contents.start).is_some_and(|header| header.magic == ProcessHeader::MAGIC) {
             let slots = slots.remove(&None).unwrap_or_default();
@@ -152,7 +152,7 @@ pub(super) fn described(start: &[u64]) -> Vec<u64> {
     let mut header = ProcessHeader::from_words(start).unwrap_or_default();
     let room = start.get(ProcessHeader::WORDS..start.len().min(ProcessHeader::SLOTS_AT)).unwrap_or(&[]);
     header.description_words = header.description_words.min(room.len() as u64);
-    [header.words(), &room[..header.description_words as usize]].concat()
+    [&header.words(), &room[..header.description_words as usize]].concat()
 }
 
 /// The last block that was opened at or before `since_ns` on the monotonic clock.

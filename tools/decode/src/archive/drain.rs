@@ -193,7 +193,7 @@ impl LiveProcess {
         if is_due || !staged.is_empty() || urgency == Urgency::Last || state != self.state {
             (self.state, self.state_written) = (state.clone(), Some(Instant::now()));
             let now = Anchor { unix_ns: folder::now_ns(), ..Anchor::default() };
-            state[word_of!(ProcessHeader, copied)..][..Anchor::WORDS].copy_from_slice(now.words());
+            state[word_of!(ProcessHeader, copied)..][..Anchor::WORDS].copy_from_slice(&now.words());
             output.words(kind::PROCESS, id, 0, &state)?;
         }
         output.frames.append(staged);

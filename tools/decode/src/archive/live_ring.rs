@@ -99,10 +99,10 @@ impl LiveRing {
         }
         let header = reader::read_header(file).unwrap_or(header);
         // Only in a ring that has stopped do the slots change while the blocks do not.
-        if out.chunks.len() == staged_before && self.state.starts_with(header.words()) && header.stopped_ns == 0 {
+        if out.chunks.len() == staged_before && self.state.starts_with(&header.words()) && header.stopped_ns == 0 {
             return Ok(None);
         }
-        let state = state_words(header.words(), &read_slots(file, RingHeader::WORDS, header.slots as usize));
+        let state = state_words(&header.words(), &read_slots(file, RingHeader::WORDS, header.slots as usize));
         let is_new = std::mem::replace(&mut self.state, state) != self.state;
         Ok(is_new.then_some(&self.state))
     }

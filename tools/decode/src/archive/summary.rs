@@ -75,7 +75,7 @@ impl Summary {
         small.into_iter().chain(column_bytes).for_each(|number| put(out, number.into()));
         put(out, self.anchors.len() as u64);
         self.anchors.iter().fold(Anchor::default(), |previous, anchor| {
-            previous.words().iter().zip(anchor.words()).for_each(|(&old, &new)| put_change(out, old, new));
+            previous.words().iter().zip(anchor.words()).for_each(|(&old, new)| put_change(out, old, new));
             *anchor
         });
         let Some(outline) = &self.outline else { return put(out, 0) };

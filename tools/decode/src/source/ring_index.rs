@@ -50,7 +50,7 @@ pub(super) struct Indexer {
 fn examine(source: &impl Source, ring: &RingHeader, index: u64) -> Result<Option<Place>, &'static str> {
     let (at, mut words) = (ring.block_at(index), [0; BlockHeader::WORDS]);
     source.copy_words(at, &mut words);
-    let header: BlockHeader = bytemuck::cast(words);
+    let header: BlockHeader = words.into();
     if header.sequence == 0 {
         return Ok(None);
     }
