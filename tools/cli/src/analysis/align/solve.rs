@@ -128,6 +128,13 @@ impl Island {
         let quarter = self.reach / 2.0;
         let (early, middle) = (self.intervals(-quarter, slack)?, self.intervals(0.0, slack)?);
         let late = self.intervals(quarter, slack)?;
+        // Clocks that break no bound are likely in step already, and moving them would only add error.
+        let own = |host: usize| Line { offset: -self.rough_ns[host] as f64, drift: 0.0 };
+        let holds =
+            |edge: &Edge| edge.hull.iter().all(|point| point.least <= own(edge.to).offset - own(edge.from).offset);
+        if self.edges.iter().all(holds) {
+            return Some((0..self.hosts.len()).map(own).zip(middle).collect());
+        }
         let is_free: Vec<_> = middle.iter().map(|(least, most)| (most - least).is_infinite()).collect();
         let guess = |host: usize| {
             let ((least, most), centre) = (middle[host], |(least, most): (f64, f64)| least.midpoint(most));
@@ -218,6 +225,15 @@ pub(super) fn solve(hosts: usize, evidence: &Evidence) -> Solution {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn clocks_that_break_no_bound_are_left_alone() {
+        let bound = |least_ns| vec![Bound { at_ns: 1_000_000_000, least_ns }];
+        let evidence = [((0, 1), bound(-10_000)), ((1, 2), bound(-10_000)), ((2, 0), bound(-90_000))];
+        let clocks: Vec<_> = solve(3, &evidence.into()).clocks.into_iter().flatten().collect();
+        assert!(clocks.iter().all(|clock| clock.offset_ns == 0 && clock.drift == 0.0));
+        assert!((100_000..110_000).contains(&clocks[1].uncertainty_ns.unwrap()));
+    }
 
     #[test]
     fn bounds_that_no_line_fits_are_loosened_and_widen_the_uncertainty() {
