@@ -79,7 +79,8 @@ impl StepContext {
             clock::fence();
             thread::with_state(|state| state.enter(*context)).unwrap_or(0)
         }
-        let ticket = if COMPILED_IN && (self.serial != 0 || self.captured != 0) { enter(self) } else { 0 };
+        let ticket =
+            if COMPILED_IN && (self.serial != 0 || self.level != 0 || self.captured != 0) { enter(self) } else { 0 };
         Entered { ticket, not_send: PhantomData }
     }
 
@@ -284,6 +285,10 @@ impl AsStep for AnyStep {
     fn as_step(&self) -> StepContext {
         let current = StepContext::current();
         let captured = capture::running_level().max(current.captured);
-        StepContext { captured, ..current }
+        match current.level {
+            // The thread's own step is not sampled, but the one that launched the work may be.
+            1 => StepContext { captured, level: 2, ..StepContext::NONE },
+            _ => StepContext { captured, ..current },
+        }
     }
 }

@@ -74,3 +74,13 @@ fn a_steps_own_level_holds_for_it_alone() {
     assert_eq!(steps(&decoded), [("expensive", Some(2)), ("cheap", Some(1))]);
     assert_eq!(decoded.counts(), (4, 4, 0, 0));
 }
+
+#[test]
+fn device_work_is_kept_when_it_is_reported_during_a_step_that_is_not_sampled() {
+    let recorded = Scenario::new().env("STEPTRACE_SAMPLE", "2").run(|| {
+        let _step = step!(1);
+        steptrace::device_work!("kernel", device: "/device:GPU:0", start: 5u64, end: 9u64, correlation: 1);
+        instant!("left out");
+    });
+    assert_eq!(steps(&recorded.decode()), [("kernel", None)]);
+}
