@@ -31,6 +31,7 @@ const EVERY_COMMAND: &[&str] = &[
     "stepstats --merged --format pb -o -",
     "snapshot -o -",
     "explain",
+    "report -o -",
 ];
 
 /// Runs a command with 256 MiB and eight times the input, and time in proportion to the input.
