@@ -54,7 +54,7 @@ pub fn write(dir: &Path, seed: u64, steps: u64) {
                         thread.replace("successor");
                     }
                     126 => thread.drop_event(),
-                    127 if seed % 5 == 0 && random.below(8) == 0 => {
+                    127 if seed.is_multiple_of(5) && random.below(8) == 0 => {
                         let given_ns = recording.clock().unix_ns(random.below(steps * STEP_NS));
                         thread.point(Site::instant("given"), now_ns, &[(key::START, given_ns.into())]);
                     }
@@ -72,6 +72,9 @@ pub fn write(dir: &Path, seed: u64, steps: u64) {
             threads[0].end(span, start_ns + STEP_NS - 1);
             threads.iter_mut().for_each(|thread| thread.enter(StepState::NONE));
         }
-        outer.filter(|_| seed % 2 == 0).into_iter().for_each(|open| threads[0].end(open, (steps + 1) * STEP_NS));
+        outer
+            .filter(|_| seed.is_multiple_of(2))
+            .into_iter()
+            .for_each(|open| threads[0].end(open, (steps + 1) * STEP_NS));
     });
 }
