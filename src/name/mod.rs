@@ -4,6 +4,7 @@ mod hints;
 
 use std::borrow::Cow;
 use std::fmt;
+use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use steptrace_format::names::{self, MAX_WORDS, Mirror, Table};
@@ -15,10 +16,23 @@ use crate::recording::Recording;
 use crate::sys::KeepErrno;
 use crate::value::{Datum, Value};
 
+/// Words that start as zero. The compiler would take seconds to check a plain array of this size.
+struct Zeroed<const N: usize>(MaybeUninit<[AtomicU64; N]>);
+
+impl<const N: usize> std::ops::Deref for Zeroed<N> {
+    type Target = [AtomicU64];
+
+    #[inline(always)]
+    fn deref(&self) -> &[AtomicU64] {
+        // SAFETY: each one is made of zeros, which are valid atomics.
+        unsafe { self.0.assume_init_ref() }
+    }
+}
+
 // Zeroed statics cost no memory until they are touched, and no allocation, lock or system call
 // ever: a signal handler or an allocator can add a name.
-static ENTRIES: [AtomicU64; MAX_WORDS] = [const { AtomicU64::new(0) }; MAX_WORDS];
-static INDEX: [AtomicU64; 1 << 19] = [const { AtomicU64::new(0) }; 1 << 19];
+static ENTRIES: Zeroed<MAX_WORDS> = Zeroed(MaybeUninit::zeroed());
+static INDEX: Zeroed<{ 1 << 19 }> = Zeroed(MaybeUninit::zeroed());
 static ALLOTTED: AtomicU64 = AtomicU64::new(0);
 static MIRRORED: AtomicU64 = AtomicU64::new(0);
 static MIRROR: Published<Recording> = Published::new();
