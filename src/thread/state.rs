@@ -130,10 +130,11 @@ impl State {
     /// Leaves a step, in any order. The thread is then in the latest step that it has not left.
     #[inline]
     pub(crate) fn leave(&mut self, ticket: u64) {
-        if let Some(index) = self.entered.iter().rposition(|&(held, _)| held == ticket) {
+        if self.entered.pop_if(|(held, _)| *held == ticket).is_none() {
+            let Some(index) = self.entered.iter().rposition(|&(held, _)| held == ticket) else { return };
             self.entered.remove(index);
-            self.set_step(self.entered.last().map_or(StepContext::NONE, |&(_, step)| step));
         }
+        self.set_step(self.entered.last().map_or(StepContext::NONE, |&(_, step)| step));
     }
 
     pub(crate) fn share(&mut self, span: SharedSpan) -> usize {
