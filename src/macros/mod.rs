@@ -57,7 +57,7 @@ macro_rules! activity {
     ($($input:tt)*) => { $crate::__event!(@name ["activity" Activity Compute begin [] []] [op_type] $($input)*) };
 }
 
-/// Begins an [`activity!`] that also tags the device work [launched](crate::launch) inside it.
+/// Begins an [`activity!`](crate::activity) that also tags the device work [launched](crate::launch) inside it.
 ///
 /// The tags of nested annotations join with `::`.
 ///
@@ -70,7 +70,7 @@ macro_rules! annotation {
     ($($input:tt)*) => { $crate::__event!(@name ["annotation" Annotation Compute begin [] []] [op_type] $($input)*) };
 }
 
-/// Marks the launch of device work, which [`device_work!`] later reports under the same
+/// Marks the launch of device work, which [`device_work!`](crate::device_work) later reports under the same
 /// `correlation:` id. Its category is `Launch`.
 #[macro_export]
 macro_rules! launch {
@@ -80,7 +80,7 @@ macro_rules! launch {
 /// Reports work that ran on a device, from any thread and at any later time. Its category is `Kernel`.
 ///
 /// It needs `device:`, `start:` and `end:`. `stream:` names its track, `correlation:` links it to
-/// its [`launch!`], and `clock_domain:` names the clock of its times if that is not the host's.
+/// its [`launch!`](crate::launch), and `clock_domain:` names the clock of its times if that is not the host's.
 ///
 /// ```
 /// let start = std::time::SystemTime::now();
@@ -108,7 +108,7 @@ macro_rules! device_work {
 /// | `method: name` | In place of `RecvTensor` |
 /// | `details: text` | Added to the label |
 ///
-/// It is joined to the [`sent!`] with the same run, step, tensor, devices and id.
+/// It is joined to the [`sent!`](crate::sent) with the same run, step, tensor, devices and id.
 ///
 /// ```
 /// let transfer = steptrace::transfer!("gradient", from: "/task:1", to: "/task:0");
@@ -121,7 +121,7 @@ macro_rules! transfer {
     };
 }
 
-/// Marks the sending side of a [`transfer!`], with `from:`, `to:`, `bytes:` and `id:`.
+/// Marks the sending side of a [`transfer!`](crate::transfer), with `from:`, `to:`, `bytes:` and `id:`.
 ///
 /// Call it just before the send, so that nothing seems to arrive before it left.
 ///
