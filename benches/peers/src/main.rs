@@ -74,11 +74,11 @@ fn main() {
     let mut samples = Samples::new();
     for round in 0..rounds {
         eprintln!("round {} of {rounds}", round + 1);
-        for job in 0..JOBS.len() {
+        for (job, &key) in JOBS.iter().enumerate() {
             // Each round starts with another peer, so that none always follows the same one.
             for entry in (0..ENTRIES.len()).map(|index| (index + round as usize) % ENTRIES.len()) {
                 for (figure, value) in in_child(entry, job, spans) {
-                    samples.entry((ENTRIES[entry].name, JOBS[job], figure)).or_default().push(value);
+                    samples.entry((ENTRIES[entry].name, key, figure)).or_default().push(value);
                 }
             }
         }
