@@ -32,6 +32,8 @@ fn a_spawned_child_and_an_exec_get_their_own_recordings() {
         }
     })
     .env("CASE", "first")
+    // An emulator makes up a process's own start time, so there descent cannot join the three.
+    .env("STEPTRACE_RUN", if is_emulated() { "emulated" } else { "" })
     .start();
     running.wait_for("paused");
     let run = load(running.dir());
