@@ -5,25 +5,12 @@ use std::time::{Duration, Instant};
 
 use criterion::Criterion;
 use steptrace_decode::{Catalog, Point, Selection, Sink, Span};
+pub use steptrace_testkit::floor::{counter, floor};
 
 pub const WARM_UP: Duration = Duration::from_millis(300);
 pub const MEASUREMENT: Duration = Duration::from_secs(1);
 /// Long enough to hold many changes of block, and short enough to fit between interruptions.
 pub const SLICE: u64 = 20_000;
-
-#[inline(always)]
-pub fn counter() -> u64 {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has the instruction.
-    return unsafe { std::arch::x86_64::_rdtsc() };
-    #[cfg(target_arch = "aarch64")]
-    {
-        let ticks;
-        // SAFETY: programs may read the virtual counter.
-        unsafe { std::arch::asm!("mrs {}, cntvct_el0", out(reg) ticks) };
-        ticks
-    }
-}
 
 #[inline(never)]
 pub fn time(count: u64, body: &mut impl FnMut(u64)) -> Duration {
@@ -32,14 +19,6 @@ pub fn time(count: u64, body: &mut impl FnMut(u64)) -> Duration {
         body(index);
     }
     start.elapsed()
-}
-
-pub fn floor(count: u64) -> Duration {
-    time(count, &mut |index| {
-        let start = counter();
-        black_box(index);
-        black_box(counter().wrapping_sub(start));
-    })
 }
 
 pub fn median(mut values: Vec<f64>) -> f64 {

@@ -6,6 +6,8 @@ use std::path::Path;
 use std::sync::Barrier;
 use std::time::Instant;
 
+use steptrace_testkit::floor::counter;
+
 use crate::peers::{Name, Peer};
 
 /// The spans in one frame or request, for the peers that need such a unit.
@@ -31,20 +33,6 @@ pub enum Job {
 }
 
 pub type Figures = Vec<(&'static str, f64)>;
-
-#[inline(always)]
-fn counter() -> u64 {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has the instruction.
-    return unsafe { std::arch::x86_64::_rdtsc() };
-    #[cfg(target_arch = "aarch64")]
-    {
-        let ticks;
-        // SAFETY: programs may read the virtual counter.
-        unsafe { std::arch::asm!("mrs {}, cntvct_el0", out(reg) ticks) };
-        ticks
-    }
-}
 
 pub fn percentile(values: &mut [f64], share: f64) -> f64 {
     values.sort_by(f64::total_cmp);

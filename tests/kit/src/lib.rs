@@ -11,6 +11,7 @@
 //! ```
 
 mod decoded;
+pub mod floor;
 pub mod packed;
 mod scenario;
 pub mod synthetic;

@@ -1,92 +1,29 @@
-//! Choosing the recordings to read, decoding them with a progress bar, and reporting loss.
+//! Loading a run, decoding it with a progress bar, and reporting its loss.
 
-use std::path::PathBuf;
-
-use anyhow::{Result, bail};
+use anyhow::Result;
 use indicatif::ProgressBar;
-use steptrace_decode::{Catalog, Point, Report, Run, RunEntry, Selection, Sink, Span};
-use steptrace_format::syntax;
+use steptrace_decode::{Catalog, Point, Report, Run, Selection, Sink, Span};
 
 use crate::Outcome;
 use crate::output::{self, note, units};
+use crate::runs::Runs;
 
-/// The data folder that is used when none is given.
-pub(crate) fn default_dir() -> PathBuf {
-    let value = std::env::var_os("STEPTRACE_DIR").unwrap_or_default();
-    let Some(text) = value.to_str().map(syntax::trim) else { return value.into() };
-    match (text.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
-        _ => if text.is_empty() { "steptrace.data" } else { text }.into(),
-    }
-}
-
-#[derive(clap::Args, Clone, Debug, Default)]
+#[derive(clap::Args, Clone, Debug)]
 pub(crate) struct Input {
-    /// Data folders, processes' folders or archives [default: $STEPTRACE_DIR, else ./steptrace.data]
-    #[arg(value_name = "PATH")]
-    pub(crate) paths: Vec<PathBuf>,
-    /// Read the run whose id is or starts with this, in place of the newest
-    #[arg(long, value_name = "ID", help_heading = "Input")]
-    pub(crate) run: Option<String>,
-    /// Read every run
-    #[arg(long, conflicts_with = "run", help_heading = "Input")]
-    pub(crate) all_runs: bool,
+    #[command(flatten)]
+    pub(crate) runs: Runs,
     /// Keep each host's own clock, in place of aligning them by their transfers and collectives
     #[arg(long, help_heading = "Input")]
     pub(crate) no_align: bool,
 }
 
 impl Input {
-    pub(crate) fn catalog(&self) -> Result<Catalog> {
-        let catalog = if self.paths.is_empty() { Catalog::open([default_dir()]) } else { Catalog::open(&self.paths) }?;
-        for path in catalog.unfinished() {
-            note(format_args!(
-                "{} lacks the end of its run: `record` is still writing it, or was stopped",
-                path.display()
-            ));
-        }
-        Ok(catalog)
-    }
-
-    /// The runs that the flags choose. Without flags, the newest of each path.
-    pub(crate) fn choose<'a>(&self, catalog: &'a Catalog) -> Result<Vec<&'a RunEntry>> {
-        let runs = catalog.runs();
-        if self.all_runs {
-            return Ok(runs.iter().collect());
-        }
-        if let Some(id) = self.run.as_deref().map(syntax::trim) {
-            let exact: Vec<_> = runs.iter().filter(|run| run.id() == id).collect();
-            let found =
-                if exact.is_empty() { runs.iter().filter(|run| run.id().starts_with(id)).collect() } else { exact };
-            if found.len() != 1 {
-                let newest: Vec<_> = runs.iter().rev().take(10).map(RunEntry::id).collect();
-                let problem = if found.is_empty() { "no run has" } else { "several runs have" };
-                bail!("{problem} an id that starts with {id:?}; the newest are {}", newest.join(", "));
-            }
-            return Ok(found);
-        }
-        let is_under = |run: &RunEntry, path| run.processes().any(|process| process.path.starts_with(path));
-        let newest = self.paths.iter().filter_map(|path| runs.iter().rposition(|run| is_under(run, path)));
-        let mut chosen: Vec<usize> = newest.chain(runs.len().checked_sub(1)).collect();
-        chosen.sort_unstable();
-        chosen.dedup();
-        if chosen.len() < runs.len() {
-            let ids: Vec<_> = chosen.iter().map(|&index| runs[index].id()).collect();
-            note(format_args!(
-                "using the newest of {} runs, {}; see --run and --all-runs",
-                runs.len(),
-                ids.join(" and ")
-            ));
-        }
-        Ok(chosen.into_iter().map(|index| &runs[index]).collect())
-    }
-
     pub(crate) fn load(&self) -> Result<Run> {
-        self.load_from(&self.catalog()?)
+        self.load_from(&self.runs.catalog()?)
     }
 
     pub(crate) fn load_from(&self, catalog: &Catalog) -> Result<Run> {
-        let mut run = catalog.load(self.choose(catalog)?);
+        let mut run = catalog.load(self.runs.choose(catalog)?);
         if !self.no_align {
             crate::analysis::align::align(&mut run);
         }

@@ -8,6 +8,7 @@ mod export;
 mod input;
 mod output;
 mod report;
+mod runs;
 mod selection;
 
 use std::ffi::OsString;

@@ -8,6 +8,7 @@ use std::time::Instant;
 use steptrace::{DataType, Op, Output};
 use steptrace_decode::stepstats::Steps;
 use steptrace_decode::{Catalog, Selection};
+use steptrace_testkit::floor::floor_ns;
 
 const OPS_PER_STEP: usize = 1000;
 const ROUNDS: usize = 5;
@@ -36,16 +37,6 @@ fn fastest_ns(mut work: impl FnMut()) -> f64 {
         began.elapsed().as_nanos() as f64
     };
     (0..ROUNDS).map(timed).fold(f64::INFINITY, f64::min)
-}
-
-fn floor_ns() -> f64 {
-    const PAIRS: u32 = 1_000_000;
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
-    let read = || unsafe { std::arch::x86_64::_rdtsc() };
-    #[cfg(not(target_arch = "x86_64"))]
-    let read = Instant::now;
-    fastest_ns(|| (0..PAIRS).for_each(|_| _ = black_box((read(), read())))) / f64::from(PAIRS)
 }
 
 fn main() {

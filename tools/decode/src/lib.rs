@@ -45,7 +45,9 @@ pub use clock::{ClockBreak, ClockBreakKind, Correction};
 pub use description::{Description, State};
 pub use error::{Damage, Error};
 pub use event::{Collective, Event, Point, Sink, Span, SpanId, Status, StepRef, Thread, Transfer};
-pub use names::{GraphNode, Text};
+pub use names::GraphNode;
+#[doc(hidden)]
+pub use names::Text;
 pub use process::{Process, SettingsChange};
 pub use report::{EventCounts, Gap, GapCause, ProcessReport, Report, ThreadReport};
 pub use run::Run;

@@ -39,4 +39,13 @@ pub use queue::PublishCounts;
 pub use session::Session;
 pub use shared::SharedRunMetadata;
 pub use step::RunningStep;
-pub use steptrace_decode::stepstats::{self, CostGraphDef, GraphDef, Message, RunMetadata, StepStats};
+pub use steptrace_decode::stepstats::{CostGraphDef, GraphDef, Message, RunMetadata, StepStats};
+
+/// TensorFlow's messages, and all that they are made of.
+pub mod stepstats {
+    pub use steptrace_decode::stepstats::{
+        AllocationDescription, AllocationRecord, AllocatorMemoryUsed, CostGraphDef, CostNode, DeviceStepStats, Dim,
+        GraphDef, InputInfo, MemoryStats, NodeDef, NodeExecStats, NodeOutput, OutputInfo, RunMetadata, StepStats,
+        TensorDescription, TensorShapeProto,
+    };
+}

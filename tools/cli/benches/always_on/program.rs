@@ -4,6 +4,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use steptrace_format::layout::mix;
+use steptrace_testkit::floor::{counter, floor};
 
 pub const STEP_SPANS: u64 = 10_000;
 /// Spans that are timed together, and then compared with the floor.
@@ -11,34 +12,6 @@ pub const SLICE: u64 = 2 * STEP_SPANS;
 /// Just over the target, so that the pauses cannot bring the average below it.
 const PACED_SPANS_A_SECOND: f64 = 10.2e6;
 const NAMES: usize = 1000;
-
-#[inline(always)]
-fn counter() -> u64 {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has the instruction.
-    return unsafe { std::arch::x86_64::_rdtsc() };
-    #[cfg(target_arch = "aarch64")]
-    {
-        let ticks;
-        // SAFETY: programs may read the virtual counter.
-        unsafe { std::arch::asm!("mrs {}, cntvct_el0", out(reg) ticks) };
-        ticks
-    }
-    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64)
-}
-
-/// The time of two reads of the cycle counter, `count` times over.
-#[inline(never)]
-fn floor(count: u64) -> Duration {
-    let start = Instant::now();
-    for index in 0..count {
-        let before = counter();
-        black_box(index);
-        black_box(counter().wrapping_sub(before));
-    }
-    start.elapsed()
-}
 
 /// A number above 0 and below 1 that depends only on `seed`.
 fn uniform(seed: u64) -> f64 {

@@ -1,40 +1,17 @@
 //! Runs the tool on one recording of each size, and prints what that cost.
 
-use std::hint::black_box;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use steptrace_testkit::floor::floor_ns;
+
 use crate::count;
 use crate::input::{self, Counts};
 
 const ROUNDS: usize = 3;
-
-fn ticks() -> u64 {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
-    return unsafe { std::arch::x86_64::_rdtsc() };
-    #[cfg(target_arch = "aarch64")]
-    {
-        let ticks;
-        // SAFETY: Linux lets programs read the virtual counter, and the read touches no memory.
-        unsafe { std::arch::asm!("mrs {}, cntvct_el0", out(reg) ticks, options(nomem, nostack)) };
-        ticks
-    }
-}
-
-/// The time of two reads of the cycle counter.
-fn floor_ns() -> f64 {
-    const PAIRS: u32 = 200_000;
-    let round = |_| {
-        let start = Instant::now();
-        (0..PAIRS).for_each(|_| _ = black_box((ticks(), ticks())));
-        start.elapsed().as_nanos() as f64 / f64::from(PAIRS)
-    };
-    (0..30).map(round).fold(f64::INFINITY, f64::min)
-}
 
 #[derive(Clone, Copy)]
 struct Cost {

@@ -58,7 +58,7 @@ struct Candidate<'a> {
 impl Clean {
     pub(crate) fn run(mut self) -> Result<Outcome> {
         if self.paths.is_empty() {
-            self.paths.push(input::default_dir());
+            self.paths.push(crate::runs::default_dir());
             // No program has recorded yet, which is no reason for a nightly job to fail.
             self.paths.retain(|default| default.exists());
         }

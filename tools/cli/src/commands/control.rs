@@ -9,9 +9,9 @@ use steptrace_decode::{Catalog, Description, State};
 use steptrace_format::control::{APPLIED_FILE, MAX_MUTED_BYTES, MAX_REQUEST_BYTES, REQUEST_FILE, Request};
 use steptrace_format::syntax::{self, Expected, Levels};
 
-use crate::input::Input;
 use crate::output::table::Table;
 use crate::output::{self, note};
+use crate::runs::Runs;
 use crate::selection::{parse_glob, processes_named};
 use crate::{Outcome, WrongUsage};
 
@@ -27,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 )]
 pub(crate) struct Control {
     #[command(flatten)]
-    input: Input,
+    runs: Runs,
     /// Record at level 1
     #[arg(long, group = "levels")]
     on: bool,
@@ -92,14 +92,14 @@ impl Control {
 
     /// The chosen processes that run and listen, with their latest requests.
     fn listening(&self) -> Result<Vec<(Description, Request)>> {
-        let catalog = self.input.catalog()?;
+        let catalog = self.runs.catalog()?;
         let is_running = |process: &&Description| process.state == State::Running;
         // A run that has ended since is no candidate, however new it is.
-        let runs = match (&self.input.run, self.input.all_runs) {
+        let runs = match (&self.runs.run, self.runs.all_runs) {
             (None, false) => {
                 catalog.runs().iter().filter(|run| run.processes().any(|process| is_running(&process))).collect()
             }
-            _ => self.input.choose(&catalog)?,
+            _ => self.runs.choose(&catalog)?,
         };
         let all: Vec<_> = runs.iter().flat_map(|run| run.processes().map(|process| (run.id(), process))).collect();
         let mut wanted = Vec::new();
@@ -119,7 +119,7 @@ impl Control {
             (_, 0) => {
                 bail!("no running process listens; start the program with STEPTRACE=standby, or STEPTRACE=1,standby")
             }
-            _ if ids.len() > 1 && !self.input.all_runs => {
+            _ if ids.len() > 1 && !self.runs.all_runs => {
                 bail!("several runs are live ({}); choose with --run or --all-runs", ids.join(", "))
             }
             (all, some) if some < all => {

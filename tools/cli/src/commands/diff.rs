@@ -13,6 +13,7 @@ use crate::analysis::summary::Key;
 use crate::input::{self, Input};
 use crate::output::table::Table;
 use crate::output::{self, note, plain, units};
+use crate::runs::Runs;
 use crate::selection::{Filters, parse_step};
 use crate::{Outcome, WrongUsage};
 
@@ -59,7 +60,7 @@ struct Side {
 impl Diff {
     fn input(&self, path: Option<&Path>, run: Option<&str>) -> Input {
         let (paths, run) = (path.into_iter().map(Path::to_owned).collect(), run.map(str::to_owned));
-        Input { paths, run, no_align: self.no_align, ..Input::default() }
+        Input { runs: Runs { paths, run, all_runs: false }, no_align: self.no_align }
     }
 
     fn side(&self, operand: &Path) -> Result<Side> {
@@ -75,7 +76,7 @@ impl Diff {
             };
             return Ok(Side { input, step: Some(step) });
         }
-        let catalog = self.input(folder, None).catalog();
+        let catalog = self.input(folder, None).runs.catalog();
         let has_run = |test: &dyn Fn(&str) -> bool| catalog.iter().flat_map(|all| all.runs()).any(|run| test(run.id()));
         match parse_step(text) {
             Ok(step) if !has_run(&|id| id == text) => Ok(Side { input: self.input(folder, None), step: Some(step) }),
@@ -91,7 +92,7 @@ impl Diff {
             }
             return Ok([self.side(a)?, self.side(b)?]);
         }
-        let catalog = self.input(self.a.as_deref(), None).catalog()?;
+        let catalog = self.input(self.a.as_deref(), None).runs.catalog()?;
         let Some(newest) = catalog.runs().last_chunk::<2>() else {
             bail!("there is only one run; name two paths, runs or steps to compare");
         };
@@ -105,7 +106,7 @@ impl Diff {
             return Err(WrongUsage("compare a run with a run, or a step with a step".to_owned()).into());
         }
         let first = a.input.load()?;
-        let is_one_run = (&a.input.paths, &a.input.run) == (&b.input.paths, &b.input.run);
+        let is_one_run = a.input.runs == b.input.runs;
         let second = if is_one_run { None } else { Some(b.input.load()?) };
         let runs = [&first, second.as_ref().unwrap_or(&first)];
         let mut selections = [self.filters.resolve(runs[0])?, self.filters.resolve(runs[1])?];

@@ -44,7 +44,7 @@ impl Sink for Selected {
 
 impl Info {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
-        let catalog = self.input.catalog()?;
+        let catalog = self.input.runs.catalog()?;
         let run = self.input.load_from(&catalog)?;
         let (sinks, report) = input::decode_parallel(&run, &self.filters.resolve(&run)?, Selected::default);
         let selected = sinks.iter().map(|sink| sink.0).sum();
@@ -63,7 +63,7 @@ fn break_name(kind: ClockBreakKind) -> &'static str {
 
 fn to_json(catalog: &Catalog, run: &Run, report: &Report, selected: u64) -> Value {
     let runs = catalog.runs().iter().map(|entry| {
-        json!({"id": entry.id(), "started_unix_ns": entry.started_ns().to_string(), "processes": entry.processes().len()})
+        json!({"id": entry.id(), "start_unix_ns": entry.started_ns().to_string(), "processes": entry.processes().len()})
     });
     let damage = report.damage.iter().map(
         |damage| json!({"path": damage.path.to_string_lossy(), "offset": damage.offset, "problem": damage.problem}),
@@ -126,11 +126,11 @@ fn process_json(run: &Run, found: &ProcessReport) -> Value {
         })
     });
     let breaks = process.clock_breaks().map(
-        |found| json!({"unix_ns": found.at_ns.to_string(), "kind": break_name(found.kind), "jump_ns": found.jump_ns}),
+        |found| json!({"at_unix_ns": found.at_ns.to_string(), "kind": break_name(found.kind), "jump_ns": found.jump_ns}),
     );
     let changes = process.settings_changes().into_iter().map(|change| {
         let muted = change.muted.map(|globs| globs.lines().collect::<Vec<_>>());
-        json!({"unix_ns": change.at_ns.to_string(), "filter": change.filter, "muted": muted})
+        json!({"at_unix_ns": change.at_ns.to_string(), "filter": change.filter, "muted": muted})
     });
     json!({
         "id": format!("{:016x}", description.id),
@@ -143,7 +143,7 @@ fn process_json(run: &Run, found: &ProcessReport) -> Value {
         "host": description.host,
         "parent": description.parent.map(|parent| format!("{parent:016x}")),
         "state": description.state.as_str(),
-        "started_unix_ns": process.started_ns().to_string(),
+        "start_unix_ns": process.started_ns().to_string(),
         "duration_ns": found.last_ns.saturating_sub(process.started_ns()),
         "clock": {
             "source": description.clock,

@@ -7,8 +7,9 @@ use steptrace_decode::Report;
 use steptrace_decode::archive::{self, Copied};
 use steptrace_format::syntax;
 
-use crate::input::{self, Input};
+use crate::input;
 use crate::output::{file, note, units};
+use crate::runs::Runs;
 use crate::{Outcome, WrongUsage};
 
 /// Save what a running or dead program has recorded to one archive
@@ -16,7 +17,7 @@ use crate::{Outcome, WrongUsage};
 #[command(after_help = "Example:\n  steptrace snapshot --last 10s -o hang.steptrace")]
 pub(crate) struct Snapshot {
     #[command(flatten)]
-    input: Input,
+    runs: Runs,
     /// The archive to write, or - for stdout
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -30,8 +31,8 @@ impl Snapshot {
         if self.output == Path::new("-") && std::io::IsTerminal::is_terminal(&std::io::stdout()) {
             return Err(WrongUsage("an archive is not text; give a file, or redirect stdout".to_owned()).into());
         }
-        let catalog = self.input.catalog()?;
-        let runs = self.input.choose(&catalog)?;
+        let catalog = self.runs.catalog()?;
+        let runs = self.runs.choose(&catalog)?;
         let options = archive::Options { last_ns: self.last, ..archive::Options::default() };
         let copied = file::write_whole(&self.output, |out| Ok(archive::snapshot(&catalog, &runs, options, out)?))?;
         Ok(announce(&self.output, copied))

@@ -37,7 +37,7 @@ fn the_ranks_of_a_run_are_read_together() {
     let info = json(&["info"], &dir);
     assert_eq!(info["events"]["decoded"], 6);
     assert_eq!([&info["processes"][0]["rank"], &info["processes"][1]["rank"]], [0, 1]);
-    assert_eq!(info["processes"][0]["started_unix_ns"], EPOCH_NS.to_string());
+    assert_eq!(info["processes"][0]["start_unix_ns"], EPOCH_NS.to_string());
     assert_eq!(info["processes"][0]["duration_ns"], 9_000);
     steptrace(&["info", "--run", "other"], &dir).exits(1).says("the newest are job");
 }

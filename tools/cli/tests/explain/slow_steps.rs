@@ -13,7 +13,7 @@ fn a_slow_op_is_found_behind_an_all_reduce() {
     assert_eq!(findings(&found), ["slow_op 2 forward"]);
     assert_eq!(path(&found)[..2], ["input 2 load 1000", "op 2 forward 106000"]);
     let step = &found["step"];
-    assert_eq!([&step["id"], &step["typical_ns"], &step["complete"]], [&json!("7"), &json!(STEP_NS), &json!(true)]);
+    assert_eq!([&step["id"], &step["typical_ns"], &step["incomplete"]], [&json!("7"), &json!(STEP_NS), &json!(false)]);
     assert_eq!(step["differences"].as_array().unwrap().len(), 1);
     assert_eq!([&step["differences"][0]["added_ns"], &step["straggler"]["late_ns"]], [100 * MS; 2]);
     assert_eq!(step["straggler"]["rank"], 2);
@@ -101,7 +101,7 @@ fn a_partly_overwritten_step_is_called_incomplete() {
             (0..100_000).for_each(|op| main.span(Site::activity("op", "Add"), op * US..(op + 1) * US, &[]));
         });
     });
-    assert_eq!(explain(&[], &dir)["step"]["complete"], false);
+    assert_eq!(explain(&[], &dir)["step"]["incomplete"], true);
     assert_says(&dir, "The step is incomplete: rank 0 lost events");
 }
 

@@ -53,7 +53,7 @@ fn the_rank_that_did_not_join_is_named_with_what_it_was_in() {
         let found = explain(&[], &dir);
         assert_eq!(findings(&found), ["died 2 layer3"]);
         assert_eq!(found["findings"][0]["awaited"]["seq"], "5");
-        assert_eq!((&found["step"]["id"], &found["step"]["complete"]), (&json!("5"), &json!(false)));
+        assert_eq!((&found["step"]["id"], &found["step"]["incomplete"]), (&json!("5"), &json!(true)));
         assert_says(&dir, text);
         assert_says(&dir, "It did not join AllReduce number 5 of group dp, for which rank 0, rank 1 and rank 3 waited");
     }

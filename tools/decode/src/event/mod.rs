@@ -216,12 +216,14 @@ impl<'a> Event<'a> {
     }
 
     /// Its name, with a key to aggregate by.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn indexed_name(&self) -> Text<'a> {
         self.indexed(self.name, key::NAME).unwrap_or(Text { text: names::UNKNOWN, index: 0 })
     }
 
     /// The indexes of its name and of its op type, or 0 for none, if both texts are in the table.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn indexes(&self) -> Option<(u32, u32)> {
         (self.name != 0 && self.marks & INLINE_TEXT == 0).then_some((self.name, self.op_type))
@@ -234,6 +236,7 @@ impl<'a> Event<'a> {
     }
 
     /// An activity's op type, with a key to aggregate by.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn indexed_op_type(&self) -> Option<Text<'a>> {
         self.indexed(self.op_type, key::OP_TYPE)
@@ -258,6 +261,7 @@ impl<'a> Event<'a> {
     }
 
     /// The serial of that thread, which is cheaper to get.
+    #[doc(hidden)]
     #[inline]
     pub fn thread_serial(&self) -> u32 {
         self.thread.serial
@@ -299,6 +303,7 @@ impl<'a> Event<'a> {
     }
 
     /// When that span began.
+    #[doc(hidden)]
     #[inline]
     pub fn parent_start_ns(&self) -> Option<u64> {
         self.parent.map(|(_, start_ns)| start_ns)
@@ -335,6 +340,7 @@ impl<'a> Event<'a> {
     }
 
     /// Whether the event has nothing but what its site gives.
+    #[doc(hidden)]
     #[inline]
     pub fn is_bare(&self) -> bool {
         self.attributes.is_empty()

@@ -18,6 +18,7 @@ pub trait Sink {
     fn progress(&mut self, _bytes: u64) {}
     /// Hears that it has had all of its share of a process, before it gets any other's events.
     /// There are `shares` such calls for the process, over all the sinks.
+    #[doc(hidden)]
     fn share_done(&mut self, _process: &Process, _shares: usize) {}
 }
 

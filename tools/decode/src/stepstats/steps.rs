@@ -134,12 +134,12 @@ impl<'a> Step<'a> {
     }
 
     /// How many ops, transfers and pieces of device work were recorded in it.
-    pub fn recorded(&self) -> usize {
+    pub fn node_count(&self) -> usize {
         self.parts().map(|part| part.nodes.len()).sum()
     }
 
     /// How many of those were given a negative size or time, or an end before their start.
-    pub fn invalid(&self) -> usize {
+    pub fn invalid_count(&self) -> usize {
         self.parts().flat_map(|part| &part.nodes).filter(|node| node.is_invalid).count()
     }
 

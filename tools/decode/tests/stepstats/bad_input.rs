@@ -42,7 +42,7 @@ fn a_negative_size_is_unknown_and_marked() {
         labels(&stats),
         ["[?B] negative from a to b [invalid]", "[?B] amended from a to b [invalid]", "[?B] missing from a to b"]
     );
-    assert_eq!(steps.merged().invalid(), 2);
+    assert_eq!(steps.merged().invalid_count(), 2);
     for tensor in nodes(&stats).into_iter().flat_map(|node| &node.output[0].tensor_description) {
         assert_eq!(tensor.allocation_description.as_ref().unwrap().requested_bytes, 0);
     }

@@ -32,7 +32,7 @@ fn processes_join_on_session_and_id() {
     assert_eq!(node_names(&steps), ["train train", "input input", "train train"]);
     let devices = [0, 1].map(|rank| format!("/job:localhost/replica:0/task:{rank}/device:CPU:0"));
     assert_eq!(device_names(&steps.merged().step_stats()), devices);
-    assert_eq!((steps.merged().id(), steps.merged().recorded()), (None, 6));
+    assert_eq!((steps.merged().id(), steps.merged().node_count()), (None, 6));
     assert_eq!(node_names(&step_with_id(&run, ID)), ["input input"]);
     let mut selection = Selection::default();
     selection.step.insert(steptrace_decode::StepChoice::new(ID)).session = Some("train".to_owned());
@@ -115,7 +115,7 @@ fn a_step_that_was_partly_overwritten_is_incomplete() {
     let run = recorded.run();
     let steps = all_steps(&run);
     assert_eq!(steps.iter().map(|step| step.is_incomplete()).collect::<Vec<_>>(), [true, false]);
-    assert_eq!(steps.merged().recorded() as u64 + steps.report().events.overwritten, 10_003);
+    assert_eq!(steps.merged().node_count() as u64 + steps.report().events.overwritten, 10_003);
 }
 
 #[test]

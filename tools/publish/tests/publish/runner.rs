@@ -97,7 +97,7 @@ fn ops_with_ever_new_names_do_not_grow_the_graphs_for_ever() {
     let shared = SharedRunMetadata::new();
     for run in 0..2 {
         let (mut metadata, mut model, mut partition) =
-            (RunMetadata::default(), stepstats::CostModel::new(), GraphDef::default());
+            (RunMetadata::default(), steptrace_decode::stepstats::CostModel::new(), GraphDef::default());
         partition.node.resize(35_000, Default::default());
         partition.node.iter_mut().enumerate().for_each(|(index, op)| op.name = format!("{run}/{index}"));
         metadata.partition_graphs.push(partition);

@@ -154,7 +154,7 @@ pub(crate) fn step(run: &Run, step: &StepExplanation) -> Value {
         "noise_ns": step.noise_ns,
         "uncovered_ns": step.path_ns(PartKind::Uncovered),
         "verdict": verdict,
-        "complete": step.is_complete(),
+        "incomplete": !step.is_complete(),
         "notes": wording::caveats(run, step),
         "straggler": straggler,
         "differences": step.differences.iter().map(|found| difference(run, found)).collect::<Value>(),

@@ -17,8 +17,8 @@ use steptrace_decode::{Catalog, Description, RunEntry};
 use self::program::{Family, Program};
 use self::signals::Relay;
 use self::to_archive::Target;
-use crate::input::{self, Input};
 use crate::output::note;
+use crate::runs::Runs;
 use crate::{Outcome, WrongUsage};
 
 const NOTHING_RECORDED: &str =
@@ -57,13 +57,13 @@ impl Record {
         }
         let target = Target { path, is_quiet: self.quiet };
         match self.attach {
-            Some(paths) => target.attach(Input { paths, run: self.run, ..Input::default() }),
+            Some(paths) => target.attach(Runs { paths, run: self.run, all_runs: false }),
             None => target.run(&self.command),
         }
     }
 
     fn into_data_folder(self) -> Result<Outcome> {
-        let dir = std::path::absolute(input::default_dir())?;
+        let dir = std::path::absolute(crate::runs::default_dir())?;
         let earlier: HashSet<u64> = recordings(&dir).iter().map(|found| found.id).collect();
         let (mut program, relay) = (Program::new(&self.command, &dir), Relay::install());
         let status = match program.start(&relay) {

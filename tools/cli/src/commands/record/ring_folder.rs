@@ -8,7 +8,6 @@ use steptrace_format::syntax;
 use tempfile::TempDir;
 
 use super::program::variable;
-use crate::input;
 use crate::output::{note, units};
 
 const PREFIX: &str = "steptrace-record-";
@@ -62,7 +61,7 @@ impl RingFolder {
     pub(super) fn create() -> Result<Self> {
         let budget = variable("STEPTRACE_BUDGET").and_then(|text| syntax::parse_size(&text).ok());
         let budget = budget.unwrap_or(DEFAULT_BUDGET);
-        let chosen = variable("STEPTRACE_DIR").map(|_| input::default_dir());
+        let chosen = variable("STEPTRACE_DIR").map(|_| crate::runs::default_dir());
         let usual = [Some("/dev/shm".into()), variable("XDG_RUNTIME_DIR").map(PathBuf::from)];
         let temporary = std::path::absolute(std::env::temp_dir())?;
         let places = [chosen].into_iter().chain(usual).flatten().chain([temporary.clone()]);

@@ -16,8 +16,9 @@ use super::ring_folder::RingFolder;
 use super::signals::{self, Relay};
 use crate::Outcome;
 use crate::commands::snapshot;
-use crate::input::{self, Input};
+use crate::input;
 use crate::output::note;
+use crate::runs::Runs;
 
 /// Twice the recorder's default, since a ring here has to outlast each pause of the drain.
 const BUFFER: &str = "64MiB";
@@ -92,25 +93,25 @@ impl Target<'_> {
     }
 
     /// Drains the newest run that has a running process, until it ends or a signal comes.
-    pub(super) fn attach(&self, mut input: Input) -> Result<Outcome> {
-        if input.paths.is_empty() {
-            input.paths.push(input::default_dir());
+    pub(super) fn attach(&self, mut wanted: Runs) -> Result<Outcome> {
+        if wanted.paths.is_empty() {
+            wanted.paths.push(crate::runs::default_dir());
         }
-        if let Some(file) = input.paths.iter().find(|path| path.is_file()) {
+        if let Some(file) = wanted.paths.iter().find(|path| path.is_file()) {
             bail!("{} is a file; attach to the folder that the program records into", file.display());
         }
-        let catalog = input.catalog()?;
+        let catalog = wanted.catalog()?;
         let is_running = |run: &&RunEntry| run.processes().any(|process| process.state == State::Running);
-        let chosen = if input.run.is_some() { input.choose(&catalog)? } else { catalog.runs().iter().collect() };
+        let chosen = if wanted.run.is_some() { wanted.choose(&catalog)? } else { catalog.runs().iter().collect() };
         let Some(run) = chosen.into_iter().rfind(is_running) else {
             bail!(
                 "no program is recording into {}; `steptrace snapshot` saves one that has ended",
-                input.paths[0].display()
+                wanted.paths[0].display()
             );
         };
         let (destination, drain) = self.open()?;
         let relay = Relay::install();
-        let mut follower = Follower::new(drain, Scope::Attached(input.paths));
+        let mut follower = Follower::new(drain, Scope::Attached(wanted.paths));
         follower.attach(run);
         note(format_args!("following run {} until it ends; Ctrl-C finishes the archive sooner", run.id()));
         let drained = (|| {

@@ -44,7 +44,7 @@ pub(crate) struct Stepstats {
     #[command(flatten)]
     input: Input,
     /// The form of the output [default: by the file's name, else pb; text without -o]
-    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(short, long, value_enum, ignore_case = true)]
     format: Option<Format>,
     /// Write a RunMetadata, which also has the cost graph and the partition graphs
     #[arg(long)]
@@ -106,16 +106,16 @@ impl Stepstats {
             return Ok(vec![steps.iter().next().with_context(missing)?]);
         }
         let (mut filled, outside): (Vec<_>, _) =
-            (steps.iter().filter(|step| step.recorded() > 0).collect(), steps.outside());
+            (steps.iter().filter(|step| step.node_count() > 0).collect(), steps.outside());
         ensure!(
-            !filled.is_empty() || outside.recorded() > 0,
+            !filled.is_empty() || outside.node_count() > 0,
             "no op or transfer is selected; StepStats are made of what activity!, annotation! and transfer! record"
         );
         if self.merged {
             return Ok(vec![steps.merged()]);
         }
         if self.each || filled.is_empty() {
-            filled.extend(Some(outside).filter(|outside| outside.recorded() > 0));
+            filled.extend(Some(outside).filter(|outside| outside.node_count() > 0));
             return Ok(filled);
         }
         let chosen = latest(&filled).clone();
@@ -123,8 +123,8 @@ impl Stepstats {
             let count = units::count(filled.len() as u64);
             note(format_args!("using step {} of {count} steps; see --step, --each and --merged", title(&chosen)));
         }
-        if outside.recorded() > 0 {
-            let count = units::count(outside.recorded() as u64);
+        if outside.node_count() > 0 {
+            let count = units::count(outside.node_count() as u64);
             note(format_args!("ops and transfers outside any step: {count}; --each and --merged include them"));
         }
         Ok(vec![chosen])
@@ -162,7 +162,7 @@ impl Stepstats {
 fn work(step: &Step<'_>) -> u64 {
     const BYTES_PER_NODE: u64 = 128;
     const BYTES_PER_FILE: u64 = 4096;
-    step.recorded() as u64 * BYTES_PER_NODE + BYTES_PER_FILE
+    step.node_count() as u64 * BYTES_PER_NODE + BYTES_PER_FILE
 }
 
 fn encode(message: &impl Message) -> Result<Vec<u8>> {
@@ -195,7 +195,7 @@ fn event_file(path: &Path) -> Result<PathBuf> {
 /// The latest whole step of the busiest session, which is not that of an input pipeline.
 fn latest<'a, 'b>(steps: &'b [Step<'a>]) -> &'b Step<'a> {
     let mut sessions: HashMap<_, usize> = HashMap::new();
-    steps.iter().for_each(|step| *sessions.entry(step.session()).or_default() += step.recorded());
+    steps.iter().for_each(|step| *sessions.entry(step.session()).or_default() += step.node_count());
     let rank = |step: &&Step<'a>| (sessions[&step.session()], !step.is_open(), !step.is_incomplete());
     steps.iter().max_by_key(rank).expect("the caller has a step")
 }
@@ -236,7 +236,7 @@ fn mention_flaws(steps: &[Step<'_>]) {
     mention(&|step| step.is_open(), "did not end");
     mention(&|step| step.is_incomplete(), "may have lost events");
     mention(&|step| step.is_repeated(), "shared its id with another step of its process");
-    match steps.iter().map(Step::invalid).sum::<usize>() {
+    match steps.iter().map(Step::invalid_count).sum::<usize>() {
         0 => {}
         count => note(format_args!("nodes with a negative size or time, whose labels end in [invalid]: {count}")),
     }
