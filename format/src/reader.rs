@@ -13,7 +13,7 @@ use crate::memory::Source;
 use crate::{slot, word_of};
 
 /// The largest block that a reader accepts.
-pub const BLOCK_WORDS_LIMIT: u64 = 1 << 20;
+pub const BLOCK_WORDS_LIMIT: u64 = 1 << 18;
 /// The most slots that a reader accepts in one file.
 pub const SLOTS_LIMIT: u64 = 1 << 16;
 

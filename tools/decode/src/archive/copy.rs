@@ -189,7 +189,7 @@ impl Default for Options {
 /// If `out` fails.
 pub fn snapshot(catalog: &Catalog, runs: &[&RunEntry], options: Options, out: impl Write) -> io::Result<Copied> {
     let Options { last_ns, chunk_words } = options;
-    let mut output = Output { chunk_words, ..Output::start(out, FileHeader::FINISHED)? };
+    let mut output = Output { chunk_words: chunk_words.min(CHUNK_WORDS), ..Output::start(out, FileHeader::FINISHED)? };
     output.damage.merge(&catalog.damage);
     for run in runs {
         let since_unix_ns = last_ns.map(|last_ns| run.last_seen_ns().saturating_sub(last_ns));

@@ -28,8 +28,14 @@ const TICK: Duration = Duration::from_millis(500);
 const HEARTBEAT: Duration = Duration::from_secs(10);
 /// Staged chunks are written once they are this large.
 const STAGED_BYTES: usize = 4 << 20;
-/// Further rings are opened at each turn, so that the usual limit of 1,024 descriptors is enough.
-const MOST_OPEN_FILES: usize = 768;
+
+/// How many rings can stay open. Further ones are opened at each turn.
+fn room_for_files(any: &File) -> usize {
+    const MOST: usize = 768;
+    const FOR_OTHER_FILES: usize = 32;
+    let held: Vec<_> = std::iter::from_fn(|| any.try_clone().ok()).take(MOST + FOR_OTHER_FILES).collect();
+    held.len().saturating_sub(FOR_OTHER_FILES)
+}
 
 /// What one round did.
 #[derive(Debug, Default)]
@@ -48,6 +54,7 @@ pub struct Drain {
     processes: usize,
     staged: Vec<u8>,
     last_tick: Instant,
+    most_open_files: usize,
 }
 
 impl Drain {
@@ -57,8 +64,15 @@ impl Drain {
     ///
     /// If the file cannot be written, as with all the methods. The archive then stays as it is.
     pub fn new(file: File) -> io::Result<Self> {
-        let output = Output::start(file, 0)?;
-        Ok(Self { output, followed: Vec::new(), processes: 0, staged: Vec::new(), last_tick: Instant::now() })
+        let (most_open_files, output) = (room_for_files(&file), Output::start(file, 0)?);
+        Ok(Self {
+            output,
+            followed: Vec::new(),
+            processes: 0,
+            staged: Vec::new(),
+            last_tick: Instant::now(),
+            most_open_files,
+        })
     }
 
     /// Adds a process's folder, whether or not the process still runs.
@@ -90,7 +104,7 @@ impl Drain {
 
     fn round(&mut self, urgency: Urgency) -> io::Result<Polled> {
         let files = self.followed.iter().flat_map(|process| process.rings.values()).filter(|ring| ring.1.is_some());
-        let (mut spare_files, mut polled) = (MOST_OPEN_FILES.saturating_sub(files.count()), Polled::default());
+        let (mut spare_files, mut polled) = (self.most_open_files.saturating_sub(files.count()), Polled::default());
         for mut process in std::mem::take(&mut self.followed) {
             if folder::is_running(&process.description.path) {
                 polled.was_busy |= process.round(&mut self.output, &mut self.staged, urgency, &mut spare_files)?;

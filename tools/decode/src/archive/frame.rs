@@ -4,7 +4,7 @@ use std::fs::File;
 
 use bytemuck::{Pod, Zeroable};
 
-pub(super) const MAJOR_VERSION: u16 = 1;
+const MAJOR_VERSION: u16 = 1;
 
 /// The kinds of frame. Readers skip those that they do not know.
 pub(super) mod kind {
@@ -16,12 +16,18 @@ pub(super) mod kind {
     pub const RING: u32 = 3;
     /// Blocks of a ring.
     pub const CHUNK: u32 = 4;
-    /// The last frame of an archive that was finished.
+    /// Ends an archive that was finished. Only kinds from later versions can follow it.
     pub const END: u32 = 5;
 }
 
 /// The most words that a frame holds.
 pub(super) const MOST_WORDS: usize = 1 << 22;
+/// The most words that a chunk holds. Each decoding thread has buffers for one.
+pub(super) const MOST_CHUNK_WORDS: usize = 1 << 19;
+/// The least payload for each word of names or states. A reader keeps up to 46 bytes for one.
+pub(super) const BYTES_A_PLAIN_WORD: usize = 4;
+/// The least payload for each item in the lists of a chunk's summary. A reader keeps up to 56 bytes for one.
+pub(super) const BYTES_A_LISTED_ITEM: usize = 8;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -50,6 +56,11 @@ impl FileHeader {
 
     pub(super) fn is_whole(&self) -> bool {
         self.check == checksum_but_last(self)
+    }
+
+    /// Whether it is from a later version, and not one of ours with a damaged version field.
+    pub(super) fn is_newer(&self) -> bool {
+        self.magic == Self::MAGIC && self.major > MAJOR_VERSION && !Self { major: MAJOR_VERSION, ..*self }.is_whole()
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use steptrace_format::names;
 
-use super::frame::{FileHeader, FrameHeader, Input, MAJOR_VERSION, MOST_WORDS, kind};
+use super::frame::{BYTES_A_PLAIN_WORD, FileHeader, FrameHeader, Input, MOST_WORDS, kind};
 use super::numbers::Bytes;
 use super::summary::Summary;
 use crate::description::Description;
@@ -83,9 +83,7 @@ fn read_header(file: &ArchiveFile, damage: &mut DamageLog) -> Result<bool, Error
             Cause::Foreign
         }
         // A later version may lay out the rest of its header differently.
-        FileHeader { major, .. } if major > MAJOR_VERSION && header.magic == FileHeader::MAGIC => {
-            Cause::NewerVersion(major.into())
-        }
+        _ if header.is_newer() => Cause::NewerVersion(header.major.into()),
         _ if !header.is_whole() => {
             damage.add(&file.path, 0, "the archive's header fails its checksum");
             return Ok(false);
@@ -107,6 +105,7 @@ pub(super) fn read(path: &Path, input: Input) -> Result<Index, Error> {
         damage.add(path, offset, "the archive is cut short here");
     }
     let (mut processes, mut spare_words) = (Vec::new(), 2 * names::MAX_WORDS as u64 + length);
+    let mut refusals = Vec::new();
     for (id, mut frames) in found {
         // A table has gaps only where an entry was never completed, or a frame is lost.
         let stored: u64 = frames.names.iter().map(|frame| u64::from(frame.words)).sum();
@@ -116,10 +115,17 @@ pub(super) fn read(path: &Path, input: Input) -> Result<Index, Error> {
             None => damage.add(path, std::mem::take(&mut frames.names)[0].payload.frame_offset, "names are missing"),
         }
         let mut archived = Archived { file: Arc::clone(&file), frames, is_damaged: damage.count > 0 };
-        processes.extend(archived.describe(id, &mut damage)?.map(|description| (description, archived)));
+        match archived.describe(id, &mut damage) {
+            Ok(description) => processes.extend(description.map(|description| (description, archived))),
+            Err(error) => refusals.push((id, error)),
+        }
     }
     if processes.is_empty() {
-        return Err(Error::new(path, Cause::EmptyArchive { is_damaged: damage.count > 0 }));
+        let empty = || Error::new(path, Cause::EmptyArchive { is_damaged: damage.count > 0 });
+        return Err(refusals.pop().map_or_else(empty, |(_, error)| error));
+    }
+    for (id, error) in refusals {
+        damage.add(path, 0, format_args!("process {id:016x} is left out: {error}"));
     }
     Ok(Index { processes, damage, unfinished: (cut_at.is_some() && !is_finished).then(|| path.to_owned()) })
 }
@@ -133,7 +139,7 @@ struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    /// Returns where the whole frames stop, unless the last of them is an end frame.
+    /// Returns where the whole frames stop, unless the last of a known kind is an end frame.
     fn frames(&mut self) -> Option<u64> {
         /// One read of this size takes in a header and nearly any summary.
         const READ_BYTES: usize = 1024;
@@ -159,7 +165,10 @@ impl Scan<'_> {
             } else if self.take(&header, offset).is_none() {
                 self.damage.add(path, offset, "a frame's summary is impossible");
             }
-            (offset, has_ended) = (offset + header.bytes(), { header.kind } == kind::END);
+            offset += header.bytes();
+            if let known @ kind::NAMES..=kind::END = header.kind {
+                has_ended = known == kind::END;
+            }
         }
         (!has_ended).then_some(offset.min(self.length))
     }
@@ -175,10 +184,11 @@ impl Scan<'_> {
                 push_tightly(&mut ring.or_default().chunks, (payload, summary));
             }
             kind @ (kind::NAMES | kind::PROCESS | kind::RING) => {
+                let most_words = (bytes as usize / BYTES_A_PLAIN_WORD).min(MOST_WORDS) as u32;
                 let frame = WordFrame {
                     payload,
                     place: summary.small()?,
-                    words: summary.small().filter(|&words| words <= bytes.min(MOST_WORDS as u32))?,
+                    words: summary.small().filter(|&words| words <= most_words)?,
                     compressed_bytes: summary.small().filter(|&compressed| compressed <= bytes)?,
                 };
                 let process = self.processes.entry(header.recording).or_default();

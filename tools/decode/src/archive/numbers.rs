@@ -66,9 +66,10 @@ impl Bytes<'_> {
         Some(old.wrapping_add(number >> 1 ^ (number & 1).wrapping_neg()))
     }
 
-    /// A count and that many items. Each takes a byte at least, so the count needs no trust.
-    pub(super) fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+    /// A count and that many items, which are taken from the `room` that is left for items.
+    pub(super) fn list<T>(&mut self, room: &mut usize, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         let count = self.small().filter(|&count: &usize| count <= self.0.len())?;
+        *room = room.checked_sub(count)?;
         let mut items = Vec::with_capacity(count);
         for _ in 0..count {
             items.push(item(self)?);
@@ -77,9 +78,9 @@ impl Bytes<'_> {
     }
 
     /// The counterpart of [`put_ascending`].
-    pub(super) fn ascending(&mut self) -> Option<Vec<u64>> {
+    pub(super) fn ascending(&mut self, room: &mut usize) -> Option<Vec<u64>> {
         let mut previous = 0u64;
-        self.list(|bytes| {
+        self.list(room, |bytes| {
             previous = previous.checked_add(bytes.number()?)?;
             Some(previous)
         })

@@ -6,7 +6,7 @@ use steptrace_format::layout::{Anchor, BlockHeader, ThreadState};
 use steptrace_format::reader::BLOCK_WORDS_LIMIT;
 
 use super::columns::{self, COLUMNS};
-use super::frame::MOST_WORDS;
+use super::frame::{BYTES_A_LISTED_ITEM, MOST_CHUNK_WORDS};
 use super::numbers::{Bytes, put, put_ascending, put_change};
 use crate::source::outline::{Outline, Reach};
 
@@ -51,7 +51,7 @@ impl Extent {
                 1 => self.words == self.until - self.from && !(1..header_words).contains(&self.from),
                 blocks => self.from == 0 && blocks <= self.words / header_words,
             }
-            && words <= columns::most_words(payload_bytes.into()).min(MOST_WORDS as u64)
+            && words <= columns::most_words(payload_bytes.into()).min(MOST_CHUNK_WORDS as u64)
             && self.compressed_bytes <= payload_bytes
             && self.all_column_bytes() <= (words + 1) * MOST_BYTES_A_WORD
     }
@@ -67,6 +67,15 @@ pub(super) struct Summary {
 }
 
 impl Summary {
+    /// The least payload that may have this summary.
+    pub(super) fn least_bytes(&self) -> usize {
+        let outlined =
+            self.outline.as_deref().map_or(0, |Outline { threads, steps, opens, closes, reaches, .. }| {
+                threads.len() + steps.len() + opens.len() + closes.len() + reaches.len()
+            });
+        (self.anchors.len() + outlined) * BYTES_A_LISTED_ITEM
+    }
+
     pub(super) fn write(&self, out: &mut Vec<u8>) {
         let Extent { ring, block_words, first_sequence, blocks, from, until, words, compressed_bytes, column_bytes } =
             self.extent;
@@ -101,8 +110,8 @@ impl Summary {
         let [ring, block_words, blocks, from, until, words, compressed_bytes, column_bytes @ ..] = small;
         let extent =
             Extent { ring, block_words, first_sequence, blocks, from, until, words, compressed_bytes, column_bytes };
-        let mut anchor = Anchor::default();
-        let anchors = bytes.list(|bytes| {
+        let (mut anchor, room) = (Anchor::default(), &mut (payload_bytes as usize / BYTES_A_LISTED_ITEM));
+        let anchors = bytes.list(room, |bytes| {
             let (ticks, monotonic_ns) = (bytes.changed(anchor.ticks)?, bytes.changed(anchor.monotonic_ns)?);
             anchor = Anchor { ticks, monotonic_ns, unix_ns: bytes.changed(anchor.unix_ns)? };
             Some(anchor)
@@ -110,7 +119,7 @@ impl Summary {
         let flags = bytes.number()?;
         let most_events = u64::from(words) + u64::from(from);
         let outline =
-            if flags & HAS_OUTLINE == 0 { None } else { Some(parse_outline(bytes, flags, most_events)?.into()) };
+            if flags & HAS_OUTLINE == 0 { None } else { Some(parse_outline(bytes, flags, most_events, room)?.into()) };
         (extent.is_possible(payload_bytes) && (from > 0 || !anchors.is_empty())).then_some(Self {
             extent,
             anchors,
@@ -119,16 +128,16 @@ impl Summary {
     }
 }
 
-fn parse_outline(mut bytes: Bytes<'_>, flags: u64, mut most_events: u64) -> Option<Outline> {
-    let threads = bytes.list(|bytes| {
+fn parse_outline(mut bytes: Bytes<'_>, flags: u64, mut most_events: u64, room: &mut usize) -> Option<Outline> {
+    let threads = bytes.list(room, |bytes| {
         let thread =
             ThreadState { serial: bytes.small()?, os_id: bytes.small()?, name: bytes.small()?, device: bytes.small()? };
         let events = bytes.number()?;
         most_events = most_events.checked_sub(events)?;
         Some((thread, events))
     })?;
-    let (steps, opens, closes) = (bytes.ascending()?, bytes.ascending()?, bytes.ascending()?);
-    let reaches = bytes.list(|bytes| {
+    let (steps, opens, closes) = (bytes.ascending(room)?, bytes.ascending(room)?, bytes.ascending(room)?);
+    let reaches = bytes.list(room, |bytes| {
         let (ring, amends, first_position) = (bytes.small()?, bytes.number()? != 0, bytes.number()?);
         Some(Reach { ring, amends, first_position, last_position: first_position.checked_add(bytes.number()?)? })
     })?;

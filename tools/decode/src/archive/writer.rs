@@ -7,7 +7,7 @@ use steptrace_format::slot::Occupied;
 use zstd::bulk::Compressor;
 
 use super::columns::Encoder;
-use super::frame::{FrameHeader, kind};
+use super::frame::{BYTES_A_PLAIN_WORD, FrameHeader, kind};
 use super::numbers::put;
 use super::summary::{Extent, Summary};
 use crate::source::outline::Outliner;
@@ -119,7 +119,7 @@ impl Framer {
     ) -> io::Result<()> {
         compress(&mut self.compressor, bytemuck::cast_slice(words), &mut self.payload)?;
         [place, words.len() as u64, self.payload.len() as u64].into_iter().for_each(|n| put(&mut self.summary, n));
-        self.seal(out, kind, recording, words.len());
+        self.seal(out, kind, recording, words.len() * BYTES_A_PLAIN_WORD);
         Ok(())
     }
 
@@ -159,8 +159,9 @@ impl Framer {
             column_bytes: columns.each_ref().map(|column| column.len() as u32),
         };
         let outline = outliner.map(|outliner| outliner.finish().into());
-        Summary { extent, anchors: anchors(blocks, from), outline }.write(&mut self.summary);
-        self.seal(out, kind::CHUNK, ring.recording, least_bytes);
+        let summary = Summary { extent, anchors: anchors(blocks, from), outline };
+        summary.write(&mut self.summary);
+        self.seal(out, kind::CHUNK, ring.recording, least_bytes.max(summary.least_bytes()));
         Ok(())
     }
 

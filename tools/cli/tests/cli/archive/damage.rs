@@ -145,3 +145,49 @@ fn unknown_kinds_of_frame_are_skipped() {
     reseal(&mut longer);
     super::assert_same(&decode(&longer), &decode(&bytes), "with a frame of kind 99");
 }
+
+#[test]
+fn a_later_kind_of_frame_can_follow_the_end() {
+    let bytes = archive(0, 1);
+    let mut longer = [&bytes, &bytes[frames(&bytes).remove(0).bytes]].concat();
+    longer[bytes.len() + 4] = 99;
+    reseal(&mut longer);
+    super::assert_same(&decode(&longer), &decode(&bytes), "with a last frame of kind 99");
+}
+
+#[test]
+fn a_damaged_version_is_not_taken_for_a_newer_one() {
+    let mut bytes = archive(0, 1);
+    let whole = decode(&bytes).counts();
+    bytes[8] ^= 0x04;
+    let decoded = decode(&bytes);
+    assert_eq!(
+        (decoded.counts(), &*decoded.report.damage[0].problem),
+        (whole, "the archive's header fails its checksum")
+    );
+}
+
+#[test]
+fn names_slots_and_lists_are_never_much_smaller_than_what_they_make_the_decoder_hold() {
+    const NAMES: u32 = 1;
+    const RING: u32 = 3;
+    let dir = tempfile::tempdir().unwrap();
+    Process::new().write(dir.path(), |recording| {
+        (0..1000).for_each(|_| _ = recording.site(Site::region("the same")));
+        let (mut main, site) = (recording.thread("main"), recording.site(Site::region("never ends")));
+        (0..5000).for_each(|_| _ = main.begin(site, 1, &[]));
+    });
+    let bytes = finely_chunked(dir.path());
+    assert_eq!(decode(&bytes).report.damaged, 0);
+    // Each of these is padded to its least size, so one byte less is too little.
+    for kind in [NAMES, RING, CHUNK] {
+        let frame = frames(&bytes).into_iter().find(|frame| frame.kind == kind).unwrap();
+        let mut bomb = [&bytes[..frame.bytes.end - 1], &bytes[frame.bytes.end..]].concat();
+        bomb[frame.bytes.start + 20..][..4]
+            .copy_from_slice(&((frame.bytes.end - frame.payload - 1) as u32).to_le_bytes());
+        reseal(&mut bomb);
+        let damage = decode(&bomb).report.damage;
+        let is_refused = |found: &steptrace_decode::Damage| found.problem == "a frame's summary is impossible";
+        assert!(damage.iter().any(is_refused), "kind {kind}: {damage:?}");
+    }
+}
