@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use steptrace_format::attribute::{Attributes, Raw};
-use steptrace_format::control::{APPLIED_FILE, CAPTURES_FOLDER, REQUEST_FILE};
+use steptrace_format::control::{APPLIED_FILE, CAPTURES_FOLDER, DRAINED_FOLDER_PREFIX, REQUEST_FILE};
 use steptrace_format::key;
 use steptrace_format::layout::{LOCK_FILE, MAJOR_VERSION, NAMES_FILE, PROCESS_FILE, ProcessHeader, RING_FILE_PREFIX};
 
@@ -58,6 +58,10 @@ fn remove(folder: &Path) {
 
 /// Keeps the newest `keep` of the ended recordings beside `own` that this program made on this host.
 pub(crate) fn keep_newest(own: &Path, live: &Path, keep: u64) {
+    let data_folder = own.parent().and_then(Path::file_name).unwrap_or_default();
+    if data_folder.as_encoded_bytes().starts_with(DRAINED_FOLDER_PREFIX.as_bytes()) {
+        return;
+    }
     let (Some((maker, _)), Some(Ok(entries))) = (identify(live), own.parent().map(fs::read_dir)) else { return };
     let ours = |entry: fs::DirEntry| {
         // What another user has put here could block a read, or turn into a link.

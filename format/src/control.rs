@@ -16,6 +16,8 @@ pub const REQUEST_FILE: &str = "control";
 pub const APPLIED_FILE: &str = "control-applied";
 /// The folder, in a process's folder, that holds its captures.
 pub const CAPTURES_FOLDER: &str = "captures";
+/// Starts the name of a data folder that `steptrace record -o` drains. Only that removes its recordings.
+pub const DRAINED_FOLDER_PREFIX: &str = "steptrace-record-";
 /// The most bytes that the muted globs can take, one per line.
 pub const MAX_MUTED_BYTES: usize = MAX_TEXT_BYTES;
 /// No request is longer.

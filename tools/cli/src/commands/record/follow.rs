@@ -7,6 +7,9 @@ use std::time::{Duration, Instant};
 
 use steptrace_decode::archive::Drain;
 use steptrace_decode::{Catalog, Description, Error, RunEntry};
+use steptrace_format::control::CAPTURES_FOLDER;
+
+use crate::output::note;
 
 /// The pause between rounds. A ring of the default size lasts over 100 ms at any speed.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
@@ -29,7 +32,7 @@ pub(super) struct Follower {
     /// Why a folder in `record`'s own could not be read at the last look.
     pub(super) refused: Option<Error>,
     last_listing: Option<Instant>,
-    /// The recordings of the runs that have been attached to.
+    /// The recordings that have been followed. A snapshot of one has the same id.
     attached: HashSet<u64>,
     last_busy: Instant,
 }
@@ -66,10 +69,7 @@ impl Follower {
                 self.refused = None;
                 for folder in new {
                     match Catalog::open([&folder]) {
-                        Ok(catalog) => {
-                            let processes = catalog.runs().iter().flat_map(RunEntry::processes);
-                            processes.for_each(|process| self.drain.follow(process.clone()));
-                        }
+                        Ok(catalog) => catalog.runs().iter().for_each(|run| self.attach(run)),
                         Err(error) => {
                             self.refused = Some(error);
                             self.listed.remove(&folder);
@@ -118,5 +118,8 @@ impl Follower {
 }
 
 fn remove(ended: &Description) {
+    if ended.path.join(CAPTURES_FOLDER).is_dir() {
+        note(format_args!("the captures of {} go with its rings, since the archive has the whole run", ended.label()));
+    }
     let _ = crate::commands::clean::remove(ended);
 }

@@ -4,13 +4,13 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use steptrace_format::control::DRAINED_FOLDER_PREFIX;
 use steptrace_format::syntax;
 use tempfile::TempDir;
 
 use super::program::variable;
 use crate::output::{note, units};
 
-const PREFIX: &str = "steptrace-record-";
 /// The recorder's default for `STEPTRACE_BUDGET`.
 const DEFAULT_BUDGET: u64 = 512 << 20;
 
@@ -53,7 +53,7 @@ fn create_in(place: &Path) -> std::io::Result<TempDir> {
         }
         builder.permissions(std::fs::Permissions::from_mode(0o700));
     }
-    builder.prefix(PREFIX).rand_bytes(RANDOM_LETTERS).tempdir_in(place)
+    builder.prefix(DRAINED_FOLDER_PREFIX).rand_bytes(RANDOM_LETTERS).tempdir_in(place)
 }
 
 impl RingFolder {
@@ -91,6 +91,6 @@ impl RingFolder {
 
 /// If `folder` was made by `record`, whether that still runs.
 pub(crate) fn is_in_use(folder: &Path) -> Option<bool> {
-    let is_ours = folder.file_name()?.to_str()?.starts_with(PREFIX);
+    let is_ours = folder.canonicalize().ok()?.file_name()?.to_str()?.starts_with(DRAINED_FOLDER_PREFIX);
     is_ours.then(|| File::open(folder).is_ok_and(|folder| folder.try_lock_shared().is_err()))
 }

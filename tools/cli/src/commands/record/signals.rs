@@ -16,7 +16,7 @@ pub(super) use unix::{Relay, end_like};
 #[cfg(unix)]
 mod unix {
     use std::os::unix::process::ExitStatusExt;
-    use std::sync::atomic::AtomicI32;
+    use std::sync::atomic::{AtomicI32, AtomicI64};
 
     use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGXFSZ, c_int};
 
@@ -29,9 +29,45 @@ mod unix {
     static PROGRAM: AtomicI32 = AtomicI32::new(0);
     /// The last signal that came while there was no program, or 0.
     static HELD: AtomicI32 = AtomicI32::new(0);
+    /// The second at which the tool was first asked to end with no program running, or 0.
+    static ASKED_AT: AtomicI64 = AtomicI64::new(0);
+    /// For how many seconds the tool can finish the archive before a repeated signal ends it.
+    const PATIENCE: i64 = 2;
+
+    /// Also true of a program that has not been waited for, as when the archive's pipe is stalled.
+    fn has_ended(program: i32) -> bool {
+        // SAFETY: zeros are a valid `siginfo_t`, and the call is a plain system call that reaps nothing.
+        program == 0
+            || unsafe {
+                let (mut info, options) = (std::mem::zeroed(), libc::WEXITED | libc::WNOHANG | libc::WNOWAIT);
+                libc::waitid(libc::P_PID, program as libc::id_t, &mut info, options) == 0 && info.si_pid() != 0
+            }
+    }
+
+    fn give_way_if_asked_again(signal: c_int) {
+        // SAFETY: the calls are signal-safe, and `now` is a valid place for the time.
+        unsafe {
+            let mut now: libc::timespec = std::mem::zeroed();
+            libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now);
+            #[allow(clippy::useless_conversion, reason = "seconds have 32 bits on some systems")]
+            let second = i64::from(now.tv_sec) + 1;
+            if ASKED_AT.compare_exchange(0, second, SeqCst, SeqCst).is_err_and(|first| second - first >= PATIENCE) {
+                libc::signal(signal, libc::SIG_DFL);
+                libc::raise(signal);
+            }
+        }
+    }
 
     extern "C" fn relay(signal: c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
-        let program = PROGRAM.load(SeqCst);
+        let (program, errno) = (PROGRAM.load(SeqCst), errno::errno());
+        if ENDING.contains(&signal) && has_ended(program) {
+            give_way_if_asked_again(signal);
+        }
+        pass_on(program, signal, info);
+        errno::set_errno(errno);
+    }
+
+    fn pass_on(program: i32, signal: c_int, info: *mut libc::siginfo_t) {
         if program == 0 {
             HELD.store(signal, SeqCst);
             INTERRUPTED.fetch_or(ENDING.contains(&signal), SeqCst);
@@ -87,6 +123,7 @@ mod unix {
             PROGRAM.store(program.unwrap_or(0) as i32, SeqCst);
             if let (Some(program), held @ 1..) = (program, HELD.swap(0, SeqCst)) {
                 INTERRUPTED.store(false, SeqCst);
+                ASKED_AT.store(0, SeqCst);
                 // SAFETY: `kill` touches no memory, and the child has not been waited for.
                 unsafe { libc::kill(program as i32, held) };
             }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use steptrace_decode::archive::{Copied, Drain};
 use steptrace_decode::{Catalog, RunEntry, Selection, Sink, State, StepChoice};
 
@@ -36,7 +36,8 @@ impl Target<'_> {
             let drain = Drain::new(file).inspect_err(|_| destination.discard())?;
             Ok((destination, drain))
         });
-        opened.with_context(|| format!("cannot write {}", self.path.display()))
+        // As text, since a closed pipe would otherwise count as a reader that has had enough.
+        opened.map_err(|error| anyhow!("cannot write {}: {error}", self.path.display()))
     }
 
     /// Runs the program. Its exit status becomes the tool's, unless it is 0 and the archive failed.

@@ -92,3 +92,47 @@ fn rings_that_move_to_local_storage_are_drained_and_cleaned() {
         assert_eq!(Decoded::whole(&load(&scratch.path().join(archive))).counts(), (20_000, 20_000, 0, 0));
     }
 }
+
+#[test]
+fn a_pipe_that_nobody_reads_is_a_failure() {
+    let (scratch, (reader, writer)) = (tempfile::tempdir().unwrap(), std::io::pipe().unwrap());
+    // Opening a pipe needs a reader, so it goes only once the tool waits for room in the pipe.
+    let mut command = super::record(scratch.path(), &["-o", "/dev/stdout"], &["true"]);
+    let mut full = writer.try_clone().unwrap();
+    let filler = std::thread::spawn(move || std::io::copy(&mut std::io::repeat(0), &mut full).unwrap_err());
+    super::eventually("a full pipe", || waiting_bytes(&reader).eq(&65_536).then_some(()));
+    let tool = command.stdout(writer).stderr(std::process::Stdio::piped()).spawn().unwrap();
+    super::eventually("the tool's opening of the pipe", || {
+        Path::new(&format!("/proc/{}/fd/3", tool.id()))
+            .read_link()
+            .ok()
+            .filter(|link| link.to_string_lossy().starts_with("pipe:"))
+    });
+    drop(reader);
+    filler.join().unwrap();
+    let output = tool.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write /dev/stdout: Broken pipe"), "{output:?}");
+}
+
+fn waiting_bytes(pipe: &std::io::PipeReader) -> i32 {
+    let mut bytes = 0;
+    // SAFETY: the request writes one integer.
+    assert_eq!(unsafe { libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(pipe), libc::FIONREAD, &mut bytes) }, 0);
+    bytes
+}
+
+#[test]
+fn a_stalled_pipe_does_not_keep_the_tool_from_ending() {
+    let (words, scratch) = (program(much), tempfile::tempdir().unwrap());
+    let (reader, writer) = std::io::pipe().unwrap();
+    let mut command = super::record(scratch.path(), &["-o", "/dev/stdout"], &words);
+    command.env("STEPTRACE_BUDGET", "9000T").env("TMPDIR", scratch.path());
+    let mut tool = command.stdout(writer).stderr(std::process::Stdio::null()).spawn().unwrap();
+    super::eventually("a stalled pipe", || (waiting_bytes(&reader) > 32_768).then_some(()));
+    let status = super::eventually("the tool's end", || {
+        super::signal(tool.id(), libc::SIGTERM);
+        tool.try_wait().unwrap()
+    });
+    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&status), Some(libc::SIGTERM));
+}

@@ -258,3 +258,52 @@ fn a_bad_output_stops_the_program_from_starting() {
         );
     }
 }
+
+#[test]
+fn retention_removes_nothing_that_waits_to_be_archived() {
+    let words = program(|| {
+        ticks(0..10);
+        pause();
+    });
+    let scratch = tempfile::tempdir().unwrap();
+    // The tool is stopped, so the first process is still there when the second starts.
+    let script = ["sh", "-c", r#"kill -STOP $PPID; "$@" < /dev/null; "$@" < /dev/null; kill -CONT $PPID"#, "sh"];
+    let words: Vec<_> = script.map(str::to_owned).into_iter().chain(words).collect();
+    run(record(scratch.path(), TO_FILE, &words).env("STEPTRACE_KEEP", "0")).exits(0);
+    assert_eq!(Decoded::whole(&load(&scratch.path().join("run.steptrace"))).counts(), (20, 20, 0, 0));
+}
+
+#[test]
+fn a_snapshot_among_the_rings_is_not_taken_for_a_process() {
+    let words = program(|| {
+        ticks(0..10);
+        steptrace::snapshot(steptrace::recording_folder().unwrap().with_file_name("saved"), None).unwrap();
+        ticks(10..20);
+    });
+    let scratch = tempfile::tempdir().unwrap();
+    run(&mut record(scratch.path(), TO_FILE, &words)).exits(0).says("1 process,");
+    assert!(numbers(&Decoded::whole(&load(&scratch.path().join("run.steptrace")))).into_iter().eq(0..20));
+}
+
+#[test]
+fn more_rings_than_descriptors_are_all_drained_while_they_live() {
+    const THREADS: usize = 80;
+    let words = program(|| {
+        let barrier = std::sync::Barrier::new(THREADS + 1);
+        std::thread::scope(|scope| {
+            for _ in 0..THREADS {
+                scope.spawn(|| (ticks(0..1), barrier.wait(), barrier.wait()));
+            }
+            (barrier.wait(), pause(), barrier.wait())
+        });
+    });
+    let scratch = tempfile::tempdir().unwrap();
+    let script = r#"ulimit -S -n 50; exec "$0" record -o run.steptrace -- sh -c 'ulimit -S -n 512; exec "$@"' sh "$@""#;
+    let mut command = steptrace_testkit::command("sh");
+    command.current_dir(scratch.path()).args(["-c", script]).arg(crate::tool::command().get_program()).args(words);
+    let mut session = Session::start(&mut command);
+    session.paused();
+    wait_for_events(&scratch.path().join("run.steptrace"), THREADS as u64);
+    session.resume();
+    assert!(session.end().0.success());
+}
