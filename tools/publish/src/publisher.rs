@@ -48,7 +48,8 @@ pub trait Publisher: Send + Sync + 'static {
     /// Can ask for a step, which is then collected in full whatever its trace level.
     ///
     /// The step cannot begin without the answer, so this alone is called on the step's thread. It must
-    /// not wait, as it would for a lock that the other methods hold.
+    /// not wait, as it would for a lock that the other methods hold. The same goes for the handler's
+    /// `Drop`, which runs there if the step finds the queue full.
     fn profile_handler(&self, _step: &StepInfo) -> Option<Box<dyn ProfileHandler>> {
         None
     }

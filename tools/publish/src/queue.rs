@@ -88,7 +88,12 @@ impl Ledger {
 
     /// Runs the user's code, and counts a panic in place of passing it on.
     pub(crate) fn guard<R>(&self, call: impl FnOnce() -> R) -> Option<R> {
-        catch_unwind(AssertUnwindSafe(call)).map_err(|_| self.count(|counts| &mut counts.panicked)).ok()
+        let count = |payload| {
+            self.count(|counts| &mut counts.panicked);
+            // Dropping what was thrown is the user's code too.
+            catch_unwind(AssertUnwindSafe(|| drop(payload))).map_err(std::mem::forget)
+        };
+        catch_unwind(AssertUnwindSafe(call)).map_err(count).ok()
     }
 
     pub(crate) fn wait_until_idle(&self, timeout: Duration) -> bool {
@@ -196,10 +201,12 @@ impl Worker {
         if let Some(mut handler) = job.handler {
             let Timeline { ref stats, start_ns, end_ns, ref failure, .. } = timeline;
             let failure = failure.as_deref().or(job.has_panicked.then_some("panicked"));
-            self.ledger.guard(move || {
+            self.ledger.guard(|| {
                 let ops = self.give_nodes(&mut *handler, stats);
                 handler.step_done(&StepOutcome { start_ns, end_ns, cleanup: job.cleanup, ops, failure });
             });
+            // On its own, since a second panic during the first would abort the process.
+            self.ledger.guard(move || drop(handler));
         }
         if self.ledger.guard(|| self.publisher.publish_stats(&job.info, &timeline.stats)).is_some() {
             self.ledger.count(|counts| &mut counts.published);

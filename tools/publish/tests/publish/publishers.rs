@@ -167,6 +167,41 @@ fn a_stuck_publisher_misses_steps_and_stalls_nothing() {
 }
 
 #[test]
+fn a_handler_that_panics_and_panics_again_as_it_drops_does_not_abort() {
+    struct Twice;
+
+    impl Publisher for Twice {
+        fn profile_handler(&self, _: &StepInfo) -> Option<Box<dyn ProfileHandler>> {
+            Some(Box::new(Bomb))
+        }
+    }
+
+    struct Bomb;
+
+    impl ProfileHandler for Bomb {
+        fn node(&mut self, _: &NodeProfile<'_>) {
+            std::panic::panic_any(Bomb);
+        }
+    }
+
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("drop");
+        }
+    }
+
+    unrecorded(|| {
+        let session = Session::new("train", SessionOptions::new()).publisher_factory(|_| Box::new(Twice));
+        let graph = session.register(GraphSpec::new());
+        let step = graph.begin_step(1, &RunOptions::new());
+        activity!("op", "Op").end();
+        drop(step);
+        assert!(session.flush(std::time::Duration::from_secs(120)));
+        assert_eq!((session.counts().published, session.counts().panicked), (1, 2));
+    });
+}
+
+#[test]
 fn a_panic_in_any_call_loses_only_that_call() {
     struct Faulty(Log);
 
