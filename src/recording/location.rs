@@ -8,7 +8,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use steptrace_format::layout::{Anchor, NAMES_FILE, PROCESS_FILE, RING_FILE_PREFIX};
+use steptrace_format::layout::{Anchor, LOCK_FILE, NAMES_FILE, PROCESS_FILE, RING_FILE_PREFIX};
 use steptrace_format::reader;
 use steptrace_format::text::MAX_TEXT_BYTES;
 
@@ -96,7 +96,8 @@ impl Recording {
         }
         // It takes the original's place, so it has no time of copying.
         let process = reader::copy_process(self.process.words(), self.process.words().len(), rings, Anchor::default());
-        for (name, words) in [(NAMES_FILE, name::copy_table()), (PROCESS_FILE, process)] {
+        // A reader would take a locked copy for live rings, whose blocks lie in another order.
+        for (name, words) in [(LOCK_FILE, Vec::new()), (NAMES_FILE, name::copy_table()), (PROCESS_FILE, process)] {
             let hidden = format!(".{name}");
             write(&hidden, &words)?;
             fs::rename(home.join(hidden), home.join(name))?;

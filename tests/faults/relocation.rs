@@ -8,7 +8,7 @@ use steptrace_testkit::{Decoded, Scenario};
 use tempfile::TempDir;
 
 use crate::support::mounts::Mount;
-use crate::support::{Launch, entries, load, only_warning, os, pause, program, states, ticks, written};
+use crate::support::{Launch, entries, load, only_warning, os, pause, program, states, ticks, wait_until, written};
 
 /// A data folder on such a file system, and the local storage that stands in for it.
 struct Remote {
@@ -69,6 +69,35 @@ fn the_folder_points_to_local_rings_and_gets_a_copy_at_exit() {
             assert_eq!((states(&run), decoded.counts().0), (vec![State::Exited], 10_002));
             assert_eq!((decoded.one("outer").status, decoded.one("last words").status), (Some(Status::Open), None));
         }
+    }
+}
+
+#[test]
+fn the_copy_is_whole_also_before_the_process_has_gone() {
+    let program = program(|| {
+        ticks(10_000);
+        // The C library flushes its streams last of all, and this pipe has no room for what waits.
+        let (reader, writer) = std::io::pipe().unwrap();
+        let (text, buffer) = (vec![0u8; 1 << 20], vec![0u8; 2 << 20].leak());
+        // SAFETY: the stream owns its descriptor, and its buffer is never freed.
+        unsafe {
+            let stream = libc::fdopen(std::os::fd::IntoRawFd::into_raw_fd(writer), c"w".as_ptr());
+            libc::setvbuf(stream, buffer.as_mut_ptr().cast(), libc::_IOFBF, buffer.len());
+            libc::fwrite(text.as_ptr().cast(), 1, text.len(), stream);
+        }
+        std::mem::forget(reader);
+        pause();
+        std::process::exit(0);
+    });
+    for remote in Remote::each_kind() {
+        let mut running = remote.host(&program).start();
+        running.wait_for("paused");
+        drop(running.child().stdin.take());
+        wait_until(|| entries(&remote.local).is_empty());
+        let run = load(&remote.dir);
+        assert_eq!((states(&run), Decoded::whole(&run).counts()), (vec![State::Exited], (10_000, 10_000, 0, 0)));
+        assert!(running.child().try_wait().unwrap().is_none());
+        running.kill();
     }
 }
 
