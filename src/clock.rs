@@ -18,9 +18,9 @@ static CHOICE: Published<bool> = Published::new();
 static ORIGIN: Published<Anchor> = Published::new();
 
 /// Chooses the clock. The first call in a process decides.
-pub(crate) fn choose(clock: Clock) {
+pub(crate) fn choose(clock: impl FnOnce() -> Clock) {
     if CHOICE.get().is_none() {
-        let counter = clock == Clock::Auto && counter::EXISTS && sys::kernel_trusts_counter();
+        let counter = clock() == Clock::Auto && counter::EXISTS && sys::kernel_trusts_counter();
         CHOICE.replace(None, if counter { &true } else { &false });
     }
     USE_COUNTER.store(CHOICE.get() == Some(&true), Relaxed);

@@ -132,7 +132,7 @@ pub(crate) fn start(settings: Builder) -> Result<(), Error> {
 
 fn install(settings: Builder, parent: Option<&Recording>) -> Result<(), Error> {
     hook_process();
-    clock::choose(settings.clock);
+    clock::choose(|| settings.clock);
     let recording = Recording::in_files(settings, parent)?;
     // A child that is forked from here on must not inherit the recording without its filter.
     registry::set_recorder_filter(recording.settings().filter);
@@ -151,7 +151,7 @@ fn install(settings: Builder, parent: Option<&Recording>) -> Result<(), Error> {
 pub(crate) fn prepare_for_events() {
     settle();
     hook_process();
-    clock::choose(Builder::clock_from_env());
+    clock::choose(Builder::clock_from_env);
 }
 
 pub(crate) fn hook_process() {

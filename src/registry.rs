@@ -106,7 +106,7 @@ impl std::fmt::Debug for Registration {
 ///
 /// Spans that are open still end, whatever the new filter says.
 pub fn set_filter(filter: Filter) {
-    if lifecycle::settle() && lifecycle::recording().is_some() {
+    if lifecycle::settle() && lifecycle::recording().is_some() && filter != recorder_filter() {
         set_recorder_filter(filter);
     }
 }
@@ -140,5 +140,5 @@ pub(crate) fn is_muted(event_name: &str) -> bool {
 fn note(change: Arg<'_>) {
     let _errno = sys::KeepErrno::new();
     let args = [Arg::uint(key::NOTED_AT, clock::anchor().monotonic_ns), change];
-    name::intern_entry(names::NOTE, bytemuck::cast_slice(encode_to_fit(&args, &mut [0; 256])));
+    name::NOTES.intern(names::NOTE, bytemuck::cast_slice(encode_to_fit(&args, &mut [0; 256])));
 }

@@ -1,20 +1,19 @@
-//! The process's name table, and handles to the names in it.
+//! The process's name table.
 
+mod handle;
 mod hints;
 
-use std::borrow::Cow;
-use std::fmt;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use steptrace_format::names::{self, MAX_WORDS, Mirror, Table};
 use steptrace_format::text::{self, MAX_TEXT_BYTES};
 
+pub use self::handle::{AsName, Name};
 pub(crate) use self::hints::intern_dynamic;
 use crate::published::Published;
 use crate::recording::Recording;
 use crate::sys::KeepErrno;
-use crate::value::{Datum, Value};
 
 /// Words that start as zero. The compiler would take seconds to check a plain array of this size.
 struct Zeroed<const N: usize>(MaybeUninit<[AtomicU64; N]>);
@@ -36,8 +35,41 @@ static INDEX: Zeroed<{ 1 << 19 }> = Zeroed(MaybeUninit::zeroed());
 static ALLOTTED: AtomicU64 = AtomicU64::new(0);
 static MIRRORED: AtomicU64 = AtomicU64::new(0);
 static MIRROR: Published<Recording> = Published::new();
-/// The words that dynamic names may still take. The rest is kept for sites and handles.
-static DYNAMIC_WORDS: AtomicU64 = AtomicU64::new(MAX_WORDS as u64 / 4);
+
+/// The words that one kind of entry may still take. A program can make any number of these at run time,
+/// so each kind has its own share, and the rest is kept for sites and handles.
+pub(crate) struct Allowance {
+    left: AtomicU64,
+    /// It is one of this many parts of the table, and of a quarter of the process's budget.
+    parts: u64,
+}
+
+static DYNAMIC_NAMES: Allowance = Allowance::new(4);
+/// The names of sessions, threads, devices and later fields, which cannot go inline.
+static LABELS: Allowance = Allowance::new(8);
+pub(crate) static NOTES: Allowance = Allowance::new(16);
+
+impl Allowance {
+    const fn new(parts: u64) -> Self {
+        Self { left: AtomicU64::new(MAX_WORDS as u64 / parts), parts }
+    }
+
+    /// The id of an entry, which is added if it is new and there is room.
+    pub(crate) fn intern(&self, kind: u8, bytes: &[u8]) -> Option<u32> {
+        let header = names::header(kind, bytes);
+        table().find(header, bytes).or_else(|| self.insert(header, bytes))
+    }
+
+    fn insert(&self, header: u64, bytes: &[u8]) -> Option<u32> {
+        let words = 2 + bytes.len() as u64 / 8;
+        if self.left.load(Relaxed) < words {
+            return None;
+        }
+        let id = insert(header, bytes)?;
+        let _ = self.left.fetch_update(Relaxed, Relaxed, |left| Some(left.saturating_sub(words)));
+        Some(id)
+    }
+}
 
 #[inline(always)]
 fn table() -> Table<'static, AtomicU64> {
@@ -54,7 +86,9 @@ impl Mirror<AtomicU64> for NamesFile {
 
 /// Keeps the table in `recording` from now on.
 pub(crate) fn start_mirror(recording: &'static Recording, budget_bytes: u64) -> Option<()> {
-    DYNAMIC_WORDS.fetch_min(budget_bytes / 8 / 16, Relaxed);
+    for allowance in [&DYNAMIC_NAMES, &LABELS, &NOTES] {
+        allowance.left.fetch_min(budget_bytes / 8 / 4 / allowance.parts, Relaxed);
+    }
     MIRROR.set(Some(recording));
     let started = table().start_mirror(&NamesFile);
     if started.is_none() {
@@ -95,20 +129,17 @@ pub(crate) fn intern(name: &str) -> Option<u32> {
     intern_entry(names::TEXT, name.as_bytes())
 }
 
-/// Interns a name that may never come again.
+/// Interns a name that may never come again, and that can go inline.
 fn find_or_insert_dynamic(name: &str) -> Option<u32> {
-    let header = names::header(names::TEXT, name.as_bytes());
-    table().find(header, name.as_bytes()).or_else(|| insert_dynamic(header, name))
+    (name.len() <= MAX_TEXT_BYTES).then(|| DYNAMIC_NAMES.intern(names::TEXT, name.as_bytes()))?
 }
 
-fn insert_dynamic(header: u64, name: &str) -> Option<u32> {
-    let words = 2 + name.len() as u64 / 8;
-    if name.len() > MAX_TEXT_BYTES || DYNAMIC_WORDS.load(Relaxed) < words {
-        return None;
+/// Interns a plain string that names a session, a thread, a device or a field.
+pub(crate) fn intern_label(name: &str) -> Option<u32> {
+    if name.len() > MAX_TEXT_BYTES {
+        return intern_label(text::cut(name.as_bytes(), &mut [0; MAX_TEXT_BYTES]));
     }
-    let id = insert(header, name.as_bytes())?;
-    let _ = DYNAMIC_WORDS.fetch_update(Relaxed, Relaxed, |left| Some(left.saturating_sub(words)));
-    Some(id)
+    LABELS.intern(names::TEXT, name.as_bytes())
 }
 
 /// The content of the entry with this id and length, both of which interning gave.
@@ -124,130 +155,3 @@ fn bytes_of(id: u32, length: usize) -> Option<&'static [u8]> {
 pub(crate) fn text_of(id: u32) -> &'static str {
     text::valid_prefix(bytes_of(id, table().locate(id).1).unwrap_or(&[]))
 }
-
-/// A name interned beforehand, so that recording it costs no lookup.
-///
-/// It is valid for the life of the process, also if recording starts later. Its memory is never
-/// freed, so pass a plain string for names that do not repeat.
-///
-/// ```
-/// let name = steptrace::Name::new("layer1/dense");
-/// let _op = steptrace::activity!(name, "MatMul");
-/// ```
-#[derive(Clone, Copy)]
-pub struct Name {
-    text: &'static str,
-    /// 0 if the table had no room.
-    pub(crate) id: u32,
-}
-
-impl Name {
-    /// Interns `name`. One of over 1,024 bytes is cut.
-    pub fn new(name: &str) -> Self {
-        crate::lifecycle::hook_process();
-        match intern(name) {
-            Some(id) => Self { text: text_of(id), id },
-            None => Self { text: String::leak(name.to_owned()), id: 0 },
-        }
-    }
-
-    /// The name's text.
-    pub fn as_str(&self) -> &'static str {
-        self.text
-    }
-}
-
-impl PartialEq for Name {
-    fn eq(&self, other: &Self) -> bool {
-        self.text == other.text
-    }
-}
-
-impl Eq for Name {}
-
-impl std::hash::Hash for Name {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.text.hash(state);
-    }
-}
-
-impl fmt::Debug for Name {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.text.fmt(formatter)
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(self.text)
-    }
-}
-
-impl From<&str> for Name {
-    fn from(name: &str) -> Self {
-        Self::new(name)
-    }
-}
-
-/// What can name an event, a device or an op type: any string, or a [`Name`].
-#[diagnostic::on_unimplemented(message = "`{Self}` is not a name", label = "write a string or a `steptrace::Name`")]
-pub trait AsName {
-    /// The name's text.
-    fn as_name(&self) -> &str;
-
-    #[doc(hidden)]
-    #[inline(always)]
-    fn name_value(&self) -> Value<'_> {
-        Value(Datum::Interned(self.as_name()))
-    }
-}
-
-impl AsName for Name {
-    fn as_name(&self) -> &str {
-        self.text
-    }
-
-    #[inline(always)]
-    fn name_value(&self) -> Value<'_> {
-        Value(Datum::Name(self))
-    }
-}
-
-impl AsName for str {
-    #[inline(always)]
-    fn as_name(&self) -> &str {
-        self
-    }
-}
-
-impl AsName for String {
-    #[inline(always)]
-    fn as_name(&self) -> &str {
-        self
-    }
-}
-
-impl AsName for Cow<'_, str> {
-    #[inline(always)]
-    fn as_name(&self) -> &str {
-        self
-    }
-}
-
-macro_rules! through_pointer {
-    ($($pointer:ty),*) => {$(
-        impl<T: AsName + ?Sized> AsName for $pointer {
-            #[inline(always)]
-            fn as_name(&self) -> &str {
-                (**self).as_name()
-            }
-
-            #[inline(always)]
-            fn name_value(&self) -> Value<'_> {
-                (**self).name_value()
-            }
-        }
-    )*};
-}
-
-through_pointer!(&T, &mut T, Box<T>, std::rc::Rc<T>, std::sync::Arc<T>);

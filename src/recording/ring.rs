@@ -102,10 +102,19 @@ impl Ring {
 
     /// Copies the ring while its thread runs.
     pub(super) fn copy(&self, recording: &Recording, since_ns: u64) -> Option<Vec<u64>> {
-        match self.anonymous {
-            Some(words) => reader::copy_ring(words, since_ns),
+        if let Some(words) = self.anonymous {
+            return reader::copy_ring(words, since_ns);
+        }
+        let path = recording.ring_path(self.number)?;
+        loop {
             // The writer's own mapping can move.
-            None => reader::copy_ring(Mapping::open(&recording.ring_path(self.number)?).ok()?.words(), since_ns),
+            let mapping = Mapping::open(&path).ok()?;
+            let copy = reader::copy_ring(mapping.words(), since_ns)?;
+            // The newest block can lie past this mapping, but only for as long as the file grows.
+            let has_grown = || path.metadata().is_ok_and(|file| file.len() / 8 > mapping.words().len() as u64);
+            if RingHeader::from_words(&copy)?.blocks > 0 || !has_grown() {
+                return Some(copy);
+            }
         }
     }
 }

@@ -58,8 +58,7 @@ fn find_or_create(path: &Path, parent: &Metadata) -> io::Result<Metadata> {
         }
     }
     let found = fs::symlink_metadata(path)?;
-    // SAFETY: the call has no arguments and cannot fail.
-    let user = unsafe { libc::geteuid() };
+    let user = super::os::user();
     if parent.mode() & ANYONE_WRITES != 0 && ![user, 0, parent.uid()].contains(&found.uid()) {
         let (path, owner) = (path.display(), found.uid());
         let problem = format!("{path} belongs to another user ({owner}) and lies where anyone could have planted it");

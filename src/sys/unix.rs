@@ -63,10 +63,16 @@ pub(crate) fn variable(name: &str) -> Option<OsString> {
 
 fn untrusted_variable(name: &str) -> Option<OsString> {
     let name = CString::new(name).ok()?;
-    // SAFETY: the name is a C string. Changing the environment beside a reader is the changer's fault.
+    // SAFETY: the name is a C string. `set_var` forbids its callers to run beside a reader like this one.
+    // The standard library's own lock is no choice, since a forked child can inherit it locked.
     let value = unsafe { libc::getenv(name.as_ptr()) };
     // SAFETY: `getenv` returns null or a C string.
     (!value.is_null()).then(|| OsStr::from_bytes(unsafe { CStr::from_ptr(value) }.to_bytes()).to_owned())
+}
+
+pub(super) fn user() -> libc::uid_t {
+    // SAFETY: the call has no arguments and cannot fail.
+    unsafe { libc::geteuid() }
 }
 
 pub(crate) fn host_name() -> Option<String> {
@@ -183,6 +189,12 @@ impl LifeLock {
 /// could fork before they are in place.
 pub(crate) fn hook_process(in_child: extern "C" fn(), at_exit: extern "C" fn()) {
     static HOOKED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn before_fork() {
+        crate::thread::set_forking(true);
+    }
+    extern "C" fn in_parent() {
+        crate::thread::set_forking(false);
+    }
     if HOOKED.load(Relaxed) {
         return;
     }
@@ -196,7 +208,7 @@ pub(crate) fn hook_process(in_child: extern "C" fn(), at_exit: extern "C" fn()) 
             // This is the program itself. The host must not take the error for one of its own.
             libc::dlerror();
         }
-        libc::pthread_atfork(None, None, Some(in_child));
+        libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
         // A child that is forked during the next call inherits its lock, and must not make it again.
         HOOKED.store(true, Relaxed);
         libc::atexit(at_exit);

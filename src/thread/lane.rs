@@ -14,6 +14,8 @@ pub(crate) const LANES: usize = 2;
 
 /// Events to drop after a ring could not be created, before the next attempt.
 const RETRY_AFTER: u32 = 1 << 16;
+/// Keeps the tokens of earlier rings, and the 0 of an empty guard, clear of the current block.
+const TOKEN_GAP: u64 = 2 * RingHeader::MAX_BLOCK_WORDS as u64;
 
 /// What can take the hot path, which reads only the cycle counter and writes no change of context.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,7 +47,7 @@ pub(crate) fn recording(lane: usize) -> Option<&'static Recording> {
 
 impl Lane {
     pub(super) const fn new() -> Self {
-        Self { ring: None, pace: Pace::Nothing, bias: 0, first_token: 1, retry_in: 0, slot_hint: 0 }
+        Self { ring: None, pace: Pace::Nothing, bias: 0, first_token: TOKEN_GAP, retry_in: 0, slot_hint: 0 }
     }
 
     /// The writer, whichever step it is in.
@@ -124,7 +126,7 @@ impl Lane {
     /// Takes the ring away, and makes its tokens stale.
     pub(super) fn take_ring(&mut self) -> Option<OwnedRing> {
         if let Some(position) = self.writer().map(|writer| writer.position()) {
-            self.first_token = self.token(position) + 2 * RingHeader::MAX_BLOCK_WORDS as u64;
+            self.first_token = self.token(position) + TOKEN_GAP;
         }
         (self.pace, self.retry_in) = (Pace::Nothing, 0);
         self.ring.take()

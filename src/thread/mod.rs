@@ -18,6 +18,7 @@ struct Thread {
     /// Not 0 while `state` is lent out. An event from a signal handler or an allocator sees this.
     busy: Cell<u8>,
     in_collector: Cell<bool>,
+    is_forking: Cell<bool>,
     policy: Cell<Policy>,
     /// It has no destructor, so it works in other destructors. `on_exit` empties it.
     state: UnsafeCell<ManuallyDrop<State>>,
@@ -28,6 +29,7 @@ thread_local! {
         Thread {
             busy: Cell::new(0),
             in_collector: Cell::new(false),
+            is_forking: Cell::new(false),
             policy: Cell::new(Policy::GENERAL),
             state: UnsafeCell::new(ManuallyDrop::new(State::new())),
         }
@@ -42,6 +44,17 @@ fn with_thread<R>(read: impl FnOnce(&Thread) -> R) -> R {
     read(unsafe { &*thread })
 }
 
+/// Gives the state back, also if a caller's `AsValue` or `AsName` panics.
+struct Loan<'a>(&'a Cell<u8>);
+
+impl Drop for Loan<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        compiler_fence(SeqCst);
+        self.0.set(self.0.get().wrapping_sub(1));
+    }
+}
+
 /// Lends out the thread's state. Returns `None` from inside another such call.
 #[inline(always)]
 pub(crate) fn with_state<R>(work: impl FnOnce(&mut State) -> R) -> Option<R> {
@@ -52,13 +65,11 @@ pub(crate) fn with_state<R>(work: impl FnOnce(&mut State) -> R) -> Option<R> {
                 return None;
             }
             thread.busy.set(1);
-            // These two fences order the work against this thread's own signal handlers.
+            // This fence and the loan's order the work against this thread's own signal handlers.
             compiler_fence(SeqCst);
+            let _loan = Loan(&thread.busy);
             // SAFETY: `busy` was clear, so no other borrow exists, and none starts until it is clear.
-            let result = work(unsafe { &mut *thread.state.get() });
-            compiler_fence(SeqCst);
-            thread.busy.set(thread.busy.get().wrapping_sub(1));
-            Some(result)
+            Some(work(unsafe { &mut *thread.state.get() }))
         },
     )
 }
@@ -106,8 +117,19 @@ pub(crate) fn on_exit() {
     });
 }
 
+/// Keeps this thread out of its rings during a fork. In the child, the host's earlier fork handlers run
+/// before ours, and must not write to the parent's rings.
+pub(crate) fn set_forking(is_forking: bool) {
+    with_thread(|thread| {
+        if thread.is_forking.replace(is_forking) != is_forking {
+            thread.busy.set(thread.busy.get().wrapping_add_signed(if is_forking { 1 } else { -1 }));
+        }
+    });
+}
+
 /// Forgets the parent's rings, in a forked child.
 pub(crate) fn abandon_rings() {
+    set_forking(false);
     if with_state(State::abandon_rings).is_none() {
         // The fork came from inside the recorder. Staying busy keeps this thread out of the rings.
         with_thread(|thread| thread.busy.set(2));

@@ -5,7 +5,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
-use std::sync::{Mutex, PoisonError};
 
 use steptrace_format::{Category, handoff};
 use tracing_core::subscriber::NoSubscriber;
@@ -24,7 +23,30 @@ static HAS_LAYER: AtomicBool = AtomicBool::new(false);
 static EVER_LEASED: AtomicU8 = AtomicU8::new(0);
 /// For each of `CATEGORIES`, the level that `tracing` has been told. Written under `RENEWING`.
 static TOLD: [AtomicU8; CATEGORIES.len()] = [const { AtomicU8::new(0) }; CATEGORIES.len()];
-static RENEWING: Mutex<()> = Mutex::new(());
+/// The id of the process in which a thread renews the answers, or 0.
+static RENEWING: AtomicU64 = AtomicU64::new(0);
+
+struct Renewal;
+
+impl Renewal {
+    /// Returns `None` in a child that was forked during a renewal, where `tracing`'s lock can be stuck.
+    fn begin() -> Option<Self> {
+        let process = std::process::id().into();
+        loop {
+            match handoff::observe(&RENEWING) {
+                0 if handoff::acquire_as(&RENEWING, process) => return Some(Self),
+                holder if holder != 0 && holder != process => return None,
+                _ => std::thread::sleep(std::time::Duration::from_micros(50)),
+            }
+        }
+    }
+}
+
+impl Drop for Renewal {
+    fn drop(&mut self) {
+        handoff::release(&RENEWING);
+    }
+}
 
 pub(super) fn start_following() {
     if COMPILED_IN {
@@ -56,10 +78,7 @@ fn news() -> Option<[u8; CATEGORIES.len()]> {
 
 /// Switches `tracing`'s call sites as the gate now says. Call it after each change of the gate.
 pub(crate) fn follow_gate() {
-    if news().is_none() {
-        return;
-    }
-    let _renewing = RENEWING.lock().unwrap_or_else(PoisonError::into_inner);
+    let Some(_renewal) = news().and_then(|_| Renewal::begin()) else { return };
     while let Some(levels) = news() {
         TOLD.iter().zip(levels).for_each(|(told, level)| told.store(level, Relaxed));
         // While there is only one subscriber, `tracing` asks this thread's default in its place,

@@ -91,7 +91,7 @@ impl<'a> Arg<'a> {
 pub(crate) fn name_id(name: Value<'_>) -> Option<u32> {
     match name.0 {
         Datum::Name(name) => (name.id != 0).then_some(name.id),
-        _ => name.as_str().and_then(name::intern),
+        _ => name.as_str().and_then(name::intern_label),
     }
 }
 

@@ -127,3 +127,19 @@ fn a_living_child_does_not_make_its_dead_parent_look_alive() {
     drop(keeps_child_waiting);
     wait_until(|| states(&load(running.dir())) == [State::Died; 2]);
 }
+
+#[test]
+fn an_earlier_fork_handler_that_records_does_not_write_to_the_parents_ring() {
+    extern "C" fn in_child() {
+        (0..100).for_each(|_| instant!("handler"));
+    }
+    let recorded = program(|| {
+        // SAFETY: the handler lasts as long as the process.
+        assert_eq!(unsafe { libc::pthread_atfork(None, None, Some(in_child)) }, 0);
+        ticks(10);
+        assert!(os::wait(os::fork(|| instant!("child"))).success());
+    })
+    .finish();
+    let decoded = recorded.decode();
+    assert_eq!((decoded.counts(), decoded.all("handler").count()), ((111, 11, 0, 100), 0));
+}

@@ -113,3 +113,19 @@ fn distinct_dynamic_names_keep_memory_flat_and_decode_right() {
     assert_eq!((last.name.as_str(), decoded.counts().0, decoded.counts().3), ("a new site", names + 1, 0));
     assert!(bytes_in(&entries(&recorded.dir)[0]) < 7 << 20);
 }
+
+#[test]
+fn endless_field_names_sessions_and_filters_leave_room_for_new_call_sites() {
+    let recorded = program(|| {
+        for n in 0..3_000u64 {
+            let name = format!("{n:0400}");
+            steptrace::step!(n, session: name).field(format!("field {name}"), n);
+            steptrace::set_filter(steptrace::Filter::level(1 + n as u8 % 2));
+        }
+        steptrace::instant!("late", n = 1);
+    })
+    .env("STEPTRACE_BUDGET", "1M")
+    .finish();
+    let decoded = recorded.decode();
+    assert_eq!((decoded.one("late").number("n"), decoded.counts().3), (1, 0));
+}

@@ -91,6 +91,41 @@ fn back_to_back_activities_share_their_timestamps() {
 }
 
 #[test]
+fn an_activity_after_an_empty_guard_ends_nothing() {
+    let decoded = Scenario::new()
+        .run(|| {
+            let (_step, op) = (steptrace::step!(1), Op::builder("registered", "Relu").register());
+            for _ in 0..3 {
+                let filtered = activity!("cheap", "Identity", expensive: false, after: op.begin_after(Span::default()));
+                activity!("dense", "MatMul", after: filtered).end();
+            }
+        })
+        .decode();
+    assert_eq!((decoded.report.damaged, decoded.counts()), (0, (7, 7, 0, 0)));
+    assert!(decoded.all("dense").all(|dense| dense.parent == decoded.one("step").id));
+}
+
+#[test]
+fn a_value_that_panics_loses_only_its_own_event() {
+    struct Fuse(bool);
+    impl steptrace::AsValue for Fuse {
+        fn as_value(&self) -> steptrace::Value<'_> {
+            assert!(!self.0);
+            self.0.as_value()
+        }
+    }
+    let decoded = Scenario::new()
+        .run(|| {
+            let _outer = region!("outer");
+            for blows in [false, true, false] {
+                assert_eq!(std::panic::catch_unwind(|| instant!("inner", fuse = Fuse(blows))).is_err(), blows);
+            }
+        })
+        .decode();
+    assert_eq!((decoded.counts(), decoded.one("outer").status), ((3, 3, 0, 0), Some(Status::Complete)));
+}
+
+#[test]
 fn a_detached_span_is_one_span_though_its_thread_exits() {
     let decoded = Scenario::new()
         .run(|| {
