@@ -14,9 +14,9 @@ use steptrace_format::layout::{LOCK_FILE, NAMES_FILE, PROCESS_FILE, RING_FILE_PR
 use steptrace_format::syntax::{self, Expected};
 
 use super::record::ring_folder;
+use crate::Outcome;
 use crate::output::table::Table;
 use crate::output::{self, note, units};
-use crate::{Outcome, input};
 
 /// Remove old recordings, a whole run at a time, and never one that is running
 #[derive(clap::Args)]
