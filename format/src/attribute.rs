@@ -81,16 +81,12 @@ pub struct Attribute<'a> {
 pub struct Attributes<'a>(pub &'a [u64]);
 
 impl<'a> Attributes<'a> {
-    /// The next one that is not a field of the caller's. It does not decode those that it skips.
+    /// The key of the next one, and the id of its text if it is a [`Raw::Name`]. It decodes no other value.
     #[inline(always)]
-    pub fn next_well_known(&mut self) -> Option<Attribute<'a>> {
-        while let [head, rest @ ..] = self.0 {
-            if *head as u32 >> 8 < crate::key::SITE_FIELD {
-                return self.next();
-            }
-            self.0 = rest.get(body_words(*head)..)?;
-        }
-        None
+    pub fn skim(&mut self) -> Option<(u32, Option<u32>)> {
+        let (&head, rest) = self.0.split_first()?;
+        self.0 = if head as u8 & !CUT < FIRST_WITH_ONE_WORD { rest } else { rest.get(body_words(head)..)? };
+        Some((head as u32 >> 8, (head as u8 & !CUT == NAME).then_some((head >> 32) as u32)))
     }
 }
 

@@ -99,17 +99,17 @@ impl<'a> Records<'a> {
         Self { rest: block.get(offset..).unwrap_or(&[]), offset }
     }
 
-    /// The head of the next record, if that is the end of the span that began at `begin_offset`.
+    /// Takes the next two records if they are a begin and its end, and returns the begin and the end's head.
     #[inline(always)]
-    pub fn peek_end_of(&self, begin_offset: usize) -> Option<Head> {
-        let end = Head::new(kind::END, 0, begin_offset as u32, 0);
-        self.rest.first().map(|&word| Head(word)).filter(|head| head.0 as u32 == end.0 as u32)
-    }
-
-    /// Steps over the record that [`peek_end_of`](Self::peek_end_of) found.
-    #[inline(always)]
-    pub fn skip_end(&mut self) {
-        (self.rest, self.offset) = (self.rest.get(1..).unwrap_or(&[]), self.offset + 1);
+    pub fn next_leaf(&mut self) -> Option<(Record<'a>, Head)> {
+        let (&first, rest) = self.rest.split_first()?;
+        let (offset, head) = (self.offset, Head(first));
+        let (body, &[end, ref rest @ ..]) = rest.split_at_checked(head.body_words())? else { return None };
+        if head.kind() != kind::BEGIN || end as u32 != Head::new(kind::END, 0, offset as u32, 0).0 as u32 {
+            return None;
+        }
+        (self.rest, self.offset) = (rest, offset + 2 + body.len());
+        Some((Record { offset, head, body }, Head(end)))
     }
 
     /// After the walk, the offset of the malformed record that stopped it.

@@ -40,6 +40,11 @@ impl<S: Sink> Sink for WithProgress<'_, S> {
     }
 
     #[inline(always)]
+    fn try_span(&mut self, span: &Span<'_>) -> bool {
+        self.0.try_span(span)
+    }
+
+    #[inline(always)]
     fn point(&mut self, point: &Point<'_>) {
         self.0.point(point);
     }

@@ -97,7 +97,8 @@ impl Piece {
     #[inline(always)]
     pub(crate) fn unix_ns(&self, ticks: u64) -> Option<u64> {
         let elapsed = ticks.wrapping_sub(self.first_ticks);
-        let ns = ((u128::from(elapsed) * u128::from(self.rate)) >> RATE_BITS) as u64;
+        // Shifting first leaves the result in the product's high word. A piece is short enough for that.
+        let ns = ((u128::from(elapsed << (64 - RATE_BITS)) * u128::from(self.rate)) >> 64) as u64;
         (elapsed < self.length).then(|| self.first_ns.wrapping_add(ns))
     }
 

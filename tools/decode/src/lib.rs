@@ -39,6 +39,8 @@ mod source;
 pub mod stepstats;
 mod stream;
 mod value;
+#[doc(hidden)]
+pub mod wire;
 
 pub use catalog::{Catalog, RunEntry};
 pub use clock::{ClockBreak, ClockBreakKind, Correction};

@@ -26,6 +26,8 @@ pub(crate) struct Site {
     pub(crate) name: u32,
     pub(crate) op_type: u32,
     pub(crate) field_names: Box<[u32]>,
+    /// Whether two of those may have one text.
+    pub(crate) repeats_a_field: bool,
     pub(crate) attributes: Box<[u64]>,
     /// The [`key_bit`] of each attribute.
     pub(crate) keys: u64,
@@ -49,6 +51,7 @@ impl Site {
             name: 0,
             op_type: 0,
             field_names,
+            repeats_a_field: false,
             attributes,
             keys: 0,
             firsts,
@@ -85,8 +88,8 @@ const SITE: u32 = 1 << 31;
 
 /// A key's bit in a set of keys. Those that events do not use yet share the last.
 #[inline(always)]
-pub(crate) fn key_bit(key: u32) -> u64 {
-    1 << key.min(63)
+pub(crate) const fn key_bit(key: u32) -> u64 {
+    1 << if key < 63 { key } else { 63 }
 }
 
 pub(crate) fn category(number: u64) -> Category {
@@ -140,6 +143,9 @@ impl Names {
                 _ => {}
             }
         }
+        let mut texts: Vec<_> = field_names.iter().map(|&index| self.text_at(index)).collect();
+        texts.sort_unstable();
+        site.repeats_a_field = texts.windows(2).any(|pair| pair[0] == pair[1]);
         Site { field_names: field_names.into(), firsts: firsts.into(), ..site }
     }
 

@@ -88,7 +88,7 @@ pub struct Selection {
 /// A selection, made ready for one process.
 pub(crate) struct Matcher<'a> {
     selection: &'a Selection,
-    allows_all: bool,
+    pub(crate) allows_all: bool,
     serial: u64,
     thread_ids: Vec<u32>,
 }

@@ -55,14 +55,16 @@ impl Coverage {
 
     #[inline(always)]
     pub(crate) fn add(&mut self, start_ns: u64, end_ns: u64) {
-        let (start, end) = (sample(start_ns, self.scale), sample(end_ns, self.scale));
-        if start != end {
-            self.insert(start, end);
+        // What is left of a sample after the start shows whether the interval reaches the next.
+        let past_sample = start_ns.wrapping_mul(self.scale) % EXACT;
+        if (end_ns - start_ns).checked_mul(self.scale).is_none_or(|length| length >= EXACT - past_sample) {
+            self.insert(start_ns, end_ns);
         }
     }
 
     #[inline(never)]
-    fn insert(&mut self, mut start: u64, mut end: u64) {
+    fn insert(&mut self, start_ns: u64, end_ns: u64) {
+        let (mut start, mut end) = (sample(start_ns, self.scale), sample(end_ns, self.scale));
         while let Some(last) = self.intervals.pop_if(|last| start <= last.1 && last.0 <= end) {
             (start, end) = (start.min(last.0), end.max(last.1));
         }

@@ -218,7 +218,7 @@ impl Joiner {
 }
 
 impl Sink for Joiner {
-    #[inline]
+    #[inline(always)]
     fn span(&mut self, span: &Span<'_>) {
         if matches!(span.kind(), EventKind::Transfer | EventKind::Step) {
             self.add(span, span.start_ns(), span.end_ns(), span.status() == Status::Complete);

@@ -6,9 +6,10 @@ use std::io::Write;
 
 use steptrace_decode::{Category, Span, Value};
 
-use super::details::{Detail, FIELD_PREFIX, Key, Label, for_each_field};
-use super::json;
+use super::details::{COMMON_KEYS, Detail, FIELD_PREFIX, Key, Label};
+use super::snippet::Snippet;
 use super::timeline::{Encoder, Shape, Slice, Track, TrackKind};
+use super::{grow_to, json};
 use crate::output::note;
 
 /// Microseconds with three decimals survive a double for this long.
@@ -18,11 +19,13 @@ pub(super) struct Chrome {
     definitions: Vec<u8>,
     origin_ns: u64,
     /// For each track, the start of its events.
-    tracks: Vec<Box<[u8]>>,
+    tracks: Vec<Snippet<48>>,
     /// By the index of a name in the current process.
     tails: Vec<Tail>,
+    /// By the index of a field's name there: the start of its argument.
+    keys: Vec<Option<Box<Snippet<32>>>>,
     /// The last step, and its argument.
-    step: (Option<u64>, Vec<u8>),
+    step: (Option<u64>, Snippet<32>),
 }
 
 /// The part of a plain span's event from its name to its op type, and what else that was made from.
@@ -43,14 +46,18 @@ fn describe(out: &mut Vec<u8>, name: &str, category: Option<Category>) {
     out.extend_from_slice(br#","args":{"#);
 }
 
-/// An argument and a comma.
-fn argument(out: &mut Vec<u8>, key: Key<'_>, detail: Detail<'_>) {
+fn start_argument(out: &mut Vec<u8>, key: Key<'_>) {
     out.push(b'"');
     if key.is_shadowed {
         out.extend_from_slice(FIELD_PREFIX.as_bytes());
     }
     json::escaped(out, key.text);
     out.extend_from_slice(br#"":"#);
+}
+
+/// An argument and a comma.
+fn argument(out: &mut Vec<u8>, key: Key<'_>, detail: Detail<'_>) {
+    start_argument(out, key);
     match detail {
         Detail::Value(value) => json::value(out, value),
         Detail::Id(id) => json::quoted_integer(out, id),
@@ -69,20 +76,17 @@ fn close(out: &mut Vec<u8>) {
 #[inline(always)]
 fn micros(out: &mut Vec<u8>, ns: u64) {
     let (whole, rest) = (ns / 1000, (ns % 1000) as u32);
-    if whole < 10 {
-        out.push(b'0' + whole as u8);
-    } else {
-        json::integer(out, whole);
-    }
-    let digit = |value: u32| b'0' + (value % 10) as u8;
-    out.extend_from_slice(&[b'.', digit(rest / 100), digit(rest / 10), digit(rest)]);
+    json::unsigned(out, whole);
+    let digit = |value: u32, place: u32| (value % 10) << (8 * place);
+    let fraction = u32::from_le_bytes(*b".000") + digit(rest / 100, 1) + digit(rest / 10, 2) + digit(rest, 3);
+    out.extend_from_slice(&fraction.to_le_bytes());
 }
 
 impl Chrome {
     /// Opens an event, up to its time.
     #[inline(always)]
     fn open(&self, out: &mut Vec<u8>, track: Track, at_ns: u64) {
-        out.extend_from_slice(&self.tracks[track.id as usize]);
+        self.tracks[track.id as usize].append_to(out);
         micros(out, at_ns.saturating_sub(self.origin_ns));
     }
 
@@ -93,8 +97,40 @@ impl Chrome {
         if let Some(op_type) = op_type {
             argument(&mut bytes, Key { text: "op_type", is_shadowed: false }, Detail::Label(op_type));
         }
-        self.tails.resize(self.tails.len().max(name.index as usize + 1), Tail::default());
-        self.tails[name.index as usize] = Tail { of: Some((category, op_type.map_or(0, |label| label.index))), bytes };
+        let of = Some((category, op_type.map_or(0, |label| label.index)));
+        *grow_to(&mut self.tails, name.index) = Tail { of, bytes };
+    }
+
+    #[cold]
+    fn change_step(&mut self, step: Option<u64>) {
+        let mut bytes = Vec::new();
+        if let Some(id) = step {
+            argument(&mut bytes, Key { text: "step", is_shadowed: false }, Detail::Id(id));
+        }
+        self.step = (step, bytes.into());
+    }
+
+    #[inline(always)]
+    fn plain_field(&mut self, out: &mut Vec<u8>, span: &Span<'_>, index: u32, value: Value<'_>) {
+        let Some(Some(key)) = self.keys.get(index as usize) else {
+            return self.any_field(out, Key::of_field(span, span.text_at(index).text), index, value);
+        };
+        key.append_to(out);
+        match value {
+            Value::Uint(number @ ..=json::LARGEST_EXACT) => json::unsigned(out, number),
+            _ => json::value(out, value),
+        }
+        out.push(b',');
+    }
+
+    #[cold]
+    fn any_field(&mut self, out: &mut Vec<u8>, key: Key<'_>, index: u32, value: Value<'_>) {
+        argument(out, key, Detail::Value(value));
+        if !COMMON_KEYS.contains(&key.text) {
+            let mut bytes = Vec::new();
+            start_argument(&mut bytes, key);
+            *grow_to(&mut self.keys, index) = Some(Box::new(bytes.into()));
+        }
     }
 
     #[inline(never)]
@@ -124,8 +160,8 @@ impl Encoder for Chrome {
             "{{\"displayTimeUnit\":\"ns\",\"otherData\":{{\"origin_unix_ns\":\"{first_ns}\"}},\"traceEvents\":[\n\
              {{\"ph\":\"M\",\"name\":\"steptrace\",\"pid\":0,\"tid\":0,\"args\":{{}}}}"
         );
-        let (tracks, tails, step) = Default::default();
-        Self { definitions: definitions.into_bytes(), origin_ns: first_ns, tracks, tails, step }
+        let (tracks, tails, keys, step) = Default::default();
+        Self { definitions: definitions.into_bytes(), origin_ns: first_ns, tracks, tails, keys, step }
     }
 
     fn definitions(&mut self) -> &mut Vec<u8> {
@@ -134,8 +170,7 @@ impl Encoder for Chrome {
 
     fn track(&mut self, Track { id, pid, tid }: Track, kind: TrackKind, name: &str) {
         let tid = if let TrackKind::Counter(_) = kind { pid } else { tid };
-        self.tracks.resize(self.tracks.len().max(id as usize + 1), Box::default());
-        self.tracks[id as usize] = format!(",\n{{\"pid\":{pid},\"tid\":{tid},\"ts\":").as_bytes().into();
+        *grow_to(&mut self.tracks, id) = format!(",\n{{\"pid\":{pid},\"tid\":{tid},\"ts\":").into_bytes().into();
         let (what, order) = match kind {
             TrackKind::Process => ("process", id),
             TrackKind::Thread => ("thread", id),
@@ -144,6 +179,7 @@ impl Encoder for Chrome {
         };
         if let TrackKind::Process = kind {
             self.tails.clear();
+            self.keys.clear();
         }
         let (out, start) =
             (&mut self.definitions, format!(",\n{{\"ph\":\"M\",\"pid\":{pid},\"tid\":{tid},\"name\":\"{what}"));
@@ -153,35 +189,26 @@ impl Encoder for Chrome {
     }
 
     #[inline(always)]
-    fn plain(
-        &mut self,
-        out: &mut Vec<u8>,
-        track: Track,
-        span: &Span<'_>,
-        name: Label<'_>,
-        op_type: Option<Label<'_>>,
-    ) -> bool {
-        let of = Some((span.category(), op_type.map_or(0, |label| label.index)));
-        if self.tails.get(name.index as usize).is_none_or(|tail| tail.of != of) {
-            self.make_tail(name, span.category(), op_type);
+    fn plain(&mut self, out: &mut Vec<u8>, track: Track, span: &Span<'_>, (name, op_type): (u32, u32)) -> bool {
+        if self.tails.get(name as usize).is_none_or(|tail| tail.of != Some((span.category(), op_type))) {
+            let op_type = (op_type != 0).then(|| span.text_at(op_type).into());
+            self.make_tail(span.text_at(name).into(), span.category(), op_type);
         }
         if span.step_id() != self.step.0 {
-            self.step.0 = span.step_id();
-            self.step.1.clear();
-            if let Some(id) = self.step.0 {
-                argument(&mut self.step.1, Key { text: "step", is_shadowed: false }, Detail::Id(id));
-            }
+            self.change_step(span.step_id());
         }
         self.open(out, track, span.start_ns());
         out.extend_from_slice(br#","ph":"X","dur":"#);
         micros(out, span.duration_ns());
-        out.extend_from_slice(&self.tails[name.index as usize].bytes);
-        out.extend_from_slice(&self.step.1);
-        if !span.is_bare() {
-            for_each_field(span, |text, value| argument(out, Key::of_field(span, text), Detail::Value(value)));
-        }
+        out.extend_from_slice(&self.tails[name as usize].bytes);
+        self.step.1.append_to(out);
+        let has_all_fields = span.is_bare()
+            || span.all_distinct_fields(
+                #[inline(always)]
+                |index, value| self.plain_field(out, span, index, value),
+            );
         close(out);
-        true
+        has_all_fields
     }
 
     #[inline(never)]

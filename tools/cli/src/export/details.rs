@@ -52,6 +52,8 @@ impl<'a> Key<'a> {
     }
 }
 
+/// The details that most events have. A field with one of these names can be shadowed in any event.
+pub(super) const COMMON_KEYS: [&str; 2] = ["step", "op_type"];
 pub(super) const FIELD_PREFIX: &str = "field_";
 
 const fn bits(mut keys: &[u32]) -> u64 {

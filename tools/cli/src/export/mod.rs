@@ -7,8 +7,8 @@ mod folded;
 mod json;
 mod parquet;
 mod perfetto;
+mod snippet;
 mod timeline;
-mod wire;
 mod xspace;
 
 use std::path::Path;
@@ -61,6 +61,12 @@ impl Format {
             Self::Folded => write_whole(path, |out| Ok(folded::write(run, selection, out)?)),
         }
     }
+}
+
+/// The item at `index`, after adding default ones up to there.
+fn grow_to<T: Default>(items: &mut Vec<T>, index: u32) -> &mut T {
+    items.resize_with(items.len().max(index as usize + 1), T::default);
+    &mut items[index as usize]
 }
 
 /// Perfetto shows only what follows the last `/` in it.

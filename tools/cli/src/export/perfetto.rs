@@ -3,9 +3,11 @@
 use rustc_hash::FxHashMap;
 use steptrace_decode::{Category, Span, Value};
 
-use super::details::{Detail, FIELD_PREFIX, Key, Label, for_each_field};
+use super::details::{COMMON_KEYS, Detail, FIELD_PREFIX, Key, Label};
+use super::grow_to;
+use super::snippet::Snippet;
 use super::timeline::{Encoder, Shape, Slice, Track, TrackKind};
-use super::wire::{Wire, padded, short_tag};
+use steptrace_decode::wire::{Wire, append, put_padded, short_tag};
 
 /// The field of `Trace` that holds the packets.
 const PACKET: u32 = 1;
@@ -92,17 +94,36 @@ fn track_event(out: &mut Vec<u8>, at_ns: u64, kind: u64, track: Track, write: im
 /// What three bytes of a varint hold.
 const SHORT_IDS: u64 = 1 << 21;
 
-/// The packet that [`track_event`] writes for an empty event, in a fixed layout. Its lengths are at 1 and 15.
-#[inline(always)]
-fn fixed_head(at_ns: u64, kind: u64, track: Track) -> [u8; 22] {
+/// The packet that [`track_event`] writes for an empty event, in a fixed layout, without its time and track.
+/// Its lengths are at 1 and 15.
+const fn fixed_head(kind: u64) -> [u8; 22] {
     let mut head = [0; 22];
-    let sequence = short_tag(packet::SEQUENCE_ID, false);
-    head[..5].copy_from_slice(&[short_tag(PACKET, true), 20, sequence, 1, short_tag(packet::TIMESTAMP, false)]);
-    head[5..14].copy_from_slice(&padded::<9>(at_ns));
-    let (event, kind_tag) = (short_tag(packet::TRACK_EVENT, true), short_tag(event::TYPE, false));
-    head[14..19].copy_from_slice(&[event, 6, kind_tag, kind as u8, short_tag(event::TRACK, false)]);
-    head[19..].copy_from_slice(&padded::<3>(track.id.into()));
+    (head[0], head[1]) = (short_tag(PACKET, true), 20);
+    (head[2], head[3], head[4]) = (short_tag(packet::SEQUENCE_ID, false), 1, short_tag(packet::TIMESTAMP, false));
+    (head[14], head[15]) = (short_tag(packet::TRACK_EVENT, true), 6);
+    (head[16], head[17], head[18]) = (short_tag(event::TYPE, false), kind as u8, short_tag(event::TRACK, false));
     head
+}
+
+#[inline(always)]
+fn append_head(out: &mut Vec<u8>, head: [u8; 22], at_ns: u64, track: Track) {
+    let head = append(out, head);
+    put_padded(&mut head[5..14], at_ns);
+    put_padded(&mut head[19..], track.id.into());
+}
+
+/// Appends an annotation of `N` bytes whose name has a one-byte id. Returns the room for its value's field.
+#[inline(always)]
+fn append_annotation<const N: usize>(out: &mut Vec<u8>, name: u64) -> &mut [u8] {
+    let mut bytes = [0; N];
+    bytes[..3].copy_from_slice(&[
+        short_tag(event::ANNOTATION, true),
+        N as u8 - 2,
+        short_tag(annotation::NAME_IID, false),
+    ]);
+    let bytes = append(out, bytes);
+    bytes[3] = name as u8;
+    &mut bytes[4..]
 }
 
 #[cold]
@@ -127,18 +148,19 @@ struct Interned {
 
 impl Interned {
     #[inline(always)]
+    fn known(&self, index: u32) -> Option<u64> {
+        self.by_index.get(index as usize).map(|&iid| iid.into()).filter(|&iid| iid != 0)
+    }
+
+    #[inline(always)]
     fn iid(&mut self, definitions: &mut Vec<u8>, table: u32, label: Label<'_>) -> u64 {
-        match self.by_index.get(label.index as usize) {
-            Some(&iid @ 1..) => iid.into(),
-            _ => self.add(definitions, table, label).into(),
-        }
+        self.known(label.index).unwrap_or_else(|| self.add(definitions, table, label).into())
     }
 
     #[cold]
     fn add(&mut self, definitions: &mut Vec<u8>, table: u32, label: Label<'_>) -> u32 {
         self.count += 1;
-        self.by_index.resize(self.by_index.len().max(label.index as usize + 1), 0);
-        self.by_index[label.index as usize] = self.count;
+        *grow_to(&mut self.by_index, label.index) = self.count;
         define(definitions, table, self.count, label.text)
     }
 }
@@ -150,16 +172,15 @@ pub(super) struct Perfetto {
     strings: Interned,
     /// By the address and length of the text.
     keys: FxHashMap<(usize, usize), u32>,
+    /// By the index of a field's name in the current process: its id, or 0 if that is not known.
+    field_keys: Vec<u8>,
     /// The time of each track's last instant.
     instants: FxHashMap<u32, u64>,
     /// Whether the last instant was begun as a slice, and so needs an end.
     is_instant_open: bool,
     /// The last step, and its annotation.
-    step: (Option<u64>, Vec<u8>),
+    step: (Option<u64>, Snippet<32>),
 }
-
-/// The first keys that are interned, which most events have. They need no lookup.
-const COMMON_KEYS: [&str; 2] = ["step", "op_type"];
 
 impl Perfetto {
     fn annotation(&mut self, out: &mut Vec<u8>, key: Key<'_>, detail: Detail<'_>) {
@@ -196,12 +217,34 @@ impl Perfetto {
 
     #[cold]
     fn change_step(&mut self, step: Option<u64>) {
-        let mut bytes = std::mem::take(&mut self.step.1);
-        bytes.clear();
+        let mut bytes = Vec::new();
         if let Some(id) = step {
             self.annotation(&mut bytes, Key { text: COMMON_KEYS[0], is_shadowed: false }, Detail::Id(id));
         }
-        self.step = (step, bytes);
+        self.step = (step, bytes.into());
+    }
+
+    #[inline(always)]
+    fn plain_field(&mut self, out: &mut Vec<u8>, span: &Span<'_>, index: u32, value: Value<'_>) {
+        match (self.field_keys.get(index as usize), value) {
+            (Some(&key @ 1..), Value::Uint(number @ ..SHORT_IDS)) => {
+                let field = append_annotation::<8>(out, key.into());
+                field[0] = short_tag(annotation::INT, false);
+                put_padded(&mut field[1..], number);
+            }
+            _ => self.any_field(out, Key::of_field(span, span.text_at(index).text), index, value),
+        }
+    }
+
+    #[inline(never)]
+    fn any_field(&mut self, out: &mut Vec<u8>, key: Key<'_>, index: u32, value: Value<'_>) {
+        self.annotation(out, key, Detail::Value(value));
+        if matches!(value, Value::Uint(..SHORT_IDS))
+            && !COMMON_KEYS.contains(&key.text)
+            && let iid @ ..0x80 = self.key_iid(key.text)
+        {
+            *grow_to(&mut self.field_keys, index) = iid as u8;
+        }
     }
 
     fn key_iid(&mut self, text: &str) -> u64 {
@@ -222,6 +265,7 @@ impl Encoder for Perfetto {
         for &category in Category::ALL {
             define(&mut definitions, interned::CATEGORIES, category as u32 + 1, category.as_str());
         }
+        // These come first, so that they need no lookup.
         for (iid, key) in (1..).zip(COMMON_KEYS) {
             define(&mut definitions, interned::ANNOTATION_NAMES, iid, key);
         }
@@ -258,48 +302,40 @@ impl Encoder for Perfetto {
         if let TrackKind::Process = kind {
             self.names.by_index.clear();
             self.strings.by_index.clear();
+            self.field_keys.clear();
         }
     }
 
     #[inline(always)]
-    fn plain(
-        &mut self,
-        out: &mut Vec<u8>,
-        track: Track,
-        span: &Span<'_>,
-        name: Label<'_>,
-        op_type: Option<Label<'_>>,
-    ) -> bool {
-        let name = self.names.iid(&mut self.definitions, interned::EVENT_NAMES, name);
-        let op_type = op_type.map(|label| self.strings.iid(&mut self.definitions, interned::ANNOTATION_STRINGS, label));
-        if name | op_type.unwrap_or(0) | u64::from(track.id) >= SHORT_IDS {
+    fn plain(&mut self, out: &mut Vec<u8>, track: Track, span: &Span<'_>, (name, op_type): (u32, u32)) -> bool {
+        let op_type = if op_type == 0 { Some(0) } else { self.strings.known(op_type) };
+        let (Some(name), Some(op_type)) = (self.names.known(name), op_type) else { return false };
+        if name | op_type | u64::from(track.id) >= SHORT_IDS {
             return false;
         }
         if span.step_id() != self.step.0 {
             self.change_step(span.step_id());
         }
-        let (start, mut begin) = (out.len(), [0; 37]);
-        begin[..22].copy_from_slice(&fixed_head(span.start_ns(), event::BEGIN, track));
-        let tags = [event::CATEGORY_IID, event::NAME_IID, annotation::NAME_IID].map(|field| short_tag(field, false));
-        begin[22..25].copy_from_slice(&[tags[0], span.category() as u8 + 1, tags[1]]);
-        begin[25..28].copy_from_slice(&padded::<3>(name));
-        let [low, high] = padded(u64::from(annotation::STRING_IID) << 3);
-        begin[28..34].copy_from_slice(&[short_tag(event::ANNOTATION, true), 7, tags[2], 2, low, high]);
-        begin[34..].copy_from_slice(&padded::<3>(op_type.unwrap_or(0)));
-        out.extend_from_slice(&begin);
-        out.truncate(start + if op_type.is_some() { 37 } else { 28 });
-        out.extend_from_slice(&self.step.1);
-        if !span.is_bare() {
-            for_each_field(span, |text, value| self.annotation(out, Key::of_field(span, text), Detail::Value(value)));
+        let start = out.len();
+        append_head(out, const { fixed_head(event::BEGIN) }, span.start_ns(), track);
+        let names = append(out, [short_tag(event::CATEGORY_IID, false), 0, short_tag(event::NAME_IID, false), 0, 0, 0]);
+        names[1] = span.category() as u8 + 1;
+        put_padded(&mut names[3..], name);
+        if op_type != 0 {
+            let field = append_annotation::<9>(out, 2);
+            put_padded(&mut field[..2], u64::from(annotation::STRING_IID) << 3);
+            put_padded(&mut field[2..], op_type);
         }
+        self.step.1.append_to(out);
+        let has_all_fields = span.is_bare()
+            || span.all_distinct_fields(
+                #[inline(always)]
+                |index, value| self.plain_field(out, span, index, value),
+            );
         let length = out.len() - start - 2;
-        if length >= 0x80 {
-            out.truncate(start);
-            return false;
-        }
-        (out[start + 1], out[start + 15]) = (length as u8, length as u8 - 14);
-        out.extend_from_slice(&fixed_head(span.end_ns(), event::END, track));
-        true
+        (out[start + 1], out[start + 15]) = (length as u8, (length - 14) as u8);
+        append_head(out, const { fixed_head(event::END) }, span.end_ns(), track);
+        has_all_fields && length < 0x80
     }
 
     #[inline(never)]

@@ -15,10 +15,10 @@ use steptrace_decode::{Event, EventKind, Point, Process, Report, Run, Selection,
 
 use super::clocks::DeviceClocks;
 use super::details::{Detail, Details, FIELD_PREFIX};
-use super::wire::Wire;
 use super::{gap_name, path_part, process_name, stream_name, thread_name};
 use crate::input;
 use crate::output::file::write_whole;
+use steptrace_decode::wire::Wire;
 
 /// The numbers of the fields in xplane.proto.
 mod field {

@@ -1,5 +1,6 @@
 //! The events that decoding yields.
 
+mod build;
 mod parts;
 mod span;
 
@@ -38,70 +39,13 @@ pub struct Event<'a> {
 const GIVEN_TIMES: u8 = 1;
 const INVALID: u8 = 2;
 const INLINE_TEXT: u8 = 4;
+/// It has fields that its macro call did not give, so a name can repeat.
+const LATER_FIELDS: u8 = 8;
+const OPTIONS: u8 = 16;
+/// Its attributes can change its times, its category or its validity.
+const UNUSUAL: u8 = 32;
 
 impl<'a> Event<'a> {
-    #[inline(always)]
-    pub(crate) fn new(
-        process: &'a Process,
-        site: &'a Site,
-        attributes: &'a [u64],
-        thread: &'a ThreadState,
-        step: &'a StepState,
-        readings: [(u64, u64); 2],
-    ) -> Self {
-        let mut event = Self {
-            process,
-            site,
-            attributes,
-            thread,
-            step,
-            start_ns: readings[0].1,
-            end_ns: readings[1].1.max(readings[0].1),
-            readings,
-            parent: None,
-            annotation: None,
-            keys: site.keys,
-            name: site.name,
-            op_type: site.op_type,
-            category: site.category,
-            marks: 0,
-        };
-        let mut attributes = Attributes(attributes);
-        while let Some(attribute) = attributes.next_well_known() {
-            event.keys |= key_bit(attribute.key);
-            match (attribute.key, attribute.value) {
-                (key::NAME, Raw::Name(id)) => event.name = process.names.text_index(id),
-                (key::OP_TYPE, Raw::Name(id)) => event.op_type = process.names.text_index(id),
-                (key::NAME | key::OP_TYPE, _) => event.marks |= INLINE_TEXT,
-                (key::CATEGORY, Raw::Uint(number)) => event.category = names::category(number),
-                (key::START | key::END, _) => event.marks |= GIVEN_TIMES,
-                (key::BYTES, Raw::Int(..0)) => event.marks |= INVALID,
-                _ => {}
-            }
-        }
-        if event.marks & GIVEN_TIMES != 0 {
-            (event.start_ns, event.end_ns, event.marks) = event.clone().given_times();
-        }
-        event
-    }
-
-    /// The start, the end and the marks. Like each call out of line on the common path, it gets a
-    /// copy, so that the event itself can stay in registers.
-    #[inline(never)]
-    fn given_times(&self) -> (u64, u64, u8) {
-        let (start, end) = (self.number(key::START), self.number(key::END));
-        let is_point = self.site.kind >= EventKind::Instant;
-        let is_negative = |key| matches!(self.raw(key), Some(Raw::Int(..0)));
-        let refused = is_negative(key::START) || is_negative(key::END);
-        let start_ns = start.unwrap_or(self.start_ns);
-        let end_ns = if is_point { start_ns } else { end.unwrap_or(self.end_ns) };
-        if refused || end_ns < start_ns {
-            (start_ns, start_ns, self.marks | INVALID)
-        } else {
-            (start_ns, end_ns, self.marks)
-        }
-    }
-
     /// Whether the name table lacks the event's site or name.
     #[inline(always)]
     pub(crate) fn is_nameless(&self) -> bool {
@@ -193,7 +137,7 @@ impl<'a> Event<'a> {
         match index {
             0 if self.marks & INLINE_TEXT == 0 => None,
             0 => self.text(key).map(|text| Text { text, index }),
-            _ => Some(Text { text: self.process.names.text_at(index), index }),
+            _ => Some(self.text_at(index)),
         }
     }
 
@@ -318,20 +262,53 @@ impl<'a> Event<'a> {
     /// The caller's fields in the order in which they were given. Where a name repeats, the last counts.
     #[inline]
     pub fn fields(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> {
-        let names = &self.process.names;
-        Attributes(self.attributes).filter_map(move |attribute| {
+        let (names, mut rest) = (&self.process.names, Attributes(self.attributes));
+        std::iter::from_fn(move || self.next_field(&mut rest)).map(|(index, value)| (names.text_at(index), value))
+    }
+
+    /// The index of the next field's name, and its value.
+    #[inline(always)]
+    fn next_field(&self, rest: &mut Attributes<'a>) -> Option<(u32, Value<'a>)> {
+        loop {
+            let attribute = rest.next()?;
             let index = match attribute.key {
-                ..key::SITE_FIELD => return None,
-                key::NAMED_FIELD.. => names.text_index(attribute.key - key::NAMED_FIELD),
+                ..key::SITE_FIELD => continue,
+                key::NAMED_FIELD.. => self.process.names.text_index(attribute.key - key::NAMED_FIELD),
                 key => self.site.field_names.get((key - key::SITE_FIELD) as usize).copied().unwrap_or(0),
             };
             let value = match attribute.value {
-                Raw::Uint(value) => Value::Uint(value),
-                Raw::Int(value) => Value::Int(value),
-                value => self.resolve(attribute.key, value)?,
+                Raw::Uint(value) => Some(Value::Uint(value)),
+                Raw::Int(value) => Some(Value::Int(value)),
+                value => self.resolve(attribute.key, value),
             };
-            Some((names.text_at(index), value))
-        })
+            if let Some(value) = value {
+                return Some((index, value));
+            }
+        }
+    }
+
+    /// Gives `take` each field with the index of its name. Stops and returns false if a name might repeat.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn all_distinct_fields(&self, mut take: impl FnMut(u32, Value<'a>)) -> bool {
+        let mut rest = Attributes(self.attributes);
+        if self.marks & LATER_FIELDS != 0 || self.site.repeats_a_field {
+            return false;
+        }
+        while let Some((index, value)) = self.next_field(&mut rest) {
+            if index == 0 {
+                return false;
+            }
+            take(index, value);
+        }
+        true
+    }
+
+    /// The text of one of its indexes.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn text_at(&self, index: u32) -> Text<'a> {
+        Text { text: self.process.names.text_at(index), index }
     }
 
     /// The latest value of a field.
@@ -344,6 +321,12 @@ impl<'a> Event<'a> {
     #[inline]
     pub fn is_bare(&self) -> bool {
         self.attributes.is_empty()
+    }
+
+    /// Whether it has attributes of its own, other than its name, its op type and its fields.
+    #[inline(always)]
+    pub(crate) fn has_options(&self) -> bool {
+        self.marks & OPTIONS != 0
     }
 
     /// Whether one of its texts or lists was cut to fit, or its last fields were lost with its block.

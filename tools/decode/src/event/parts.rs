@@ -12,6 +12,13 @@ use crate::value::Value;
 pub trait Sink {
     /// Takes a span.
     fn span(&mut self, _span: &Span<'_>) {}
+    /// Takes a span if that is quick. One that it declines comes again through [`Self::span`].
+    #[doc(hidden)]
+    #[inline(always)]
+    fn try_span(&mut self, span: &Span<'_>) -> bool {
+        self.span(span);
+        true
+    }
     /// Takes an event without duration.
     fn point(&mut self, _point: &Point<'_>) {}
     /// Hears that this many more of [`Run::bytes`](crate::Run::bytes) are done.

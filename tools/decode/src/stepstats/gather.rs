@@ -56,10 +56,19 @@ struct Known {
     texts: Vec<Option<TextId>>,
     /// By address.
     sites: FxHashMap<usize, u32>,
+    /// By the index of a name: the site's address and the op type's index, and the last plain op with those.
+    ops: Vec<Option<((usize, u32), Node)>>,
     threads: FxHashMap<[u32; 3], u32>,
     last_thread: Option<(ThreadState, u32)>,
     parts: FxHashMap<u64, usize>,
     last_part: Option<(u64, usize)>,
+}
+
+/// The place and the key in [`Known::ops`] of an op that adds nothing to its names and its site.
+#[inline(always)]
+fn plain_op(span: &Span<'_>) -> Option<(usize, (usize, u32))> {
+    let (name, op_type) = span.indexes().filter(|_| span.kind() == EventKind::Activity && !span.has_options())?;
+    Some((name as usize, (std::ptr::from_ref(span.site).addr(), op_type)))
 }
 
 pub(super) struct Gatherer<'a, P> {
@@ -210,7 +219,7 @@ impl<'a, P> Gatherer<'a, P> {
         let (thread, site) = (self.thread(span), self.site(span, name, op_type));
         let site_device = self.gathered.store.sites[site as usize].device;
         let first_fact = self.gathered.store.facts.len();
-        let device = if span.is_bare() { site_device } else { self.add_facts(span).or(site_device) };
+        let device = if span.has_options() { self.add_facts(span).or(site_device) } else { site_device };
         Node {
             start_ns: signed(span.start_ns()),
             end_ns: signed(span.end_ns()),
@@ -249,6 +258,10 @@ impl<'a, P> Gatherer<'a, P> {
             return;
         }
         let (mut node, recorded_ns) = (self.node(span), span.readings[0].1);
+        if let Some((name, key)) = plain_op(span).filter(|_| span.status() == Status::Complete && !span.is_invalid()) {
+            self.known.ops.resize(self.known.ops.len().max(name + 1), None);
+            self.known.ops[name] = Some((key, node.clone()));
+        }
         let Store { parts, texts, .. } = &mut self.gathered.store;
         match home {
             Home::Part(part) if !is_device_work => {
@@ -286,7 +299,29 @@ impl<'a, P> Gatherer<'a, P> {
 }
 
 impl<P: FnMut(u64)> Sink for Gatherer<'_, P> {
-    #[inline]
+    #[inline(always)]
+    fn try_span(&mut self, span: &Span<'_>) -> bool {
+        let (Store { parts, threads, .. }, known) = (&mut self.gathered.store, &self.known);
+        let is_elsewhere = self.step_id.is_some_and(|wanted| wanted != span.step.id);
+        if span.kind() == EventKind::Region || span.kind() == EventKind::Activity && is_elsewhere {
+            return true;
+        }
+        if self.matcher.as_ref().is_some_and(|(process, matcher)| *process == span.process.index && matcher.allows_all)
+            && let Some((name, key)) = plain_op(span)
+            && let Some(Some((known_key, like))) = known.ops.get(name)
+            && let (Some((serial, part)), Some((state, thread))) = (known.last_part, known.last_thread)
+            && (*known_key, serial, state) == (key, span.step.serial, *span.thread)
+        {
+            let device = if like.has_own_device { like.device } else { threads[thread as usize].device };
+            let (start_ns, end_ns) = (signed(span.start_ns()), signed(span.end_ns()));
+            parts[part].cover(span.readings[0].1, span.readings[1].1);
+            parts[part].nodes.push(Node { start_ns, end_ns, thread, device, ..like.clone() });
+            return true;
+        }
+        false
+    }
+
+    #[inline(never)]
     fn span(&mut self, span: &Span<'_>) {
         self.enter_process(span);
         match span.kind() {

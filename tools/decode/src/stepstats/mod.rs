@@ -12,6 +12,7 @@
 //! ```
 
 mod cost;
+mod encode;
 mod gather;
 mod graph;
 mod join;
@@ -25,6 +26,8 @@ mod steps;
 mod store;
 
 pub use cost::CostModel;
+#[doc(hidden)]
+pub use encode::Encoder;
 pub use prost::Message;
 pub use proto::*;
 pub use steps::{Step, Steps};

@@ -21,13 +21,15 @@ pub(super) struct Execution<'a> {
 
 /// The nodes by start. An op that is both an activity and an annotation, one inside the other, is one.
 pub(super) fn executions<'a>(store: &'a Store, nodes: impl Iterator<Item = &'a Node>) -> Vec<Execution<'a>> {
-    let mut all: Vec<_> = nodes.map(|node| Execution { store, node, twin: None }).collect();
     let thread =
         |node: &Node| (store.threads[node.thread as usize].process, store.threads[node.thread as usize].serial);
-    all.sort_by(|one, other| {
-        let order = |node: &Node| (node.start_ns, Reverse(node.end_ns));
-        order(one.node).cmp(&order(other.node)).then_with(|| thread(one.node).cmp(&thread(other.node)))
-    });
+    // Sorting small keys is faster than following a pointer for each comparison.
+    let mut nodes: Vec<_> = nodes.map(|node| (node.start_ns, node)).collect();
+    nodes.sort_by_key(|&(start_ns, _)| start_ns);
+    for tied in nodes.chunk_by_mut(|one, other| one.0 == other.0).filter(|tied| tied.len() > 1) {
+        tied.sort_by_key(|(_, node)| (Reverse(node.end_ns), thread(node)));
+    }
+    let all: Vec<_> = nodes.into_iter().map(|(_, node)| Execution { store, node, twin: None }).collect();
     if !all.iter().any(|execution| execution.node.kind == EventKind::Annotation) {
         return all;
     }
@@ -143,13 +145,25 @@ impl<'a> Execution<'a> {
         aliases
     }
 
+    /// Whether it is an op that adds nothing but its times and its thread to its names and its site.
+    #[inline]
+    pub(super) fn is_plain(&self) -> bool {
+        let node = self.node;
+        node.is_op() && node.facts.is_empty() && self.twin.is_none() && !node.is_invalid && !node.is_unfinished
+    }
+
+    #[inline]
+    pub(super) fn thread_id(&self) -> u32 {
+        self.store.threads[self.node.thread as usize].os_id
+    }
+
     #[inline]
     pub(super) fn to_stats(self) -> NodeExecStats {
         let (node, texts) = (self.node, &self.store.texts);
         let mut stats = NodeExecStats {
             all_start_nanos: node.start_ns,
             all_start_micros: node.start_ns / 1000,
-            thread_id: self.store.threads[node.thread as usize].os_id,
+            thread_id: self.thread_id(),
             ..NodeExecStats::default()
         };
         let (mut kernel_start, mut kernel_end, mut given_label) = (node.start_ns, node.end_ns, None);

@@ -1,8 +1,9 @@
 //! A run's steps, and the messages of each.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cost::CostModel;
+use super::encode::Encoder;
 use super::gather::Gatherer;
 use super::node::{self, Execution};
 use super::proto::*;
@@ -145,32 +146,48 @@ impl<'a> Step<'a> {
 
     /// Its timeline: one entry for each device, with the nodes by start.
     pub fn step_stats(&self) -> StepStats {
+        let mut dev_stats = Vec::new();
+        self.for_each_device(|device, executions| {
+            let node_stats = executions.iter().map(|execution| execution.to_stats()).collect();
+            dev_stats.push(DeviceStepStats { node_stats, ..device });
+        });
+        StepStats { dev_stats }
+    }
+
+    /// Appends its timeline as protobuf, faster than through [`Self::step_stats`]. An encoder serves
+    /// the steps of one [`Steps`].
+    #[doc(hidden)]
+    pub fn encode_step_stats(&self, encoder: &mut Encoder, out: &mut Vec<u8>) {
+        self.for_each_device(|device, executions| encoder.device(out, device, executions));
+    }
+
+    /// Gives `take` each device's message without its nodes, by name, and what those are made from.
+    fn for_each_device(&self, mut take: impl FnMut(DeviceStepStats, &[&Execution<'_>])) {
         let executions = self.executions();
         let mut devices = FxHashMap::default();
         for execution in &executions {
             devices.entry(execution.device_id()).or_insert_with(|| (execution.device(), Vec::new())).1.push(execution);
         }
-        let mut dev_stats: Vec<_> =
-            devices.into_values().map(|(name, nodes)| self.device_stats(name, &nodes)).collect();
-        dev_stats.sort_by(|one, other| one.device.cmp(&other.device));
-        StepStats { dev_stats }
+        let mut devices: Vec<_> = devices.into_values().collect();
+        devices.sort_by_key(|&(name, _)| name);
+        devices.into_iter().for_each(|(name, nodes)| take(self.device_without_nodes(name, &nodes), &nodes));
     }
 
-    fn device_stats(&self, device: &str, executions: &[&Execution<'_>]) -> DeviceStepStats {
-        let mut threads: Vec<u32> = Vec::new();
-        for execution in executions {
-            if threads.last() != Some(&execution.node.thread) {
-                threads.push(execution.node.thread);
+    fn device_without_nodes(&self, device: &str, executions: &[&Execution<'_>]) -> DeviceStepStats {
+        // A thread that was renamed has its latest name.
+        let (mut seen, mut names) = (FxHashSet::default(), FxHashMap::default());
+        for index in executions.iter().rev().map(|execution| execution.node.thread) {
+            if !seen.contains(&index) {
+                seen.insert(index);
+                let thread = &self.store.threads[index as usize];
+                names.entry(thread.os_id).or_insert(&self.store.texts[thread.name]);
             }
         }
-        // A thread that was renamed has its latest name.
-        let threads = threads.into_iter().map(|index| &self.store.threads[index as usize]);
-        let names: FxHashMap<_, _> = threads.map(|thread| (thread.os_id, &self.store.texts[thread.name])).collect();
         let named =
             |(id, name): (u32, &str)| (id, if name.is_empty() { format!("thread {id}") } else { name.to_owned() });
         DeviceStepStats {
             device: device.to_owned(),
-            node_stats: executions.iter().map(|execution| execution.to_stats()).collect(),
+            node_stats: Vec::new(),
             thread_names: names.into_iter().map(named).collect(),
         }
     }

@@ -7,7 +7,7 @@ mod nodes;
 mod replay;
 mod steps;
 
-use steptrace_decode::stepstats::{Message, NodeExecStats, RunMetadata, StepStats, Steps};
+use steptrace_decode::stepstats::{Encoder, Message, NodeExecStats, RunMetadata, StepStats, Steps};
 use steptrace_decode::{Run, Selection, StepChoice};
 use steptrace_testkit::Scenario;
 
@@ -44,7 +44,10 @@ fn metadata_of(body: impl FnOnce()) -> RunMetadata {
     let run = recorded.run();
     let steps = all_steps(&run);
     assert_eq!(steps.iter().len(), 1);
-    steps.iter().next().unwrap().run_metadata()
+    let (step, mut direct) = (steps.iter().next().unwrap(), Vec::new());
+    step.encode_step_stats(&mut Encoder::default(), &mut direct);
+    assert_eq!(direct, step.step_stats().encode_to_vec());
+    step.run_metadata()
 }
 
 #[track_caller]

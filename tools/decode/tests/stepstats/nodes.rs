@@ -241,3 +241,15 @@ fn the_executors_check_is_false_when_nobody_wants_the_op() {
     });
     assert_eq!(names(&crate::all_steps(&recorded.run()).merged().step_stats()), ["true"]);
 }
+
+#[test]
+fn plain_ops_of_one_site_keep_their_own_names_when_encoded_directly() {
+    let long = "n".repeat(300);
+    let stats = stats_of(|| {
+        for (name, op_type) in [("a", "Add"), ("b", "Add"), ("a", "Mul"), ("", "NoOp"), (&long, "Add"), ("a", "Add")] {
+            activity!(name, op_type, rows = 3).end();
+        }
+    });
+    let long = format!("{long} = Add()");
+    assert_eq!(labels(&stats), ["a = Add()", "b = Add()", "a = Mul()", "NoOp = NoOp()", &long, "a = Add()"]);
+}

@@ -32,20 +32,27 @@ struct Gatherer<'a> {
     unions: &'a Unions,
 }
 
+/// Whether a span has only its times to add.
+#[inline(always)]
+fn is_plain(span: &Span<'_>) -> bool {
+    const UNUSUAL: &[u32] = &[key::FAILED, key::CANCELLED, key::SCHEDULED, key::BYTES, key::START, key::END];
+    span.status() == Status::Complete && !span.has_any_of(UNUSUAL)
+}
+
 impl Sink for Gatherer<'_> {
     #[inline(always)]
-    fn span(&mut self, span: &Span<'_>) {
-        const UNUSUAL: &[u32] = &[key::FAILED, key::CANCELLED, key::SCHEDULED, key::BYTES, key::START, key::END];
-        if span.status() == Status::Complete && !span.has_any_of(UNUSUAL) {
-            self.rows.update(
-                span,
-                false,
-                #[inline(always)]
-                |row| row.add_duration(span),
-            );
+    fn try_span(&mut self, span: &Span<'_>) -> bool {
+        let is_added = is_plain(span) && self.rows.try_add_plain(span);
+        if is_added {
             self.coverages[span.category() as usize].add(span.start_ns(), span.end_ns());
-        } else {
-            self.unusual_span(&span.clone());
+        }
+        is_added
+    }
+
+    #[inline(always)]
+    fn span(&mut self, span: &Span<'_>) {
+        if !self.try_span(span) {
+            self.any_span(&span.clone());
         }
     }
 
@@ -61,8 +68,12 @@ impl Sink for Gatherer<'_> {
 
 impl Gatherer<'_> {
     #[inline(never)]
-    fn unusual_span(&mut self, span: &Span<'_>) {
-        self.rows.update(span, false, |row| row.add_any(span));
+    fn any_span(&mut self, span: &Span<'_>) {
+        let add = |row: &mut Row| match is_plain(span) {
+            true => row.add_duration(span.duration_ns(), span.self_ns()),
+            false => row.add_any(span),
+        };
+        self.rows.update(span, false, add);
         if span.status() != Status::StartClipped {
             self.coverages[span.category() as usize].add(span.start_ns(), span.end_ns());
         }

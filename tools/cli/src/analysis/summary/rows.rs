@@ -13,6 +13,8 @@ pub(crate) const MOST_NAMES: usize = 10_000;
 const MOST_SHARED_ROWS: usize = 1_000;
 const OTHER_OP_TYPES: &str = "(other op types)";
 const CACHE_SETS: usize = 1 << 16;
+/// Durations are added this many at a time, so that the cache misses in their histograms overlap.
+const BATCH: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key {
@@ -72,14 +74,14 @@ pub(crate) struct Row {
 /// The methods that add a span return by how many bytes the row grew.
 impl Row {
     #[inline(always)]
-    pub(super) fn add_duration(&mut self, span: &Span<'_>) -> usize {
-        self.self_ns = self.self_ns.saturating_add(span.self_ns());
-        self.durations.add(span.duration_ns())
+    pub(super) fn add_duration(&mut self, ns: u64, self_ns: u64) -> usize {
+        self.self_ns = self.self_ns.saturating_add(self_ns);
+        self.durations.add(ns)
     }
 
     pub(super) fn add_any(&mut self, span: &Span<'_>) -> usize {
         let is_measured = span.status() == Status::Complete && !(span.is_invalid() && span.duration_ns() == 0);
-        let mut grown = if is_measured { self.add_duration(span) } else { 0 };
+        let mut grown = if is_measured { self.add_duration(span.duration_ns(), span.self_ns()) } else { 0 };
         grown += if self.details.is_none() { size_of::<Details>() } else { 0 };
         let details = self.details.get_or_insert_default();
         let (has_failed, is_cancelled) = (span.failure().is_some(), span.is_cancelled());
@@ -121,9 +123,20 @@ struct CacheSet {
     rows: [u32; 2],
 }
 
+/// The set and the tag of an event's row, if its texts are in the name table.
+#[inline(always)]
+fn cache_key(event: &Event<'_>, is_point: bool) -> Option<(usize, u64)> {
+    let (name, op_type) = event.indexes()?;
+    let class = u64::from_le_bytes([event.kind() as u8, event.category() as u8, is_point.into(), 0, 0, 0, 0, 0]);
+    // Indexes have 20 bits, and no name's is 0.
+    Some((name as usize % CACHE_SETS, u64::from(name) << 44 | u64::from(op_type) << 24 | class))
+}
+
 pub(super) struct Rows {
     rows: Vec<Row>,
     places: FxHashMap<Key, u32>,
+    /// The place, duration and self time of each span that is not in its row yet.
+    batch: Vec<(u32, u64, u64)>,
     /// By the index of a name in the current process.
     cache: Vec<CacheSet>,
     /// The key that was looked up last, whose memory the next one reuses.
@@ -148,6 +161,7 @@ impl Rows {
         Self {
             rows: Vec::new(),
             places: FxHashMap::default(),
+            batch: Vec::with_capacity(BATCH),
             cache: Vec::new(),
             wanted: Key {
                 name: None,
@@ -163,22 +177,31 @@ impl Rows {
         }
     }
 
+    /// Adds only the times of a span, if its row is in the cache.
+    #[inline(always)]
+    pub(super) fn try_add_plain(&mut self, span: &Span<'_>) -> bool {
+        let Some(place) = cache_key(span, false).and_then(|key| self.cached(key)) else { return false };
+        self.batch.push((place, span.duration_ns(), span.self_ns()));
+        if self.batch.len() == BATCH {
+            self.add_batch();
+            self.grow(0);
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn add_batch(&mut self) {
+        let add = |&(place, ns, self_ns): &(u32, u64, u64)| self.rows[place as usize].add_duration(ns, self_ns);
+        self.bytes += self.batch.iter().map(add).sum::<usize>();
+        self.batch.clear();
+    }
+
     /// Runs `add` on the event's row.
     #[inline(always)]
     pub(super) fn update(&mut self, event: &Event<'_>, is_point: bool, add: impl FnOnce(&mut Row) -> usize) {
-        let place = match event.indexes() {
-            Some((name, op_type)) => {
-                let class =
-                    u64::from_le_bytes([event.kind() as u8, event.category() as u8, is_point.into(), 0, 0, 0, 0, 0]);
-                // Indexes have 20 bits, and no name's is 0.
-                let tag = u64::from(name) << 44 | u64::from(op_type) << 24 | class;
-                match self.cache.get(name as usize % CACHE_SETS) {
-                    Some(set) if set.tags[0] == tag => set.rows[0],
-                    Some(set) if set.tags[1] == tag => set.rows[1],
-                    _ => self.find_and_cache(&event.clone(), is_point, name as usize % CACHE_SETS, tag),
-                }
-            }
-            None => self.find(&event.clone(), is_point),
+        let place = match cache_key(event, is_point) {
+            Some(key) => self.cached(key).unwrap_or_else(|| self.find_and_cache(event, is_point, key)),
+            None => self.find(event, is_point),
         };
         let grown = add(&mut self.rows[place as usize]);
         if grown > 0 {
@@ -186,8 +209,14 @@ impl Rows {
         }
     }
 
+    #[inline(always)]
+    fn cached(&self, (index, tag): (usize, u64)) -> Option<u32> {
+        let set = self.cache.get(index)?;
+        if set.tags[0] == tag { Some(set.rows[0]) } else { (set.tags[1] == tag).then_some(set.rows[1]) }
+    }
+
     #[cold]
-    fn find_and_cache(&mut self, event: &Event<'_>, is_point: bool, index: usize, tag: u64) -> u32 {
+    fn find_and_cache(&mut self, event: &Event<'_>, is_point: bool, (index, tag): (usize, u64)) -> u32 {
         let place = self.find(event, is_point);
         self.cache.resize(self.cache.len().max(index + 1), CacheSet::default());
         let set = &mut self.cache[index];
@@ -239,6 +268,7 @@ impl Rows {
 
     /// Takes all the rows out, the most time first. Points, which take none, go by their counts.
     fn take_sorted(&mut self) -> Vec<(Key, Row)> {
+        self.add_batch();
         let mut rows = std::mem::take(&mut self.rows);
         let mut sorted: Vec<_> =
             self.places.drain().map(|(key, place)| (key, std::mem::take(&mut rows[place as usize]))).collect();
@@ -265,6 +295,7 @@ impl Rows {
     pub(super) fn merge(parts: impl Iterator<Item = Self>) -> Self {
         let mut all = Self::new(usize::MAX);
         for mut part in parts {
+            part.add_batch();
             all.has_forgotten |= part.has_forgotten;
             part.places
                 .drain()

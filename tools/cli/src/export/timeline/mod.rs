@@ -14,7 +14,7 @@ mod tracks;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
-use steptrace_decode::{Category, Event, EventKind, Point, Report, Run, Selection, Sink, Span, Status, Value};
+use steptrace_decode::{Category, Event, EventKind, Point, Process, Report, Run, Selection, Sink, Span, Status, Value};
 
 use self::flows::Space;
 use self::scene::{Pen, Scene};
@@ -67,16 +67,9 @@ pub(super) trait Encoder {
     /// What must be in the file before anything that has been encoded since it was last emptied.
     fn definitions(&mut self) -> &mut Vec<u8>;
     fn track(&mut self, track: Track, kind: TrackKind, name: &str);
-    /// Does what `begin` and `end` do, faster, for a span that has only a step, interned names and fields.
-    /// Returns false if it cannot.
-    fn plain(
-        &mut self,
-        out: &mut Vec<u8>,
-        track: Track,
-        span: &Span<'_>,
-        name: Label<'_>,
-        op_type: Option<Label<'_>>,
-    ) -> bool;
+    /// Does what `begin` and `end` do, faster, for a span that has only a step, fields, and the `indexes`
+    /// of its name and op type. Returns false if it cannot, and may then have written a part.
+    fn plain(&mut self, out: &mut Vec<u8>, track: Track, span: &Span<'_>, indexes: (u32, u32)) -> bool;
     fn begin(&mut self, out: &mut Vec<u8>, slice: &Slice<'_>);
     fn end(&mut self, out: &mut Vec<u8>, slice: &Slice<'_>);
     /// Returns false if the format cannot hold the value.
@@ -119,8 +112,7 @@ impl<E: Encoder> Timeline<'_, E> {
     #[inline(always)]
     fn prepare(&mut self, event: &Event<'_>) {
         if Some(event.process().index()) != self.scene.process {
-            self.leave_process();
-            self.scene = Scene::new(&mut self.pen, event.process());
+            self.enter_process(event.process());
         }
         if self.pen.out.len() >= FLUSH_BYTES {
             self.flush();
@@ -128,6 +120,11 @@ impl<E: Encoder> Timeline<'_, E> {
     }
 
     #[cold]
+    fn enter_process(&mut self, process: &Process) {
+        self.leave_process();
+        self.scene = Scene::new(&mut self.pen, process);
+    }
+
     fn leave_process(&mut self) {
         let Scene { process: Some(process), threads, .. } = std::mem::take(&mut self.scene) else { return };
         for thread in threads {
@@ -220,23 +217,32 @@ impl<E: Encoder> Timeline<'_, E> {
 }
 
 impl<E: Encoder> Sink for Timeline<'_, E> {
-    fn span(&mut self, span: &Span<'_>) {
-        self.prepare(span);
-        let (name, op_type) = (Label::from(span.indexed_name()), span.indexed_op_type().map(Label::from));
+    #[inline(always)]
+    fn try_span(&mut self, span: &Span<'_>) -> bool {
         let is_plain = matches!(span.kind(), EventKind::Region | EventKind::Activity)
             && span.nests()
             && span.status() == Status::Complete
-            && span.keys() & (FLOWS | RARE) == 0
-            && name.index != 0
-            && op_type.is_none_or(|op_type| op_type.index != 0);
-        if is_plain {
-            let (thread, pen) = (self.scene.thread(&mut self.pen, span), &mut self.pen);
-            let placement = thread.placement(span, Some(span), span.start_ns());
-            if thread.ties.is_free(&placement) && pen.encoder.plain(&mut pen.out, thread.track, span, name, op_type) {
-                return;
-            }
+            && span.keys() & (FLOWS | RARE) == 0;
+        let (length, pen) = (self.pen.out.len(), &mut self.pen);
+        if is_plain
+            && length < FLUSH_BYTES
+            && let (Some(indexes), Some(thread)) = (span.indexes(), self.scene.current_thread(span))
+            && let placement = thread.placement(span, Some(span), span.start_ns())
+            && thread.ties.is_free(&placement)
+            && pen.encoder.plain(&mut pen.out, thread.track, span, indexes)
+        {
+            return true;
         }
-        self.any_span(span);
+        pen.out.truncate(length);
+        false
+    }
+
+    #[inline(never)]
+    fn span(&mut self, span: &Span<'_>) {
+        self.prepare(span);
+        if !self.try_span(span) {
+            self.any_span(span);
+        }
     }
 
     fn point(&mut self, point: &Point<'_>) {

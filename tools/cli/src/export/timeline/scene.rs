@@ -103,9 +103,16 @@ impl Scene {
         Self { process: Some(process.index()), track: pen.process(process), has_wrapped, ..Self::default() }
     }
 
+    /// The event's thread, if that is the last one that was asked for.
+    #[inline(always)]
+    pub(super) fn current_thread(&mut self, event: &Event<'_>) -> Option<&mut Thread> {
+        let is_this_process = self.process == Some(event.process().index());
+        self.threads.get_mut(self.last_place).filter(|thread| is_this_process && thread.serial == event.thread_serial())
+    }
+
     #[inline(always)]
     pub(super) fn thread<E: Encoder>(&mut self, pen: &mut Pen<E>, event: &Event<'_>) -> &mut Thread {
-        if self.threads.get(self.last_place).is_none_or(|thread| thread.serial != event.thread_serial()) {
+        if self.current_thread(event).is_none() {
             self.change_thread(pen, event);
         }
         &mut self.threads[self.last_place]

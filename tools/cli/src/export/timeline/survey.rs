@@ -52,6 +52,16 @@ impl Surveyor {
 
 impl Sink for Surveyor {
     #[inline(always)]
+    fn try_span(&mut self, span: &Span<'_>) -> bool {
+        let is_plain = matches!(span.kind(), EventKind::Region | EventKind::Activity)
+            && !span.has_given_times()
+            && span.keys() & FLOWS == 0;
+        if is_plain {
+            self.see(span, span.start_ns(), span.end_ns());
+        }
+        is_plain
+    }
+
     fn span(&mut self, span: &Span<'_>) {
         if let Some(joiner) = &mut self.joiner {
             joiner.span(span);

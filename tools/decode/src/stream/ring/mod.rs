@@ -1,6 +1,7 @@
 //! Decoding the blocks of one ring, in order.
 
 mod continuity;
+mod leaves;
 mod off_stack;
 
 use steptrace_format::EventKind;
@@ -11,7 +12,7 @@ use super::stack::Stack;
 use super::tally::Tally;
 use super::{ProcessDecoder, lock};
 use crate::clock::Piece;
-use crate::event::{Event, Point, Sink, Span, SpanId, Status};
+use crate::event::{Event, Point, Sink, SpanId, Status};
 use crate::process::Process;
 use crate::source::outline::Outline;
 use crate::source::{Block, RingIndex, Segment};
@@ -85,10 +86,12 @@ impl<'a> RingDecoder<'a> {
         (self.anchor, self.piece, self.step) = (header.anchor, Piece::default(), header.step);
         self.change_thread(header.thread, sink);
         let mut records = Records::new(block.words);
-        while let Some(record) = records.next() {
+        loop {
+            records = self.leaves(records, sink);
+            let Some(record) = records.next() else { break };
             let is_sound = match record.head.kind() {
                 kind::BEGIN => {
-                    self.begin(record, &mut records, sink);
+                    self.begin(record, sink);
                     Some(())
                 }
                 kind::END => self.end(self.base + u64::from(record.head.subject()), record.head, sink),
@@ -127,11 +130,16 @@ impl<'a> RingDecoder<'a> {
             Some(ns) if ns >= self.now_ns => ns,
             _ => self.unusual_time(ticks),
         };
-        let elapsed = ns - self.now_ns;
-        let innermost = self.stack.top().map_or(&mut self.unclaimed_ns, |top| &mut top.self_ns);
-        *innermost = innermost.wrapping_add(elapsed);
-        self.now_ns = ns;
+        self.pass_time(ns - self.now_ns, ns);
         (ticks, ns)
+    }
+
+    /// Moves on to `now_ns`, and gives `own_ns` of the time to the innermost span.
+    #[inline(always)]
+    fn pass_time(&mut self, own_ns: u64, now_ns: u64) {
+        let innermost = self.stack.top().map_or(&mut self.unclaimed_ns, |top| &mut top.self_ns);
+        *innermost = innermost.wrapping_add(own_ns);
+        self.now_ns = now_ns;
     }
 
     #[inline(never)]
@@ -154,26 +162,11 @@ impl<'a> RingDecoder<'a> {
     }
 
     #[inline(always)]
-    fn begin(&mut self, record: Record<'_>, following: &mut Records<'_>, sink: &mut impl Sink) {
+    fn begin(&mut self, record: Record<'_>, sink: &mut impl Sink) {
         self.events = self.events.wrapping_add(1);
         let (start, id) = (self.time(record.head), self.id(self.base + record.offset as u64));
         let parent = self.stack.top().map(|top| (top.id, top.start.1));
         let site = self.process.names.site(record.head.subject());
-        // Most spans end with the very next record, and need no place on the stack.
-        if let Some(head) = following.peek_end_of(record.offset)
-            && site.kind != EventKind::Annotation
-            && let end_ticks = self.anchor.ticks.wrapping_add_signed(head.ticks().into())
-            && let Some(end_ns) = self.piece.unix_ns(end_ticks).filter(|&ns| ns >= start.1)
-        {
-            following.skip_end();
-            self.now_ns = end_ns;
-            let mut event =
-                Event::new(self.process, site, record.body, &self.thread, &self.step, [start, (end_ticks, end_ns)]);
-            event.parent = parent;
-            let span =
-                Span { event, id, self_ns: None, status: Status::Complete, is_detached: false, is_crossed: false };
-            return deliver(self.shared, &mut self.tally, &span, sink);
-        }
         if self.stack.is_full() {
             self.make_stack_room(sink);
         }
@@ -205,7 +198,10 @@ impl<'a> RingDecoder<'a> {
         span.is_crossed = is_crossed;
         let annotation = self.annotations.iter().rposition(|(id, _)| id.position == position);
         span.event.annotation = annotation.map(|at| (span.id, self.annotations[at].1.as_str()));
-        deliver(self.shared, &mut self.tally, &span, sink);
+        self.tally.nameless += u64::from(span.is_nameless());
+        if self.shared.matcher.allows(&span) {
+            sink.span(&span);
+        }
         self.stack.remove(index);
         if let Some(at) = annotation {
             self.annotations.remove(at);
@@ -240,15 +236,5 @@ impl<'a> RingDecoder<'a> {
         if self.shared.matcher.allows(&event) {
             sink.point(&Point(event));
         }
-    }
-}
-
-#[inline(always)]
-fn deliver(shared: &ProcessDecoder<'_>, tally: &mut Tally, span: &Span<'_>, sink: &mut impl Sink) {
-    if span.is_nameless() {
-        tally.nameless += 1;
-    }
-    if shared.matcher.allows(span) {
-        sink.span(span);
     }
 }

@@ -1,7 +1,7 @@
 //! Protobuf's wire format, written by hand: building a message for each event would cost more than decoding it.
 
 /// Appends fields to a message.
-pub(super) trait Wire {
+pub trait Wire {
     fn varint(&mut self, value: u64);
     fn uint(&mut self, field: u32, value: u64);
     fn fixed64(&mut self, field: u32, value: u64);
@@ -32,32 +32,41 @@ fn spread(value: u64) -> u64 {
     (quarters & 0x007f_007f_007f_007f) | (quarters & 0x3f80_3f80_3f80_3f80) << 1
 }
 
-/// A varint of exactly `N` bytes, from 2 to 9, which must be enough. Readers accept the padding.
+/// Fills `out`, which has 2 to 9 bytes and must have enough, with one varint. Readers accept the padding.
 #[inline(always)]
-pub(super) fn padded<const N: usize>(value: u64) -> [u8; N] {
-    let low = (spread(value) | 0x8080_8080_8080_8080).to_le_bytes();
-    let byte = |at: usize| if N > 4 && at < 8 { low[at] } else { (value >> (7 * at)) as u8 | 0x80 };
-    let mut bytes = std::array::from_fn(byte);
-    bytes[N - 1] &= 0x7f;
-    bytes
+pub fn put_padded(out: &mut [u8], value: u64) {
+    let last = out.len() - 1;
+    match out.first_chunk_mut() {
+        Some(low) => *low = (spread(value) | 0x8080_8080_8080_8080).to_le_bytes(),
+        None => out[..last].iter_mut().enumerate().for_each(|(at, byte)| *byte = (value >> (7 * at)) as u8 | 0x80),
+    }
+    out[last] = (value >> (7 * last)) as u8 & 0x7f;
+}
+
+/// Appends `bytes` and returns their place. Changing them there is faster than before, since a wide
+/// copy has to wait for narrow stores.
+#[inline(always)]
+pub fn append<const N: usize>(out: &mut Vec<u8>, bytes: [u8; N]) -> &mut [u8] {
+    let start = out.len();
+    out.extend_from_slice(&bytes);
+    &mut out[start..start + N]
 }
 
 /// The first byte of a field whose number is below 16.
-pub(super) const fn short_tag(field: u32, is_message: bool) -> u8 {
+pub const fn short_tag(field: u32, is_message: bool) -> u8 {
     (field << 3) as u8 | if is_message { DELIMITED } else { VARINT } as u8
 }
 
+#[inline]
 fn long_varint(out: &mut Vec<u8>, value: u64) {
     const CONTINUES: u64 = 0x8080_8080_8080_8080;
-    let mut bytes = [0; 10];
     if value >> 56 == 0 {
         let last = (value | 1).ilog2() / 7;
         out.extend_from_slice(&(spread(value) | CONTINUES & ((1 << (8 * last)) - 1)).to_le_bytes());
         return out.truncate(out.len() - 7 + last as usize);
     }
-    bytes[..8].copy_from_slice(&(spread(value) | CONTINUES).to_le_bytes());
-    (bytes[8], bytes[9]) = ((value >> 56) as u8, 1);
-    out.extend_from_slice(&bytes);
+    out.extend_from_slice(&(spread(value) | CONTINUES).to_le_bytes());
+    out.extend_from_slice(&[(value >> 56) as u8, 1]);
     out.truncate(out.len() - 1 + (value >> 63) as usize);
 }
 

@@ -1,0 +1,73 @@
+//! A device's timeline as protobuf, without a message in memory for each plain op.
+
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use super::node::Execution;
+use super::proto::{DeviceStepStats, NodeExecStats};
+use super::store::TextId;
+use crate::wire::Wire;
+
+/// Writes what `encode_to_vec` would, byte for byte.
+#[derive(Debug, Default)]
+pub struct Encoder {
+    /// By site, name and op type: where the name and the label of a plain op are in `texts`, and where they end.
+    places: FxHashMap<(u32, TextId, TextId), [usize; 3]>,
+    texts: Vec<u8>,
+}
+
+/// Past this, names that never repeat are forgotten.
+const MOST_TEXT_BYTES: usize = 32 << 20;
+
+#[inline(always)]
+fn unless_zero(out: &mut Vec<u8>, field: u32, value: i64) {
+    if value != 0 {
+        out.uint(field, value as u64);
+    }
+}
+
+impl Encoder {
+    /// `device` has all but its nodes.
+    pub(super) fn device(&mut self, out: &mut Vec<u8>, mut device: DeviceStepStats, executions: &[&Execution<'_>]) {
+        out.message(1, |out| {
+            out.text(1, &std::mem::take(&mut device.device));
+            executions.iter().for_each(|execution| out.message(2, |out| self.node(out, execution)));
+            device.encode_raw(out);
+        });
+    }
+
+    #[inline(always)]
+    fn node(&mut self, out: &mut Vec<u8>, execution: &Execution<'_>) {
+        if !execution.is_plain() {
+            return execution.to_stats().encode_raw(out);
+        }
+        let node = execution.node;
+        let known = self.places.get(&(node.site, node.name, node.op_type)).copied();
+        let [name, label, end] = known.unwrap_or_else(|| self.add_texts(execution));
+        let (start_micros, ns) = (node.start_ns / 1000, node.end_ns - node.start_ns);
+        let micros = node.end_ns / 1000 - start_micros;
+        out.extend_from_slice(&self.texts[name..label]);
+        unless_zero(out, 2, start_micros);
+        unless_zero(out, 4, micros);
+        unless_zero(out, 5, micros);
+        out.extend_from_slice(&self.texts[label..end]);
+        unless_zero(out, 10, execution.thread_id().into());
+        unless_zero(out, 13, node.start_ns);
+        unless_zero(out, 15, ns);
+        unless_zero(out, 16, ns);
+    }
+
+    #[cold]
+    fn add_texts(&mut self, execution: &Execution<'_>) -> [usize; 3] {
+        if self.texts.len() + self.places.len() * 64 > MOST_TEXT_BYTES {
+            *self = Self::default();
+        }
+        let (NodeExecStats { node_name, timeline_label, .. }, name) = (execution.to_stats(), self.texts.len());
+        NodeExecStats { node_name, ..Default::default() }.encode_raw(&mut self.texts);
+        let label = self.texts.len();
+        NodeExecStats { timeline_label, ..Default::default() }.encode_raw(&mut self.texts);
+        let (node, place) = (execution.node, [name, label, self.texts.len()]);
+        self.places.insert((node.site, node.name, node.op_type), place);
+        place
+    }
+}
