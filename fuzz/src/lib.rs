@@ -6,7 +6,7 @@ use std::path::Path;
 
 use steptrace_decode::{Catalog, Event, Point, Selection, Sink, Span, Status};
 
-/// One of these runs on each input. `OUT` stands for a path in a scratch folder.
+/// One of these runs on each input. `IN` stands for the input, and `OUT` for a path in a scratch folder.
 const COMMANDS: &[&str] = &[
     "info",
     "info --json",
@@ -26,6 +26,9 @@ const COMMANDS: &[&str] = &[
     "snapshot -o OUT",
     "explain",
     "report -o OUT",
+    "diff IN",
+    "export -f parquet -o OUT",
+    "stepstats --each -o OUT",
 ];
 
 /// Counts the events, and asks each for all that it has.
@@ -69,7 +72,11 @@ pub fn check(path: &Path, choice: u8, scratch: &Path) {
     assert_eq!(counts.written, counts.decoded.saturating_add(counts.overwritten).saturating_add(counts.dropped));
     if let Some(command) = COMMANDS.get(usize::from(choice % 32)) {
         let out = scratch.join("out");
-        let words = command.split(' ').map(|word| if word == "OUT" { out.as_os_str() } else { word.as_ref() });
+        let words = command.split(' ').map(|word| match word {
+            "IN" => path.as_os_str(),
+            "OUT" => out.as_os_str(),
+            _ => word.as_ref(),
+        });
         tool(words.chain([path.as_os_str()]));
     }
 }

@@ -1,11 +1,15 @@
 //! Protobuf's wire format, written by hand: building a message for each event would cost more than decoding it.
 
+use std::io::{self, Write};
+
 /// Appends fields to a message.
 pub trait Wire {
     fn varint(&mut self, value: u64);
     fn uint(&mut self, field: u32, value: u64);
     fn fixed64(&mut self, field: u32, value: u64);
     fn bytes(&mut self, field: u32, bytes: &[u8]);
+    /// The start of a field whose `length` bytes are to follow.
+    fn head(&mut self, field: u32, length: usize);
     /// A field that holds what `write` appends.
     fn message(&mut self, field: u32, write: impl FnOnce(&mut Self));
 
@@ -109,9 +113,14 @@ impl Wire for Vec<u8> {
     }
 
     #[inline]
-    fn bytes(&mut self, field: u32, bytes: &[u8]) {
+    fn head(&mut self, field: u32, length: usize) {
         self.varint(tag(field, DELIMITED));
-        self.varint(bytes.len() as u64);
+        self.varint(length as u64);
+    }
+
+    #[inline]
+    fn bytes(&mut self, field: u32, bytes: &[u8]) {
+        self.head(field, bytes.len());
         self.extend_from_slice(bytes);
     }
 
@@ -130,6 +139,48 @@ impl Wire for Vec<u8> {
             _ => widen_length(self, body),
         }
     }
+}
+
+/// No protobuf reader takes more.
+pub const LARGEST_MESSAGE: usize = i32::MAX as usize;
+
+/// Writes a message field whose body is what `encode` appends for each of `parts`, in little memory: a
+/// body that outgrows `buffer` is encoded twice, since its length comes first. Returns the bytes written,
+/// or `None` without writing if they would be more than `room`.
+pub fn write_large<T>(
+    out: &mut dyn Write,
+    buffer: &mut Vec<u8>,
+    (field, room): (u32, usize),
+    parts: impl Iterator<Item = T> + Clone,
+    mut encode: impl FnMut(&mut Vec<u8>, T),
+) -> io::Result<Option<usize>> {
+    const BUFFER_BYTES: usize = 8 << 20;
+    let (mut measured, mut head) = (0, Vec::new());
+    buffer.clear();
+    for part in parts.clone() {
+        encode(buffer, part);
+        if buffer.len() >= BUFFER_BYTES {
+            measured += buffer.drain(..).len();
+            if measured > room {
+                return Ok(None);
+            }
+        }
+    }
+    head.head(field, measured + buffer.len());
+    let Some(written) = Some(head.len() + measured + buffer.len()).filter(|&bytes| bytes <= room) else {
+        return Ok(None);
+    };
+    out.write_all(&head)?;
+    if measured > 0 {
+        buffer.clear();
+        for part in parts {
+            encode(buffer, part);
+            if buffer.len() >= BUFFER_BYTES {
+                out.write_all(buffer.drain(..).as_slice())?;
+            }
+        }
+    }
+    out.write_all(buffer).map(|()| Some(written))
 }
 
 #[cfg(test)]
@@ -155,6 +206,18 @@ mod tests {
             ours.message(field, |out| out.extend_from_slice(&body));
             prost::encoding::bytes::encode(field, &body, &mut theirs);
             assert!(ours == theirs, "{length}");
+        }
+    }
+
+    #[test]
+    fn a_large_message_equals_a_small_ones_form_or_is_refused_whole() {
+        for parts in [0, 3, 20] {
+            let part = |out: &mut Vec<u8>, byte: u8| out.resize(out.len() + (1 << 20), byte);
+            let (mut expected, mut found) = (Vec::new(), Vec::new());
+            expected.message(5, |out| (0..parts).for_each(|byte| part(out, byte)));
+            let mut write = |room| write_large(&mut found, &mut Vec::new(), (5, room), 0..parts, part).unwrap();
+            assert_eq!([write(expected.len() - 1), write(expected.len())], [None, Some(expected.len())]);
+            assert!(found == expected, "{parts}");
         }
     }
 }

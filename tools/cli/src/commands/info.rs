@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use steptrace_decode::{Catalog, ClockBreakKind, Process, ProcessReport, Report, Run, Sink};
+use steptrace_decode::{Catalog, ClockBreakKind, Process, ProcessReport, Report, Run, Sink, ThreadReport};
 
 use crate::Outcome;
 use crate::analysis::align::Alignment;
@@ -49,7 +49,7 @@ impl Info {
         let (sinks, report) = input::decode_parallel(&run, &self.filters.resolve(&run)?, Selected::default);
         let selected = sinks.iter().map(|sink| sink.0).sum();
         if self.json {
-            output::print_json(&to_json(&catalog, &run, &report, selected))?;
+            output::print(|out| write_json(out, &catalog, &run, &report, selected))?;
         } else {
             output::print(|out| write_text(out, &catalog, &run, &report, selected))?;
         }
@@ -61,21 +61,38 @@ fn break_name(kind: ClockBreakKind) -> &'static str {
     if kind == ClockBreakKind::Counter { "counter" } else { "wall_clock" }
 }
 
-fn to_json(catalog: &Catalog, run: &Run, report: &Report, selected: u64) -> Value {
+fn write_json(out: &mut dyn Write, catalog: &Catalog, run: &Run, report: &Report, selected: u64) -> io::Result<()> {
     let runs = catalog.runs().iter().map(|entry| {
         json!({"id": entry.id(), "start_unix_ns": entry.started_ns().to_string(), "processes": entry.processes().len()})
     });
     let damage = report.damage.iter().map(
         |damage| json!({"path": damage.path.to_string_lossy(), "offset": damage.offset, "problem": damage.problem}),
     );
-    json!({
+    let head = json!({
         "events": output::events_json(report.events),
         "selected": selected,
         "damaged": report.damaged,
         "damage": damage.collect::<Value>(),
         "runs": runs.collect::<Value>(),
-        "processes": report.processes.iter().map(|found| process_json(run, found)).collect::<Value>(),
-    })
+    });
+    output::write_json_with_list(out, 0, &head, "processes", report.processes.iter(), |out, found| {
+        output::write_json_with_list(
+            out,
+            1,
+            &process_json(run, found),
+            "threads",
+            found.threads.iter(),
+            |out, thread| {
+                let ThreadReport { serial, os_id, name, events, exited, .. } = thread;
+                write!(
+                    out,
+                    "{}",
+                    json!({"serial": serial, "tid": os_id, "name": name, "events": events, "exited": exited})
+                )
+            },
+        )
+    })?;
+    writeln!(out)
 }
 
 fn alignment_json(run: &Run, process: &Process) -> Value {
@@ -110,12 +127,10 @@ fn alignment_text(run: &Run, process: &Process) -> Option<String> {
     })
 }
 
+/// All but its threads, of which there can be millions.
 fn process_json(run: &Run, found: &ProcessReport) -> Value {
     let process = &run.processes()[found.index];
     let description = process.description();
-    let threads = found.threads.iter().map(|thread| {
-        json!({"serial": thread.serial, "tid": thread.os_id, "name": thread.name, "events": thread.events, "exited": thread.exited})
-    });
     let gaps = found.gaps.iter().map(|gap| {
         json!({
             "thread": gap.thread,
@@ -155,7 +170,6 @@ fn process_json(run: &Run, found: &ProcessReport) -> Value {
         "settings": changes.collect::<Value>(),
         "events": output::events_json(found.events),
         "gaps": gaps.collect::<Value>(),
-        "threads": threads.collect::<Value>(),
     })
 }
 

@@ -18,8 +18,8 @@ const EXACT_NS: u64 = (1 << 42) * 1000;
 pub(super) struct Chrome {
     definitions: Vec<u8>,
     origin_ns: u64,
-    /// For each track, the start of its events.
-    tracks: Vec<Snippet<48>>,
+    /// The id of the last plain span's track, and the start of its events.
+    track: (u32, Snippet<48>),
     /// By the index of a name in the current process.
     tails: Vec<Tail>,
     /// By the index of a field's name there: the start of its argument.
@@ -33,6 +33,14 @@ pub(super) struct Chrome {
 struct Tail {
     of: Option<(Category, u32)>,
     bytes: Vec<u8>,
+}
+
+fn start_event(out: &mut Vec<u8>, track: Track) {
+    out.extend_from_slice(b",\n{\"pid\":");
+    json::integer(out, track.pid);
+    out.extend_from_slice(br#","tid":"#);
+    json::integer(out, track.tid);
+    out.extend_from_slice(br#","ts":"#);
 }
 
 /// The name and the category, and the start of the arguments.
@@ -84,9 +92,8 @@ fn micros(out: &mut Vec<u8>, ns: u64) {
 
 impl Chrome {
     /// Opens an event, up to its time.
-    #[inline(always)]
     fn open(&self, out: &mut Vec<u8>, track: Track, at_ns: u64) {
-        self.tracks[track.id as usize].append_to(out);
+        start_event(out, track);
         micros(out, at_ns.saturating_sub(self.origin_ns));
     }
 
@@ -99,6 +106,13 @@ impl Chrome {
         }
         let of = Some((category, op_type.map_or(0, |label| label.index)));
         *grow_to(&mut self.tails, name.index) = Tail { of, bytes };
+    }
+
+    #[cold]
+    fn change_track(&mut self, track: Track) {
+        let mut bytes = Vec::new();
+        start_event(&mut bytes, track);
+        self.track = (track.id, bytes.into());
     }
 
     #[cold]
@@ -160,8 +174,8 @@ impl Encoder for Chrome {
             "{{\"displayTimeUnit\":\"ns\",\"otherData\":{{\"origin_unix_ns\":\"{first_ns}\"}},\"traceEvents\":[\n\
              {{\"ph\":\"M\",\"name\":\"steptrace\",\"pid\":0,\"tid\":0,\"args\":{{}}}}"
         );
-        let (tracks, tails, keys, step) = Default::default();
-        Self { definitions: definitions.into_bytes(), origin_ns: first_ns, tracks, tails, keys, step }
+        let (track, tails, keys, step) = Default::default();
+        Self { definitions: definitions.into_bytes(), origin_ns: first_ns, track, tails, keys, step }
     }
 
     fn definitions(&mut self) -> &mut Vec<u8> {
@@ -169,8 +183,6 @@ impl Encoder for Chrome {
     }
 
     fn track(&mut self, Track { id, pid, tid }: Track, kind: TrackKind, name: &str) {
-        let tid = if let TrackKind::Counter(_) = kind { pid } else { tid };
-        *grow_to(&mut self.tracks, id) = format!(",\n{{\"pid\":{pid},\"tid\":{tid},\"ts\":").into_bytes().into();
         let (what, order) = match kind {
             TrackKind::Process => ("process", id),
             TrackKind::Thread => ("thread", id),
@@ -197,7 +209,11 @@ impl Encoder for Chrome {
         if span.step_id() != self.step.0 {
             self.change_step(span.step_id());
         }
-        self.open(out, track, span.start_ns());
+        if track.id != self.track.0 {
+            self.change_track(track);
+        }
+        self.track.1.append_to(out);
+        micros(out, span.start_ns().saturating_sub(self.origin_ns));
         out.extend_from_slice(br#","ph":"X","dur":"#);
         micros(out, span.duration_ns());
         out.extend_from_slice(&self.tails[name as usize].bytes);
@@ -240,7 +256,7 @@ impl Encoder for Chrome {
 
     fn counter(&mut self, out: &mut Vec<u8>, track: Track, name: Label<'_>, at_ns: u64, value: Value<'_>) -> bool {
         let Some(float) = value.as_f64().filter(|float| float.is_finite()) else { return false };
-        self.open(out, track, at_ns);
+        self.open(out, Track { tid: track.pid, ..track }, at_ns);
         out.extend_from_slice(br#","ph":"C","name":"#);
         json::string(out, name.text);
         out.extend_from_slice(br#","args":{"value":"#);

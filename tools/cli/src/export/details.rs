@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use rustc_hash::FxHashMap;
 use steptrace_decode::{Event, Span, Status, Text, Value};
 use steptrace_format::key;
 
@@ -253,9 +254,12 @@ fn list(event: &Event<'_>, first: u32, last: u32) -> String {
 /// Gives `take` the last value of each of the caller's fields.
 #[inline(always)]
 pub(super) fn for_each_field<'a>(event: &Event<'a>, mut take: impl FnMut(&'a str, Value<'a>)) {
-    let mut fields = smallvec::SmallVec::<[(&str, Value<'_>); 8]>::new();
+    const FEW: usize = 16;
+    let (mut fields, mut places) = (smallvec::SmallVec::<[(&str, Value<'_>); FEW]>::new(), FxHashMap::default());
     for (name, value) in event.fields() {
-        match fields.iter_mut().find(|(known, _)| *known == name) {
+        let among_first = fields.iter().take(FEW).position(|(known, _)| *known == name);
+        let place = among_first.or_else(|| (fields.len() >= FEW).then(|| *places.entry(name).or_insert(fields.len())));
+        match place.and_then(|place| fields.get_mut(place)) {
             Some(field) => field.1 = value,
             None => fields.push((name, value)),
         }

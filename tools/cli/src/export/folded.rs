@@ -14,6 +14,8 @@ use crate::output::plain;
 
 /// Trees pile up only when a filter has removed the spans that they wait for.
 const MOST_WAITING: usize = 1 << 14;
+/// Each line repeats its whole stack, so no line that is longer than this starts several others.
+const LONGEST_LINE_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
 struct Node {
@@ -66,6 +68,15 @@ impl Forest {
         }
     }
 
+    fn total_ns(&self, node: usize) -> u64 {
+        let (mut pending, mut total_ns) = (vec![node], 0u64);
+        while let Some(Node { self_ns, children }) = pending.pop().map(|node| &self.nodes[node]) {
+            total_ns = total_ns.saturating_add(*self_ns);
+            pending.extend(children.values());
+        }
+        total_ns
+    }
+
     fn write(&self, root: usize, out: &mut dyn Write) -> io::Result<()> {
         let mut texts = vec![String::new(); self.frames.len()];
         for (text, &frame) in &self.frames {
@@ -78,6 +89,13 @@ impl Forest {
             let Node { self_ns, children } = &self.nodes[node];
             if *self_ns > 0 {
                 writeln!(out, "{line} {self_ns}")?;
+            }
+            if line.len() > LONGEST_LINE_BYTES && (*self_ns > 0 || children.len() > 1) {
+                match self.total_ns(node) - self_ns {
+                    0 => {}
+                    deeper_ns => writeln!(out, "{line};(deeper) {deeper_ns}")?,
+                }
+                continue;
             }
             let first = pending.len();
             pending.extend(children.iter().map(|(&frame, &child)| (child, line.len(), texts[frame as usize].as_str())));

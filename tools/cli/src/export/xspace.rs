@@ -5,20 +5,21 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
+use std::hash::BuildHasher;
 use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use rustc_hash::FxHashMap;
-use steptrace_decode::{Event, EventKind, Point, Process, Report, Run, Selection, Sink, Span, SpanId, Status, Value};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use steptrace_decode::wire::{LARGEST_MESSAGE, Wire, write_large};
+use steptrace_decode::{Event, EventKind, Point, Process, Report, Run, Selection, Sink, Span, Status, Value};
 
 use super::clocks::DeviceClocks;
 use super::details::{Detail, Details, FIELD_PREFIX};
 use super::{gap_name, path_part, process_name, stream_name, thread_name};
 use crate::input;
 use crate::output::file::write_whole;
-use steptrace_decode::wire::Wire;
 
 /// The numbers of the fields in xplane.proto.
 mod field {
@@ -42,9 +43,10 @@ mod field {
     pub const STAT_TEXT: u32 = 5;
 }
 
-const LARGEST_FILE: usize = i32::MAX as usize;
 /// No event takes less, besides its stats.
 const LEAST_EVENT_BYTES: usize = 12;
+const TOO_LARGE: &str = "xprof cannot read over 2 GiB; choose fewer events with --step, --from or --process";
+const POINT: u64 = 1 << 63;
 
 /// Texts, numbered from 1.
 #[derive(Default)]
@@ -85,11 +87,13 @@ impl Metadata {
 struct Entry {
     start_ns: u64,
     end_ns: u64,
-    /// None for a point.
-    id: Option<SpanId>,
+    /// Among events with the same times: a span's id, or [`POINT`] and a point's number.
+    order: u64,
     /// The serial of its step, or 0.
     step: u64,
     name: u32,
+    /// Which of its place's lines it is on.
+    line: u32,
     stats: Range<u32>,
 }
 
@@ -98,6 +102,15 @@ enum Place {
     Stack(u32),
     BesideStack(u32),
     Named(String),
+}
+
+/// What is encoded at once, of the plane with the events.
+#[derive(Clone, Copy)]
+enum Part<'a> {
+    /// The start of a line with these events and this id.
+    Line(&'a (usize, Place), &'a [Entry], u64),
+    Event(&'a (usize, Place), &'a Entry),
+    Names,
 }
 
 /// The events of one file.
@@ -109,7 +122,10 @@ struct Space {
     names: Metadata,
     stat_names: Metadata,
     stats: Vec<u8>,
+    /// By the hash of its bytes, where a recent event's stats are. Many events have the same.
+    recent_stats: FxHashMap<u16, Range<u32>>,
     events: usize,
+    least_bytes: usize,
 }
 
 /// Tells xprof which step's event an event on another line belongs to.
@@ -132,7 +148,7 @@ fn op_name(name: &str, op_type: &str) -> String {
 
 impl Space {
     fn is_full(&self) -> bool {
-        self.stats.len() + self.events * LEAST_EVENT_BYTES > LARGEST_FILE
+        self.least_bytes > LARGEST_MESSAGE
     }
 
     fn add(&mut self, event: &Event<'_>, details: Details<'_>, place: Place, (start_ns, end_ns): (u64, u64)) {
@@ -174,41 +190,36 @@ impl Space {
             Some(op_type) => self.names.id(&op_name(name, op_type)),
             None => self.names.id(name),
         };
-        let (id, stats) = (details.span.map(Span::id), first..self.stats.len() as u32);
-        self.places.entry((process, place)).or_default().push(Entry { start_ns, end_ns, id, step, name, stats });
-        self.events += 1;
+        let order = details.span.map_or(POINT | self.events as u64, |span| span.id().number());
+        let stats = self.share_stats(first as usize);
+        (self.events, self.least_bytes) = (self.events + 1, self.least_bytes + LEAST_EVENT_BYTES + stats.len());
+        let entry = Entry { start_ns, end_ns, order, step, name, line: 0, stats };
+        // Many threads have one event, and a `Vec` would make room for four.
+        self.places.entry((process, place)).or_insert_with(|| Vec::with_capacity(1)).push(entry);
     }
 
-    fn encode(mut self, run: &Run, report: &Report, host: &str) -> Result<Vec<u8>> {
-        const TOO_LARGE: &str = "xprof cannot read over 2 GiB; choose fewer events with --step, --from or --process";
+    /// The place of the stats from `first` on, which are taken back if an earlier event has the same.
+    fn share_stats(&mut self, first: usize) -> Range<u32> {
+        let (earlier, own) = self.stats.split_at(first);
+        let recent = self.recent_stats.entry(FxBuildHasher.hash_one(own) as u16).or_default();
+        if earlier[recent.start as usize..recent.end as usize] == *own {
+            self.stats.truncate(first);
+        } else {
+            *recent = first as u32..self.stats.len() as u32;
+        }
+        recent.clone()
+    }
+
+    fn write(mut self, file: &mut dyn Write, run: &Run, report: &Report, host: &str) -> Result<()> {
         ensure!(!self.is_full(), TOO_LARGE);
-        let places = std::mem::take(&mut self.places);
+        let mut places = std::mem::take(&mut self.places);
         let origin_ns = places.values().flatten().map(|entry| entry.start_ns).min().unwrap_or(0);
         let last_ns = places.values().flatten().map(|entry| entry.end_ns).max().unwrap_or(0);
         ensure!(last_ns - origin_ns <= i64::MAX as u64 / 1000, "xprof cannot show over 106 days; choose with --from");
         let is_shared = places.first_key_value().map(|(key, _)| key.0) != places.last_key_value().map(|(key, _)| key.0);
-        let mut out = Vec::new();
-        out.message(field::SPACE_PLANE, |out| {
-            out.text(field::NAME, "/host:CPU");
-            let mut line_id = 0;
-            for ((process, place), entries) in places {
-                let mut name = place.name(report, process);
-                if is_shared {
-                    name = format!("{}: {name}", process_name(&run.processes()[process]));
-                }
-                for line in lines(entries, matches!(place, Place::Stack(_))) {
-                    line_id += 1;
-                    out.message(field::PLANE_LINE, |out| {
-                        out.uint(field::ID, line_id);
-                        out.text(field::NAME, &name);
-                        line.iter().for_each(|entry| self.event(out, entry, process, &place, origin_ns));
-                    });
-                }
-            }
-            self.names.write(out, field::PLANE_EVENT_METADATA);
-            self.stat_names.write(out, field::PLANE_STAT_METADATA);
-        });
-        out.message(field::SPACE_PLANE, |out| {
+        places.iter_mut().for_each(|((_, place), entries)| arrange(entries, matches!(place, Place::Stack(_))));
+        let mut tail = Vec::new();
+        tail.message(field::SPACE_PLANE, |out| {
             let mut names = Metadata::default();
             out.uint(field::ID, 1);
             out.text(field::NAME, "Task Environment");
@@ -216,9 +227,41 @@ impl Space {
             names.stat(out, field::PLANE_STAT, "profile_stop_time", Value::Uint(last_ns));
             names.write(out, field::PLANE_STAT_METADATA);
         });
-        out.text(field::SPACE_HOSTNAME, host);
-        ensure!(out.len() <= LARGEST_FILE, TOO_LARGE);
-        Ok(out)
+        tail.text(field::SPACE_HOSTNAME, host);
+
+        let lines = places.iter().flat_map(|(key, entries)| {
+            entries.chunk_by(|one, other| one.line == other.line).map(move |line| (key, line))
+        });
+        let parts = lines.zip(1..).flat_map(|((key, line), id)| {
+            std::iter::once(Part::Line(key, line, id)).chain(line.iter().map(move |entry| Part::Event(key, entry)))
+        });
+        let encode = |out: &mut Vec<u8>, part| match part {
+            Part::Line((process, place), line, id) => {
+                let (mut name, mut head) = (place.name(report, *process), Vec::new());
+                if is_shared {
+                    name = format!("{}: {name}", process_name(&run.processes()[*process]));
+                }
+                head.uint(field::ID, id);
+                head.text(field::NAME, &name);
+                let start = out.len();
+                let measure = |entry| {
+                    self.event(out, entry, *process, place, origin_ns);
+                    out.drain(start..).len()
+                };
+                let length = head.len() + line.iter().map(measure).sum::<usize>();
+                out.head(field::PLANE_LINE, length);
+                out.extend(head);
+            }
+            Part::Event((process, place), entry) => self.event(out, entry, *process, place, origin_ns),
+            Part::Names => {
+                out.text(field::NAME, "/host:CPU");
+                self.names.write(out, field::PLANE_EVENT_METADATA);
+                self.stat_names.write(out, field::PLANE_STAT_METADATA);
+            }
+        };
+        let plane = (field::SPACE_PLANE, LARGEST_MESSAGE - tail.len());
+        write_large(file, &mut Vec::new(), plane, parts.chain([Part::Names]), encode)?.context(TOO_LARGE)?;
+        Ok(file.write_all(&tail)?)
     }
 
     fn event(&mut self, out: &mut Vec<u8>, entry: &Entry, process: usize, place: &Place, origin_ns: u64) {
@@ -251,21 +294,21 @@ impl Place {
     }
 }
 
-/// Sorts the entries, parents first. Unless they nest, spreads them over lines on which none overlap.
-fn lines(mut entries: Vec<Entry>, nest: bool) -> Vec<Vec<Entry>> {
-    entries.sort_by_key(|entry| (entry.start_ns, Reverse(entry.end_ns), entry.id.is_none(), entry.id));
+/// Sorts the entries by line, parents first. Unless they nest, spreads them over lines on which none overlap.
+fn arrange(entries: &mut [Entry], nest: bool) {
+    let order = |entry: &Entry| (entry.line, entry.start_ns, Reverse(entry.end_ns), entry.order);
+    entries.sort_unstable_by_key(order);
     if nest {
-        return vec![entries];
+        return;
     }
-    let (mut lines, mut free): (Vec<Vec<_>>, _) = (Vec::new(), BinaryHeap::new());
-    for entry in entries {
-        let is_free = free.peek().is_some_and(|&Reverse((from_ns, _))| from_ns <= entry.start_ns);
-        let line = is_free.then(|| free.pop()).flatten().map_or(lines.len(), |Reverse((_, line))| line);
-        lines.resize_with(lines.len().max(line + 1), Vec::new);
-        free.push(Reverse((entry.end_ns, line)));
-        lines[line].push(entry);
+    let mut free = BinaryHeap::new();
+    for entry in &mut *entries {
+        let (lines, is_free) =
+            (free.len(), free.peek().is_some_and(|&Reverse((from_ns, _))| from_ns <= entry.start_ns));
+        entry.line = is_free.then(|| free.pop()).flatten().map_or(lines as u32, |Reverse((_, line))| line);
+        free.push(Reverse((entry.end_ns, entry.line)));
     }
-    lines
+    entries.sort_unstable_by_key(order);
 }
 
 /// One space for all processes, or one for each.
@@ -317,18 +360,17 @@ pub(super) fn write(run: &Run, selection: &Selection, path: &Path) -> Result<Rep
         for gap in process.gaps.iter().filter(|_| *selection == Selection::default()) {
             let (start_ns, end_ns, name) = (gap.start_ns, gap.end_ns.max(gap.start_ns), space.names.id(&gap_name(gap)));
             let entries = space.places.entry((process.index, Place::Named("lost events".to_owned()))).or_default();
-            entries.push(Entry { start_ns, end_ns, id: None, step: 0, name, stats: 0..0 });
+            entries.push(Entry { start_ns, end_ns, order: POINT, step: 0, name, line: 0, stats: 0..0 });
         }
     }
     for (index, space) in spaces.spaces {
         let (process, mut path) = (&run.processes()[index], path.to_owned());
-        let bytes = space.encode(run, &report, &file_stem(process))?;
         if is_split {
             path.extend(["plugins", "profile", &path_part(process.run())]);
             std::fs::create_dir_all(&path).with_context(|| format!("cannot make the folder {}", path.display()))?;
             path.push(file_stem(process) + ".xplane.pb");
         }
-        write_whole(&path, |out| Ok(Write::write_all(out, &bytes)?))?;
+        write_whole(&path, |out| space.write(out, run, &report, &file_stem(process)))?;
     }
     Ok(report)
 }

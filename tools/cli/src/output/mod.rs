@@ -49,13 +49,27 @@ pub(crate) fn print_json_with_list(
     items: impl Iterator<Item = serde_json::Value>,
 ) -> io::Result<()> {
     print(|out| {
-        let head = format!("{head:#}");
-        write!(out, "{},\n  \"{key}\": [", head.strip_suffix("\n}").unwrap_or(&head))?;
-        for (index, item) in items.enumerate() {
-            write!(out, "{}\n    {item}", if index == 0 { "" } else { "," })?;
-        }
-        writeln!(out, "\n  ]\n}}")
+        write_json_with_list(out, 0, head, key, items, |out, item| write!(out, "{item}"))?;
+        writeln!(out)
     })
+}
+
+/// Does as [`print_json_with_list`], for an object that is inside `depth` such lists.
+pub(crate) fn write_json_with_list<T>(
+    out: &mut dyn Write,
+    depth: usize,
+    head: &serde_json::Value,
+    key: &str,
+    items: impl Iterator<Item = T>,
+    mut write_item: impl FnMut(&mut dyn Write, T) -> io::Result<()>,
+) -> io::Result<()> {
+    let (head, line) = (format!("{head:#}"), format!("\n{:1$}", "", 4 * depth));
+    write!(out, "{},{line}  \"{key}\": [", head.strip_suffix("\n}").unwrap_or(&head).replace('\n', &line))?;
+    for (index, item) in items.enumerate() {
+        write!(out, "{}{line}    ", if index == 0 { "" } else { "," })?;
+        write_item(out, item)?;
+    }
+    write!(out, "{line}  ]{line}}}")
 }
 
 /// The loss equation, as every command's `--json` has it under `events`.

@@ -105,6 +105,18 @@ fn a_very_deep_stack_is_exported() {
     assert_eq!(export("chrome", &[], &dir).stdout.matches(r#""dur":0.009"#).count() as u64, DEPTH);
 }
 
+#[test]
+fn frames_too_deep_to_repeat_keep_their_time() {
+    let dir = tempdir().unwrap();
+    Process::new().write(&dir, |recording| {
+        let (mut main, site) = (recording.thread("main"), recording.site(Site::region(&"f".repeat(1000))));
+        let open: Vec<_> = (0..100).map(|at_ns| main.begin(site, at_ns, &[])).collect();
+        open.into_iter().rev().for_each(|span| main.end(span, 100));
+    });
+    let stacks = stacks(&[], &dir);
+    assert_eq!((stacks.len(), stacks[17].rsplit(';').next()), (18, Some("(deeper) 83")));
+}
+
 /// Records with rank 0 sending and rank 1 receiving. Returns when each joined transfer left and arrived,
 /// and what the tool said.
 fn arrows(sender: impl Fn(&mut Thread<'_>), receiver: impl Fn(&mut Thread<'_>)) -> (Vec<(u64, u64)>, Ran) {

@@ -61,7 +61,7 @@ fn a_seed_unpacks_to_the_same_recording() {
 #[test]
 #[ignore = "fuzz/run runs it"]
 fn write_seeds() {
-    const COMMANDS: u8 = 18;
+    const COMMANDS: u8 = 21;
     for (number, recorded) in seeds().iter().enumerate() {
         let Some(corpus) = std::env::var_os("STEPTRACE_FUZZ_CORPUS") else { return };
         let archive = recorded.dir.with_extension("steptrace");

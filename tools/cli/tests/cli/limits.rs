@@ -1,7 +1,6 @@
 //! Input that is built to cost much, under real caps on memory and processor time.
 //!
-//! The long form runs every command on more of it:
-//! `cargo test --release -p steptrace-cli --test cli limits -- --ignored`
+//! `scripts/long-tests` runs every command on more of it.
 #![cfg(target_os = "linux")]
 
 use std::fs;
@@ -17,6 +16,7 @@ use tempfile::tempdir;
 
 use crate::tool::{command, run};
 
+/// `IN` stands for the input, and `OUT` for a new path.
 const EVERY_COMMAND: &[&str] = &[
     "info",
     "info --json",
@@ -32,6 +32,9 @@ const EVERY_COMMAND: &[&str] = &[
     "snapshot -o -",
     "explain",
     "report -o -",
+    "export -f xspace -o OUT",
+    "export -f parquet -o OUT",
+    "diff IN",
 ];
 
 /// Runs a command with 256 MiB and eight times the input, and time in proportion to the input.
@@ -48,9 +51,20 @@ fn capped(words: &str, folder: &Path) -> Result<(), String> {
             if caps.into_iter().all(set) { Ok(()) } else { Err(std::io::Error::last_os_error()) }
         })
     };
-    let ran = run(command.args(words.split(' ')).arg(folder).stdout(Stdio::null()));
+    let scratch = tempdir().unwrap();
+    let arguments = words.split(' ').map(|word| match word {
+        "IN" => folder.to_owned(),
+        "OUT" => scratch.path().join("out"),
+        _ => word.into(),
+    });
+    let ran = run(command.args(arguments).arg(folder).stdout(Stdio::null()));
     let has_no_step = ran.code == Some(1) && ["stepstats", "explain"].iter().any(|word| words.starts_with(word));
-    if matches!(ran.code, Some(0 | 3)) || has_no_step { Ok(()) } else { Err(format!("{words}: {ran:?}")) }
+    let is_too_long = ran.code == Some(1) && ran.stderr.contains("xprof cannot show over 106 days");
+    if matches!(ran.code, Some(0 | 3)) || has_no_step || is_too_long {
+        Ok(())
+    } else {
+        Err(format!("{words}: {ran:?}"))
+    }
 }
 
 type Shape = fn(&Recording, u64);
@@ -135,6 +149,12 @@ fn a_million_leaked_guards() {
 #[test]
 fn costly_shapes() {
     check(&SHAPES[1..], 400_000, &["summary"]);
+}
+
+#[test]
+fn deep_stacks_and_endless_fields_take_time_in_proportion() {
+    check(&SHAPES[..1], 100_000, &["export -f folded -o -"]);
+    check(&SHAPES[6..], 3_000_000, &["export -f chrome -o -"]);
 }
 
 #[test]

@@ -1,12 +1,14 @@
 //! A device's timeline as protobuf, without a message in memory for each plain op.
 
+use std::io::{self, Write};
+
 use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::node::Execution;
 use super::proto::{DeviceStepStats, NodeExecStats};
 use super::store::TextId;
-use crate::wire::Wire;
+use crate::wire::{Wire, write_large};
 
 /// Writes what `encode_to_vec` would, byte for byte.
 #[derive(Debug, Default)]
@@ -14,6 +16,7 @@ pub struct Encoder {
     /// By site, name and op type: where the name and the label of a plain op are in `texts`, and where they end.
     places: FxHashMap<(u32, TextId, TextId), [usize; 3]>,
     texts: Vec<u8>,
+    buffer: Vec<u8>,
 }
 
 /// Past this, names that never repeat are forgotten.
@@ -27,13 +30,23 @@ fn unless_zero(out: &mut Vec<u8>, field: u32, value: i64) {
 }
 
 impl Encoder {
-    /// `device` has all but its nodes.
-    pub(super) fn device(&mut self, out: &mut Vec<u8>, mut device: DeviceStepStats, executions: &[&Execution<'_>]) {
-        out.message(1, |out| {
-            out.text(1, &std::mem::take(&mut device.device));
-            executions.iter().for_each(|execution| out.message(2, |out| self.node(out, execution)));
-            device.encode_raw(out);
-        });
+    /// Writes a device, whose message has all but its nodes. Returns the bytes that this took of `room`.
+    pub(super) fn device(
+        &mut self,
+        out: &mut dyn Write,
+        room: usize,
+        mut device: DeviceStepStats,
+        executions: &[&Execution<'_>],
+    ) -> io::Result<usize> {
+        let (name, mut buffer) = (std::mem::take(&mut device.device), std::mem::take(&mut self.buffer));
+        let encode = |out: &mut Vec<u8>, part: usize| match part.checked_sub(1).map(|index| executions.get(index)) {
+            None => out.text(1, &name),
+            Some(Some(execution)) => out.message(2, |out| self.node(out, execution)),
+            Some(None) => device.encode_raw(out),
+        };
+        let written = write_large(out, &mut buffer, (1, room), 0..executions.len() + 2, encode);
+        self.buffer = buffer;
+        written?.ok_or_else(|| io::Error::other("protobuf cannot hold over 2 GiB; use --each, or a filter"))
     }
 
     #[inline(always)]

@@ -1,5 +1,7 @@
 //! A run's steps, and the messages of each.
 
+use std::io;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cost::CostModel;
@@ -12,6 +14,7 @@ use super::{graph, join};
 use crate::report::Report;
 use crate::run::Run;
 use crate::selection::Selection;
+use crate::wire::LARGEST_MESSAGE;
 
 /// The steps of a run, each merged over its processes.
 #[derive(Debug)]
@@ -146,31 +149,35 @@ impl<'a> Step<'a> {
 
     /// Its timeline: one entry for each device, with the nodes by start.
     pub fn step_stats(&self) -> StepStats {
-        let mut dev_stats = Vec::new();
-        self.for_each_device(|device, executions| {
-            let node_stats = executions.iter().map(|execution| execution.to_stats()).collect();
-            dev_stats.push(DeviceStepStats { node_stats, ..device });
-        });
-        StepStats { dev_stats }
+        let with_nodes = |(device, executions): (_, Vec<&Execution<'_>>)| DeviceStepStats {
+            node_stats: executions.iter().map(|execution| execution.to_stats()).collect(),
+            ..device
+        };
+        StepStats { dev_stats: self.devices(&self.executions()).map(with_nodes).collect() }
     }
 
-    /// Appends its timeline as protobuf, faster than through [`Self::step_stats`]. An encoder serves
-    /// the steps of one [`Steps`].
+    /// Writes its timeline as protobuf, faster and in less memory than through [`Self::step_stats`]. An
+    /// encoder serves the steps of one [`Steps`].
     #[doc(hidden)]
-    pub fn encode_step_stats(&self, encoder: &mut Encoder, out: &mut Vec<u8>) {
-        self.for_each_device(|device, executions| encoder.device(out, device, executions));
+    pub fn write_step_stats(&self, encoder: &mut Encoder, out: &mut dyn io::Write) -> io::Result<()> {
+        let mut room = LARGEST_MESSAGE;
+        self.devices(&self.executions()).try_for_each(|(device, executions)| {
+            encoder.device(out, room, device, &executions).map(|bytes| room -= bytes)
+        })
     }
 
-    /// Gives `take` each device's message without its nodes, by name, and what those are made from.
-    fn for_each_device(&self, mut take: impl FnMut(DeviceStepStats, &[&Execution<'_>])) {
-        let executions = self.executions();
+    /// Each device's message without its nodes, by name, and what those are made from.
+    fn devices<'e>(
+        &self,
+        executions: &'e [Execution<'a>],
+    ) -> impl Iterator<Item = (DeviceStepStats, Vec<&'e Execution<'a>>)> {
         let mut devices = FxHashMap::default();
-        for execution in &executions {
+        for execution in executions {
             devices.entry(execution.device_id()).or_insert_with(|| (execution.device(), Vec::new())).1.push(execution);
         }
         let mut devices: Vec<_> = devices.into_values().collect();
         devices.sort_by_key(|&(name, _)| name);
-        devices.into_iter().for_each(|(name, nodes)| take(self.device_without_nodes(name, &nodes), &nodes));
+        devices.into_iter().map(|(name, nodes)| (self.device_without_nodes(name, &nodes), nodes))
     }
 
     fn device_without_nodes(&self, device: &str, executions: &[&Execution<'_>]) -> DeviceStepStats {

@@ -45,7 +45,7 @@ fn metadata_of(body: impl FnOnce()) -> RunMetadata {
     let steps = all_steps(&run);
     assert_eq!(steps.iter().len(), 1);
     let (step, mut direct) = (steps.iter().next().unwrap(), Vec::new());
-    step.encode_step_stats(&mut Encoder::default(), &mut direct);
+    step.write_step_stats(&mut Encoder::default(), &mut direct).unwrap();
     assert_eq!(direct, step.step_stats().encode_to_vec());
     step.run_metadata()
 }

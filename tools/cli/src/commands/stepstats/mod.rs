@@ -82,7 +82,7 @@ impl Stepstats {
         } else if self.each {
             self.write_each(path, format, &chosen, &names)?;
         } else {
-            write_whole(path, |out| self.write(out, format, &chosen[0], &mut Scratch::default()))?;
+            write_whole(path, |out| self.write(out, format, &chosen[0], &mut Encoder::default()))?;
         }
         mention_flaws(&chosen);
         Ok(input::conclude(steps.report()))
@@ -130,7 +130,7 @@ impl Stepstats {
         Ok(vec![chosen])
     }
 
-    fn write(&self, out: &mut dyn Write, format: Format, step: &Step<'_>, scratch: &mut Scratch) -> Result<()> {
+    fn write(&self, out: &mut dyn Write, format: Format, step: &Step<'_>, encoder: &mut Encoder) -> Result<()> {
         fn write(out: &mut dyn Write, format: Format, message: impl Message + Reflect) -> Result<()> {
             match format {
                 Format::Text => print::text(out, &message)?,
@@ -141,12 +141,7 @@ impl Stepstats {
         }
         match format {
             _ if self.run_metadata => write(out, format, step.run_metadata()),
-            Format::Pb => {
-                scratch.bytes.clear();
-                step.encode_step_stats(&mut scratch.encoder, &mut scratch.bytes);
-                check_length(scratch.bytes.len())?;
-                Ok(out.write_all(&scratch.bytes)?)
-            }
+            Format::Pb => Ok(step.write_step_stats(encoder, out)?),
             _ => write(out, format, step.step_stats()),
         }
     }
@@ -159,10 +154,10 @@ impl Stepstats {
             Format::Pb | Format::Tensorboard => "pb",
         };
         let bar = output::progress_bar("writing", steps.iter().map(work).sum());
-        let mut scratch = Scratch::default();
+        let mut encoder = Encoder::default();
         for (step, name) in steps.iter().zip(names) {
             write_whole(&folder.join(format!("{name}.{extension}")), |out| {
-                self.write(out, format, step, &mut scratch)
+                self.write(out, format, step, &mut encoder)
             })?;
             bar.inc(work(step));
         }
@@ -177,20 +172,9 @@ fn work(step: &Step<'_>) -> u64 {
     step.node_count() as u64 * BYTES_PER_NODE + BYTES_PER_FILE
 }
 
-/// What the writing of one step leaves for the next.
-#[derive(Default)]
-struct Scratch {
-    encoder: Encoder,
-    bytes: Vec<u8>,
-}
-
-fn check_length(bytes: usize) -> Result<()> {
-    ensure!(i32::try_from(bytes).is_ok(), "protobuf cannot hold over 2 GiB; use --each, or a filter");
-    Ok(())
-}
-
 fn encode(message: &impl Message) -> Result<Vec<u8>> {
-    check_length(message.encoded_len()).map(|()| message.encode_to_vec())
+    ensure!(i32::try_from(message.encoded_len()).is_ok(), "protobuf cannot hold over 2 GiB; use --each, or a filter");
+    Ok(message.encode_to_vec())
 }
 
 fn is_terminal(path: &Path) -> bool {

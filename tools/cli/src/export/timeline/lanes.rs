@@ -32,8 +32,8 @@ impl<E: Encoder> Timeline<'_, E> {
                 _ => (2, "spans"),
             };
             let thread = scene.thread(pen, span);
-            let name = [&thread.name, ": ", what].concat();
-            pen.lane(&mut thread.lanes[lanes], thread.track, &name, slice.start_ns, free_ns)
+            let name = [&*thread.name, ": ", what].concat();
+            pen.lane(&mut thread.lanes.get_or_insert_default()[lanes], thread.track, &name, slice.start_ns, free_ns)
         };
         if span.kind() != EventKind::DeviceWork {
             pen.draw_follows(slice.track, &mut slice);

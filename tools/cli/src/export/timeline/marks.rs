@@ -58,7 +58,7 @@ impl<E: Encoder> Timeline<'_, E> {
                 Some(thread_name(&thread.name, thread.os_id))
             };
             for (serial, track, first_name) in self.past_threads.remove(&found.index).unwrap_or_default() {
-                if let Some(name) = name_of(serial).filter(|name| *name != first_name) {
+                if let Some(name) = name_of(serial).filter(|name| **name != *first_name) {
                     self.pen.encoder.track(track, TrackKind::Thread, &name);
                 }
             }

@@ -12,6 +12,7 @@ mod ties;
 mod tracks;
 
 use std::io::{self, Write};
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use steptrace_decode::{Category, Event, EventKind, Point, Process, Report, Run, Selection, Sink, Span, Status, Value};
@@ -83,7 +84,7 @@ struct Timeline<'a, E> {
     pen: Pen<E>,
     scene: Scene,
     /// By process, the serial, track and name of each thread that has been written.
-    past_threads: FxHashMap<usize, Vec<(u32, Track, String)>>,
+    past_threads: FxHashMap<usize, Vec<(u32, Track, Rc<str>)>>,
     file: &'a mut dyn Write,
     written: io::Result<()>,
 }

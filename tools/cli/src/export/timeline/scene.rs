@@ -1,6 +1,8 @@
 //! The tracks that have been declared so far.
 
-use rustc_hash::FxHashMap;
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 use steptrace_decode::{Event, Process, Run, Span, Status};
 
 use super::ties::{Placement, Ties};
@@ -56,10 +58,10 @@ impl<E: Encoder> Pen<E> {
 pub(super) struct Thread {
     pub(super) serial: u32,
     pub(super) track: Track,
-    pub(super) name: String,
+    pub(super) name: Rc<str>,
     pub(super) ties: Ties,
     /// For transfers, collectives and other spans.
-    pub(super) lanes: [Lanes; 3],
+    pub(super) lanes: Option<Box<[Lanes; 3]>>,
     has_wrapped: bool,
     /// The start of the first event that came.
     first_ns: Option<u64>,
@@ -93,6 +95,8 @@ pub(super) struct Scene {
     pub(super) threads: Vec<Thread>,
     pub(super) streams: FxHashMap<String, Lanes>,
     pub(super) counters: FxHashMap<String, Track>,
+    /// Any number of threads can have one long name.
+    thread_names: FxHashSet<Rc<str>>,
     places: FxHashMap<u32, usize>,
     last_place: usize,
 }
@@ -125,6 +129,8 @@ impl Scene {
             let is_main = u64::from(os_id) == event.process().description().pid;
             let (track, name) = (pen.numbering.thread(self.track, os_id, is_main), thread_name(name, os_id));
             pen.encoder.track(track, TrackKind::Thread, &name);
+            let name = self.thread_names.get(&*name).cloned().unwrap_or_else(|| name.into());
+            self.thread_names.insert(Rc::clone(&name));
             let (has_wrapped, (ties, lanes, first_ns, is_endless)) = (self.has_wrapped, Default::default());
             self.threads.push(Thread { serial, track, name, ties, lanes, has_wrapped, first_ns, is_endless });
             self.threads.len() - 1
