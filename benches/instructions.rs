@@ -1,13 +1,15 @@
 //! Guards the off and on paths by counting instructions with callgrind, which no load can change.
 //!
+//! It also counts the bytes of code that a call site runs when it is off, for which it needs `objdump`.
 //! It fails if a case is over its limit. With the feature `off`, every limit is 0.
 
 use std::hint::black_box;
-use std::path::Path;
 use std::process::Command;
 
 use steptrace::{Name, Op, Span, activity, region};
 
+/// The most bytes of code that a call site may run when recording is off.
+const OFF_BYTES: i64 = 32;
 const SPANS: u64 = 200_000;
 const COMPILED_IN: bool = cfg!(not(feature = "off"));
 
@@ -53,10 +55,14 @@ fn run(case: &str, count: u64) {
     }
 }
 
-fn instructions(case: &str, filter: &str, count: u64, scratch: &Path) -> u64 {
+/// Callgrind's output, with a line for each instruction.
+fn profile(case: &str, filter: &str, count: u64) -> String {
+    let scratch = tempfile::tempdir().expect("a temporary folder");
+    let scratch = scratch.path();
     let profile = scratch.join("profile");
     let output = Command::new("valgrind")
         .args(["--tool=callgrind", &format!("--callgrind-out-file={}", profile.display())])
+        .args(["--dump-instr=yes", "--compress-pos=no"])
         .arg(std::env::current_exe().expect("this benchmark"))
         .args(["--child", case, &count.to_string()])
         .env("STEPTRACE", filter)
@@ -70,13 +76,37 @@ fn instructions(case: &str, filter: &str, count: u64, scratch: &Path) -> u64 {
         catalog.load_newest().decode(&Default::default(), &mut Nothing).events.decoded
     });
     assert_eq!(written, if COMPILED_IN && filter == "1" { count } else { 0 }, "{case}: events decoded");
-    let profile = std::fs::read_to_string(profile).expect("callgrind's output");
-    profile.lines().find_map(|line| line.strip_prefix("summary: ")?.parse().ok()).expect("callgrind's total")
+    std::fs::read_to_string(profile).expect("callgrind's output")
+}
+
+/// The size of the instructions that run in each iteration with recording off.
+fn loop_bytes(case: &str) -> i64 {
+    let (profile, mut follows_call) = (profile(case, "0", SPANS), false);
+    let in_loop = |line: &str| {
+        // The line after a call has the cost of the whole callee.
+        let is_own = !std::mem::replace(&mut follows_call, line.starts_with("calls="));
+        let [address, _line, count] = line.strip_prefix("0x")?.split(' ').collect::<Vec<_>>()[..] else { return None };
+        (is_own && count.parse::<u64>().ok()? > SPANS / 2).then(|| u64::from_str_radix(address, 16).ok())?
+    };
+    let size = |address: u64| {
+        let range = [format!("--start-address={address}"), format!("--stop-address={}", address + 16)];
+        let mut objdump = Command::new("objdump");
+        objdump.args(["--disassemble", "--wide"]).args(range).arg(std::env::current_exe().expect("this benchmark"));
+        let listing = String::from_utf8(objdump.output().expect("objdump is installed").stdout).expect("text");
+        let digits = listing.lines().find_map(|line| line.split('\t').nth(1)).expect("an instruction");
+        digits.chars().filter(char::is_ascii_hexdigit).count() as i64 / 2
+    };
+    let bytes = profile.lines().filter_map(in_loop).map(size).sum();
+    assert!(bytes > 0, "{case}: the loop was not found");
+    bytes
 }
 
 /// The difference between two lengths of run, which leaves out the start and the exit.
 fn per_iteration(case: &str, filter: &str) -> f64 {
-    let total = |count| instructions(case, filter, count, tempfile::tempdir().expect("a temporary folder").path());
+    let total = |count| -> u64 {
+        let profile = profile(case, filter, count);
+        profile.lines().find_map(|line| line.strip_prefix("summary: ")?.parse().ok()).expect("callgrind's total")
+    };
     (total(2 * SPANS) - total(SPANS)) as f64 / SPANS as f64
 }
 
@@ -91,6 +121,13 @@ fn main() {
     for (case, filter, limit) in CASES {
         let (added, limit) = ((per_iteration(case, filter) - empty).round(), if COMPILED_IN { limit } else { 0.0 });
         println!("| {case} | {filter} | {} | {limit} |", added + 0.0);
+        over |= added > limit;
+    }
+    let empty = loop_bytes("empty");
+    println!("\n| Case | Bytes run when off | Limit |\n|---|---|---|");
+    for case in ["static name", "two fields", "interned names", "dynamic name"] {
+        let (added, limit) = (loop_bytes(case) - empty, if COMPILED_IN { OFF_BYTES } else { 0 });
+        println!("| {case} | {added} | {limit} |");
         over |= added > limit;
     }
     assert!(!over, "a case is over its limit");
