@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use arc_swap::{ArcSwapOption, Cache};
 use steptrace_format::layout::ThreadState;
 
-use super::lane::{self, LANES, Lane};
+use super::lane::{self, FILE, LANES, Lane};
 use crate::collector::Audience;
 use crate::recording::RingWriter;
 use crate::registry::{REGISTRY, Registry};
 use crate::step::StepContext;
 use crate::{name, sys};
+
+const NO_STEP: (u64, StepContext) = (0, StepContext::NONE);
 
 /// An open span that is in more than the file's ring.
 #[derive(Clone, Default)]
@@ -26,8 +28,10 @@ pub(crate) struct State {
     pub(crate) lanes: [Lane; LANES],
     identity: ThreadState,
     step: StepContext,
-    /// The steps entered and not yet left, with their tickets, oldest first.
-    entered: Vec<(u64, StepContext)>,
+    /// The ticket for leaving `step`, or 0 if the thread has entered none.
+    ticket: u64,
+    /// The earlier steps that it has not left, with their tickets, oldest first.
+    outer: Vec<(u64, StepContext)>,
     last_ticket: u64,
     shared: Vec<SharedSpan>,
     free_shared: Vec<usize>,
@@ -42,7 +46,8 @@ impl State {
             lanes: [Lane::new(), Lane::new()],
             identity: ThreadState { serial: 0, os_id: 0, name: 0, device: 0 },
             step: StepContext::NONE,
-            entered: Vec::new(),
+            ticket: 0,
+            outer: Vec::new(),
             last_ticket: 0,
             shared: Vec::new(),
             free_shared: Vec::new(),
@@ -61,7 +66,7 @@ impl State {
             let _errno = sys::KeepErrno::new();
             self.exit_hooked = true;
             sys::hook_thread_exit();
-            self.entered.reserve(ROOM);
+            self.outer.reserve(ROOM);
             self.shared.reserve(ROOM);
             self.free_shared.reserve(ROOM);
         }
@@ -110,31 +115,49 @@ impl State {
         self.step
     }
 
-    #[inline]
-    fn set_step(&mut self, step: StepContext) {
-        self.step = step;
+    #[inline(always)]
+    fn set_step(&mut self, (ticket, step): (u64, StepContext)) {
+        (self.ticket, self.step) = (ticket, step);
         super::set_policy(step.policy());
-        self.lanes.iter_mut().for_each(|lane| lane.compare(&self.identity, &step.state()));
+        // No other lane has a hot path.
+        self.lanes[FILE].compare(&self.identity, &step.state());
     }
 
     /// Puts the thread in a step, and returns the ticket for leaving it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter(&mut self, step: StepContext) -> u64 {
-        self.prepare();
+        if self.ticket != 0 {
+            self.keep_step_as_outer();
+        }
         self.last_ticket += 1;
-        self.entered.push((self.last_ticket, step));
-        self.set_step(step);
+        self.set_step((self.last_ticket, step));
         self.last_ticket
     }
 
+    #[inline(never)]
+    fn keep_step_as_outer(&mut self) {
+        self.prepare();
+        self.outer.push((self.ticket, self.step));
+    }
+
     /// Leaves a step, in any order. The thread is then in the latest step that it has not left.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn leave(&mut self, ticket: u64) {
-        if self.entered.pop_if(|(held, _)| *held == ticket).is_none() {
-            let Some(index) = self.entered.iter().rposition(|&(held, _)| held == ticket) else { return };
-            self.entered.remove(index);
+        if ticket == self.ticket && self.outer.is_empty() {
+            self.set_step(NO_STEP)
+        } else {
+            self.leave_one_of_many(ticket)
         }
-        self.set_step(self.entered.last().map_or(StepContext::NONE, |&(_, step)| step));
+    }
+
+    #[inline(never)]
+    fn leave_one_of_many(&mut self, ticket: u64) {
+        if ticket == self.ticket {
+            let outer = self.outer.pop();
+            self.set_step(outer.unwrap_or(NO_STEP));
+        } else if let Some(index) = self.outer.iter().rposition(|&(held, _)| held == ticket) {
+            self.outer.remove(index);
+        }
     }
 
     pub(crate) fn share(&mut self, span: SharedSpan) -> usize {
@@ -180,8 +203,8 @@ impl State {
     /// Gives up all that the thread holds.
     pub(super) fn exit(&mut self) {
         self.lanes.iter_mut().filter_map(Lane::take_ring).for_each(|ring| ring.release());
-        self.set_step(StepContext::NONE);
-        (self.entered, self.registry, self.exit_hooked) = (Vec::new(), None, false);
+        self.set_step(NO_STEP);
+        (self.outer, self.registry, self.exit_hooked) = (Vec::new(), None, false);
         // A guard that is still alive must not find another span at its index.
         if self.free_shared.len() == self.shared.len() {
             (self.shared, self.free_shared) = (Vec::new(), Vec::new());
@@ -190,8 +213,8 @@ impl State {
 
     pub(super) fn abandon_rings(&mut self) {
         self.lanes.iter_mut().for_each(|lane| _ = lane.take_ring());
-        self.entered.clear();
-        self.set_step(StepContext::NONE);
+        self.outer.clear();
+        self.set_step(NO_STEP);
         self.identity.serial = 0;
     }
 }
