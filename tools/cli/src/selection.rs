@@ -36,7 +36,12 @@ pub(crate) fn parse_step(text: &str) -> Result<StepChoice, Expected> {
     let text = syntax::trim(text);
     let (session, id) =
         text.rsplit_once(':').map_or((None, text), |(session, id)| (Some(session.trim().to_owned()), id));
-    let id = syntax::normalize(id).trim_start_matches('#').replace(['_', ','], "");
+    let id = syntax::normalize(id);
+    // Other filters take lists, so `1,2` must not pass for 12.
+    if id.split(',').skip(1).any(|group| group.len() != 3) {
+        return Err(Expected("one step id; choose several steps with --from and --to"));
+    }
+    let id = id.trim_start_matches('#').replace(['_', ','], "");
     let id = id.strip_prefix("0x").map_or_else(|| id.parse(), |digits| u64::from_str_radix(digits, 16));
     let mut choice =
         StepChoice::new(id.map_err(|_| Expected("a step id such as 7 or 0x1f, or SESSION:ID such as train:7"))?);

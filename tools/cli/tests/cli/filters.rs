@@ -72,6 +72,7 @@ fn each_filter_selects_what_it_says_as_people_type_it() {
 fn a_filter_that_cannot_be_understood_says_what_would_be() {
     let dir = job();
     let cases = [
+        (["--step", "1,2"], "one step id"),
         (["--step", "seven"], "a step id such as 7"),
         (["--step", "18446744073709551616"], "a step id such as 7"),
         (["--from", "5"], "such as 1.5s"),
