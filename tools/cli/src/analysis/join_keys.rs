@@ -1,7 +1,7 @@
 //! The keys on which transfers and collectives join, as hashes.
 //!
-//! They follow the rule of [`links`](super::links), in 8 bytes and without a table, for analyses that
-//! must stay small on the largest runs.
+//! The two sides of a transfer join on run, session, step, tensor, from, to and id, compared as text. A
+//! hash needs no table, so the analyses stay small on the largest runs.
 
 use std::hash::{BuildHasher, Hash};
 
@@ -22,6 +22,16 @@ pub(crate) fn transfer_key(event: &Event<'_>, transfer: &Transfer<'_>) -> u64 {
         })
     });
     hash((event.process().run(), event.step().map(|step| step.id), event.name(), transfer.from, transfer.to, id))
+}
+
+/// The session of a side that named its step by id alone, and so agrees with any. It sorts last.
+pub(crate) const ANY_SESSION: u32 = u32::MAX;
+
+pub(crate) fn session_key(event: &Event<'_>) -> u32 {
+    match event.step() {
+        Some(step) if step.serial.is_none() && step.session.is_none() => ANY_SESSION,
+        step => hash(step.and_then(|step| step.session)) as u32 % ANY_SESSION,
+    }
 }
 
 pub(crate) fn group_key(event: &Event<'_>, collective: &Collective<'_>) -> u64 {

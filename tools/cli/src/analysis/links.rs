@@ -1,84 +1,20 @@
 //! Joining each `sent!` to its `transfer!`.
 //!
-//! The two sides join on run, step, tensor, from, to and id, compared as text. A key that is not unique
-//! on both sides stays unjoined: pairing by order would go wrong as soon as one ring wraps.
+//! A key that is not unique on both sides stays unjoined: pairing by order would go wrong as soon as one
+//! ring wraps.
 
-use std::fmt::Write;
-
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use steptrace_decode::{Event, EventKind, Point, Process, Run, Selection, Sink, Span, Status};
 
+use super::join_keys::{ANY_SESSION, session_key, transfer_key};
 use crate::output::{note, units};
 
-/// Texts by number. 0 is no text.
-#[derive(Default)]
-struct Texts(FxHashMap<Box<str>, u32>);
-
-impl Texts {
-    fn intern(&mut self, text: &str) -> u32 {
-        self.find(text).unwrap_or_else(|| {
-            let number = self.0.len() as u32 + 1;
-            self.0.insert(text.into(), number);
-            number
-        })
-    }
-
-    fn find(&self, text: &str) -> Option<u32> {
-        self.0.get(text).copied()
-    }
-}
-
-/// What the two sides agree on, but for the session.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Key {
-    step: u64,
-    /// The id if it reads as a number, which saves a text for each transfer.
-    number: u64,
-    /// The run, the tensor, the devices, any other id, and which of these there are.
-    route: u32,
-}
-
-impl Key {
-    fn of(event: &Event<'_>, route: &mut String, number_of: impl FnOnce(&str) -> Option<u32>) -> Option<Self> {
-        let transfer = event.transfer()?;
-        route.clear();
-        if let Some(id) = transfer.id {
-            let _ = write!(route, "{id}");
-        }
-        let is_canonical = !route.starts_with(['+', '0']) || route == "0";
-        let number = route.parse::<u64>().ok().filter(|_| is_canonical);
-        if number.is_some() {
-            route.clear();
-        }
-        let parts = [event.process().run(), event.name(), transfer.from, transfer.to];
-        parts.iter().for_each(|part| route.push_str(part));
-        // The lengths keep the parts apart, whatever is in them.
-        route.extend(parts.iter().map(|part| char::from_u32(part.len() as u32).unwrap_or(char::MAX)));
-        let present = [event.step().is_some(), transfer.id.is_some(), number.is_some()];
-        route.extend(present.map(|is_present| if is_present { 'y' } else { 'n' }));
-        Some(Self {
-            step: event.step().map_or(0, |step| step.id),
-            number: number.unwrap_or(0),
-            route: number_of(route)?,
-        })
-    }
-}
-
-/// The session of a side that named its step by id alone, and so agrees with any.
-const ANY_SESSION: u32 = u32::MAX;
-
-fn session_of(event: &Event<'_>, number_of: impl FnOnce(&str) -> Option<u32>) -> Option<u32> {
-    match event.step() {
-        Some(step) if step.serial.is_none() && step.session.is_none() => Some(ANY_SESSION),
-        step => step.and_then(|step| step.session).map_or(Some(0), number_of),
-    }
-}
-
-/// One side of a transfer, in 64 bytes.
+/// One side of a transfer.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Side {
-    key: Key,
+    key: u64,
     session: u32,
+    step_id: u64,
     /// Its place in `Run::processes`.
     pub(crate) process: u32,
     /// When it was sent, or when the receiver began to wait.
@@ -136,37 +72,36 @@ pub(crate) struct Joiner {
     sides: Vec<Side>,
     /// The process, id, session and serial of each occurrence of a step.
     steps: Vec<(u32, u64, u32, u64)>,
-    texts: Texts,
-    route: String,
 }
 
 impl Joiner {
     #[inline(never)]
     fn add(&mut self, event: &Event<'_>, start_ns: u64, end_ns: u64, is_complete: bool) {
         let process = event.process().index() as u32;
-        let session = session_of(event, |text| Some(self.texts.intern(text))).unwrap_or(0);
+        let session = session_key(event);
         let step_serial = event.step().and_then(|step| step.serial).unwrap_or(0);
         let occurrence = event.step().filter(|_| step_serial != 0).map(|step| (process, step.id, session, step_serial));
         if occurrence.as_ref() != self.steps.last() {
             self.steps.extend(occurrence);
         }
-        if let Some(key) = Key::of(event, &mut self.route, |text| Some(self.texts.intern(text))) {
+        if let Some(transfer) = event.transfer() {
             self.sides.push(Side {
-                key,
+                key: transfer_key(event, &transfer),
                 session,
+                step_id: event.step_id().unwrap_or(0),
                 process,
                 start_ns,
                 end_ns,
                 step_serial,
                 is_send: event.kind() == EventKind::Sent,
-                has_id: event.transfer().is_some_and(|transfer| transfer.id.is_some()),
+                has_id: transfer.id.is_some(),
                 is_complete,
             });
         }
     }
 
     pub(crate) fn join(self, run: &Run) -> Links {
-        let Self { mut sides, mut steps, texts, .. } = self;
+        let Self { mut sides, mut steps } = self;
         steps.sort_unstable();
         steps.dedup();
         let mut repeated = FxHashSet::default();
@@ -178,7 +113,7 @@ impl Joiner {
         let is_guess = |send: &Side, receive: &Side| {
             let repeats = |side: &Side| {
                 (side.step_serial != 0 || side.session == ANY_SESSION)
-                    && repeated.contains(&(side.process, side.key.step, side.session))
+                    && repeated.contains(&(side.process, side.step_id, side.session))
             };
             let is_whole = |side: &Side| !run.processes()[side.process as usize].lost_events_during(0, u64::MAX);
             let same_occurrence = (send.process, send.step_serial) == (receive.process, receive.step_serial);
@@ -213,7 +148,7 @@ impl Joiner {
         }
         sides.truncate(kept);
         sides.shrink_to_fit();
-        Links { sides, texts, unjoined }
+        Links { sides, unjoined }
     }
 }
 
@@ -238,7 +173,6 @@ impl Sink for Joiner {
 pub(crate) struct Links {
     /// Each send and then its receive, by key.
     sides: Vec<Side>,
-    texts: Texts,
     pub(crate) unjoined: Unjoined,
 }
 
@@ -266,8 +200,7 @@ impl Links {
         if self.sides.is_empty() {
             return None;
         }
-        let key = Key::of(event, &mut String::with_capacity(256), |text| self.texts.find(text))?;
-        let session = session_of(event, |text| self.texts.find(text))?;
+        let (key, session) = (transfer_key(event, &event.transfer()?), session_key(event));
         let first = self.sides.partition_point(|side| side.key < key) / 2;
         let own =
             |link: &Link<'_>| if event.kind() == EventKind::Sent { link.send.session } else { link.receive.session };

@@ -5,15 +5,13 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use steptrace_decode::{Event, EventKind, Point, Run, Selection, Sink, Span, Status};
 
-use crate::analysis::join_keys::{group_key, hash, transfer_key, waits_for_all};
+use crate::analysis::join_keys::{ANY_SESSION, group_key, hash, session_key, transfer_key, waits_for_all};
 use crate::input;
 
 /// More sides than this are joined in several decodings, since every arrow must point forwards.
-const MOST_SIDES: usize = 12 << 20;
+const MOST_SIDES: usize = 9 << 20;
 /// Past this many parts in one decoding thread, collectives are sampled.
 const MOST_PARTS: usize = 1 << 19;
-/// The session of a side that named its step by id alone.
-const ANY_SESSION: u16 = u16::MAX;
 
 /// At `at_ns` on the first host's clock, the second host's needs at least `least_ns` more correction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,7 +63,7 @@ impl Pairs {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Side {
     key: u64,
-    session: u16,
+    session: u32,
     is_receive: bool,
     host: u32,
     /// 0 if a receive did not succeed.
@@ -114,12 +112,8 @@ impl Gatherer<'_> {
                 return;
             }
         }
-        let session = match event.step() {
-            Some(step) if step.serial.is_none() && step.session.is_none() => ANY_SESSION,
-            step => (mixed(hash(step.and_then(|step| step.session))) >> 49) as u16,
-        };
         let (is_receive, host) = (event.kind() == EventKind::Transfer, self.hosts[event.process().index()]);
-        self.sides.push(Side { key, session, is_receive, host, at_ns });
+        self.sides.push(Side { key, session: session_key(event), is_receive, host, at_ns });
     }
 
     fn add_part(&mut self, span: &Span<'_>) {
