@@ -18,6 +18,8 @@ ROOT = Path(__file__).resolve().parent.parent
 CRATES = ["steptrace", "steptrace-decode", "steptrace-publish"]
 SAMPLE = ROOT / "tests/data/format-1.0/recording"
 JSON_COMMANDS = [["info"], ["summary"], ["steps"], ["stacks"], ["explain"], ["diff", str(SAMPLE)]]
+# The sample has no fault and no live process, so these keys are taken from the source.
+JSON_SOURCES = {"clean": "commands/clean.rs", "control": "commands/control.rs", "explain": "analysis/explain/json.rs"}
 
 
 def output_of(*command: str | Path) -> str:
@@ -76,6 +78,9 @@ def tool() -> Iterator[str]:
         yield from (f"{command} {flag}" for flag in re.findall(r"^ {2,6}((?:-\w, )?--[\w-]+)", usage, re.MULTILINE))
     for words in JSON_COMMANDS:
         yield from key_paths(json.loads(output_of(binary, *words, SAMPLE, "--json")), f"{words[0]} --json ")
+    for command, source in JSON_SOURCES.items():
+        keys = re.findall(r'"(\w+)":', (ROOT / "tools/cli/src" / source).read_text())
+        yield from (f"{command} --json has {key}" for key in keys)
 
 
 def main() -> int:

@@ -5,6 +5,8 @@ use std::sync::Barrier;
 
 use steptrace::{DataType, Name, Op, Output, Span, activity, instant, region, step, transfer};
 
+use steptrace_testkit::floor::counter;
+
 use crate::meter::{self, Meter, SLICE};
 
 #[inline(always)]
@@ -104,9 +106,9 @@ pub fn latency(meter: &mut Meter) {
     fn sorted_ticks(body: impl Fn(u64)) -> Vec<u64> {
         let mut ticks = vec![1; SAMPLES];
         for (index, sample) in ticks.iter_mut().enumerate() {
-            let start = meter::counter();
+            let start = counter();
             body(index as u64);
-            *sample = meter::counter().wrapping_sub(start);
+            *sample = counter().wrapping_sub(start);
         }
         ticks.sort_unstable();
         ticks
@@ -115,7 +117,7 @@ pub fn latency(meter: &mut Meter) {
     let typical =
         |ticks: Vec<u64>| ticks[..SAMPLES * 99 / 100].iter().sum::<u64>() as f64 / (SAMPLES * 99 / 100) as f64;
     let overhead = typical(sorted_ticks(|_| ()));
-    let floor = typical(sorted_ticks(|_| _ = black_box(meter::counter() ^ meter::counter()))) - overhead;
+    let floor = typical(sorted_ticks(|_| _ = black_box(counter() ^ counter()))) - overhead;
     let (before, _) = meter::recorded("");
     let spans = sorted_ticks(plain_span);
     assert_eq!(meter::recorded("").0 - before, SAMPLES as u64);

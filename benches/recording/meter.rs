@@ -1,11 +1,10 @@
 //! Timing a case against the floor, and checking what it recorded.
 
-use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use criterion::Criterion;
 use steptrace_decode::{Catalog, Point, Selection, Sink, Span};
-pub use steptrace_testkit::floor::{counter, floor};
+pub use steptrace_testkit::floor::floor;
 
 pub const WARM_UP: Duration = Duration::from_millis(300);
 pub const MEASUREMENT: Duration = Duration::from_secs(1);

@@ -170,7 +170,8 @@ fn a_snapshot_of_a_ring_that_is_growing_has_its_newest_events() {
         let (has_begun, begun) = std::sync::mpsc::channel();
         let grower = std::thread::spawn(move || {
             let grow = || steptrace::instant!("large", text = "x".repeat(1000));
-            has_begun.send(grow()).unwrap();
+            grow();
+            has_begun.send(()).unwrap();
             (0..200_000).for_each(|_| grow());
         });
         begun.recv().unwrap();

@@ -1,10 +1,9 @@
 //! The recorded program. It prints what it measured, as JSON.
 
-use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use steptrace_format::layout::mix;
-use steptrace_testkit::floor::{counter, floor};
+use steptrace_testkit::floor::floor;
 
 pub const STEP_SPANS: u64 = 10_000;
 /// Spans that are timed together, and then compared with the floor.

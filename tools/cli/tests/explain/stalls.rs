@@ -70,6 +70,29 @@ fn a_chain_of_receivers_leads_to_the_rank_that_did_not_send() {
 }
 
 #[test]
+fn a_rank_that_exits_while_it_is_awaited_is_named() {
+    let dir = job(ALL, &[0], |number, main| {
+        if number == 0 {
+            receive(main, 1, 0);
+        }
+    });
+    assert_eq!(findings(&explain(&[], &dir)), ["exited 1 null"]);
+}
+
+#[test]
+fn a_tensor_that_was_sent_and_never_arrived_is_undelivered() {
+    let failed = [(key::FROM, "gpu1".into()), (key::TO, "gpu0".into()), (key::FAILED, "timed out".into())];
+    let dir = job(ALL, &[], |number, main| match number {
+        0 => main.span(Site::transfer("y"), LAST_NS..LAST_NS + 9 * MS, &failed),
+        1 => main.point(Site::new(EventKind::Sent, "y"), LAST_NS + MS, &route("gpu1", "gpu0")),
+        _ => {}
+    });
+    let found = explain(&[], &dir);
+    assert_eq!(findings(&found), ["undelivered 1 null"]);
+    assert_eq!(found["findings"][0]["awaited"]["name"], "y");
+}
+
+#[test]
 fn a_circle_of_receivers_is_a_deadlock() {
     let found = explain(&[], job(ALL, ALL, |number, main| receive(main, (number + 1) % RANKS, number)));
     assert_eq!(findings(&found), ["deadlock 0 y"]);
