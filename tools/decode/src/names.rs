@@ -1,5 +1,7 @@
 //! A process's name table: its texts, call sites and notes.
 
+use std::ops::Range;
+
 use steptrace_format::attribute::{Attributes, Raw};
 use steptrace_format::{Category, EventKind, key, names, text};
 
@@ -31,13 +33,16 @@ pub(crate) struct Site {
     pub(crate) attributes: Box<[u64]>,
     /// The [`key_bit`] of each attribute.
     pub(crate) keys: u64,
-    /// Each well-known key, and the word where its first attribute starts.
+    /// Each well-known key, and the word where its first attribute starts. Empty if a search is as quick.
     firsts: Box<[(u16, u16)]>,
 }
 
 impl Site {
     /// The first value under a well-known key.
     pub(crate) fn first(&self, key: u32) -> Option<Raw<'_>> {
+        if self.firsts.is_empty() {
+            return Attributes(&self.attributes).find(|found| found.key == key).map(|found| found.value);
+        }
         let &(_, at) = self.firsts.iter().find(|&&(found, _)| u32::from(found) == key)?;
         Attributes(self.attributes.get(at.into()..)?).next().map(|attribute| attribute.value)
     }
@@ -79,12 +84,16 @@ pub struct GraphNode<'a> {
 pub(crate) struct Names {
     /// For each id, the index of its text, or `SITE` plus the index of its site, or 0.
     indexes: Vec<u32>,
-    texts: Vec<Box<str>>,
+    /// All the texts, and where each is. A large run has a table for each of thousands of processes.
+    texts: String,
+    text_places: Vec<Range<u32>>,
     sites: Vec<Site>,
     pub(crate) notes: Vec<Box<[u64]>>,
 }
 
 const SITE: u32 = 1 << 31;
+/// A site with more words than this gets an index of its keys.
+const SEARCHED_WORDS: usize = 16;
 
 /// A key's bit in a set of keys. Those that events do not use yet share the last.
 #[inline(always)]
@@ -98,15 +107,13 @@ pub(crate) fn category(number: u64) -> Category {
 
 impl Names {
     pub(crate) fn parse(table: &[u64]) -> Self {
-        let mut parsed =
-            Self { indexes: Vec::new(), texts: vec![UNKNOWN.into()], sites: vec![Site::unknown()], notes: Vec::new() };
+        let (indexes, texts, text_places, notes) = Default::default();
+        let mut parsed = Self { indexes, texts, text_places, sites: vec![Site::unknown()], notes };
+        parsed.add_text(UNKNOWN);
         // A site's texts come before it.
         for entry in names::entries(table) {
             let index = match entry.kind {
-                names::TEXT => {
-                    parsed.texts.push(text::valid_prefix(entry.bytes).into());
-                    parsed.texts.len() as u32 - 1
-                }
+                names::TEXT => parsed.add_text(text::valid_prefix(entry.bytes)),
                 names::SITE => {
                     parsed.sites.push(parsed.parse_site(entry.words));
                     SITE | (parsed.sites.len() as u32 - 1)
@@ -120,7 +127,17 @@ impl Names {
             parsed.indexes.resize(entry.id as usize, 0);
             parsed.indexes.push(index);
         }
+        parsed.indexes.shrink_to_fit();
+        parsed.texts.shrink_to_fit();
+        parsed.sites.shrink_to_fit();
         parsed
+    }
+
+    fn add_text(&mut self, text: &str) -> u32 {
+        let start = self.texts.len() as u32;
+        self.texts.push_str(text);
+        self.text_places.push(start..self.texts.len() as u32);
+        self.text_places.len() as u32 - 1
     }
 
     fn parse_site(&self, words: &[u64]) -> Site {
@@ -129,7 +146,7 @@ impl Names {
         while let (at, Some(attribute)) = (words.len() - rest.0.len(), rest.next()) {
             if let Some(seen @ false) = seen.get_mut(attribute.key as usize) {
                 (*seen, site.keys) = (true, site.keys | key_bit(attribute.key));
-                firsts.push((attribute.key as u16, at as u16));
+                firsts.extend((words.len() > SEARCHED_WORDS).then_some((attribute.key as u16, at as u16)));
             }
             match (attribute.key, attribute.value) {
                 (key::KIND, Raw::Uint(kind)) => {
@@ -157,7 +174,8 @@ impl Names {
 
     #[inline]
     pub(crate) fn text_at(&self, index: u32) -> &str {
-        self.texts.get(index as usize).map_or(UNKNOWN, |text| text)
+        let place = self.text_places.get(index as usize);
+        place.and_then(|place| self.texts.get(place.start as usize..place.end as usize)).unwrap_or(UNKNOWN)
     }
 
     /// The text of an id, unless the id is 0.
