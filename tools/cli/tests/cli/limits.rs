@@ -191,6 +191,23 @@ fn no_declared_size_is_trusted() {
 }
 
 #[test]
+fn no_declared_number_of_ranks_is_trusted() {
+    let dir = tempdir().unwrap();
+    let folder = Process::new().rank(0).dies().write(&dir, |recording| {
+        let mut thread = recording.thread("main");
+        for seq in 0..100u64 {
+            let call = [(key::GROUP, "all".into()), (key::SEQ, seq.into()), (key::SIZE, u64::MAX.into())];
+            thread.begin(Site::collective("AllReduce"), seq, &call);
+        }
+    });
+    let last_of_many =
+        Process::new().rank(1 << 30).ranks(u64::MAX).write(&dir, |recording| leaked_guards(recording, 1));
+    for words in ["explain", "explain --json", "report -o -"] {
+        assert_eq!((capped(words, &folder), capped(words, &last_of_many)), (Ok(()), Ok(())));
+    }
+}
+
+#[test]
 fn files_that_are_mostly_holes_cost_little() {
     let dir = tempdir().unwrap();
     let folder = Process::new().write(&dir, |recording| guards_dropped_oldest_first(recording, 80));

@@ -16,6 +16,8 @@ use crate::analysis::join_keys::transfer_key;
 
 /// Nobody has a million ranks, but a damaged recording can say so.
 const MOST_RANKS: u64 = 1 << 20;
+/// A collective can claim any size, so only this many of its ranks without a recording are named.
+const MOST_UNRECORDED: usize = 16;
 
 /// The ranks that the launcher started and that left no recording.
 pub(super) fn missing_ranks(run: &Run) -> Vec<u64> {
@@ -152,10 +154,12 @@ impl Job<'_> {
         }
         let seen: BTreeSet<_> = group.members.values().filter_map(|member| member.rank).collect();
         let of_run = self.run.processes().iter().filter(|process| process.run() == own.run());
-        let by_rank: FxHashMap<_, _> = of_run.map(|process| (process.description().rank, process.index())).collect();
-        let suspect =
-            |rank| by_rank.get(&Some(rank)).map_or(Suspect::Unrecorded(Some(rank)), |&at| Suspect::Process(at));
-        absent.extend((0..size).filter(|rank| !seen.contains(rank)).map(suspect));
+        let by_rank: BTreeMap<_, _> =
+            of_run.filter_map(|process| Some((process.description().rank?, process.index()))).collect();
+        let recorded = by_rank.range(..size).filter(|(rank, _)| !seen.contains(rank));
+        absent.extend(recorded.map(|(_, &at)| Suspect::Process(at)));
+        let unrecorded = (0..size).filter(|rank| !seen.contains(rank) && !by_rank.contains_key(rank));
+        absent.extend(unrecorded.take(MOST_UNRECORDED).map(|rank| Suspect::Unrecorded(Some(rank))));
         absent
     }
 
