@@ -121,9 +121,10 @@ mod unix {
         /// Passes signals to this process from now on, or to none.
         pub(crate) fn aim_at(&self, program: Option<u32>) {
             PROGRAM.store(program.unwrap_or(0) as i32, SeqCst);
+            // The signal that ended the program can reach the tool after it, and asks nothing of the tool.
+            ASKED_AT.store(0, SeqCst);
             if let (Some(program), held @ 1..) = (program, HELD.swap(0, SeqCst)) {
                 INTERRUPTED.store(false, SeqCst);
-                ASKED_AT.store(0, SeqCst);
                 // SAFETY: `kill` touches no memory, and the child has not been waited for.
                 unsafe { libc::kill(program as i32, held) };
             }
