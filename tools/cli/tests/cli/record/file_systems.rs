@@ -96,23 +96,11 @@ fn rings_that_move_to_local_storage_are_drained_and_cleaned() {
 #[test]
 fn a_pipe_that_nobody_reads_is_a_failure() {
     let (scratch, (reader, writer)) = (tempfile::tempdir().unwrap(), std::io::pipe().unwrap());
-    // Opening a pipe needs a reader, so it goes only once the tool waits for room in the pipe.
-    let mut command = super::record(scratch.path(), &["-o", "/dev/stdout"], &["true"]);
-    let mut full = writer.try_clone().unwrap();
-    let filler = std::thread::spawn(move || std::io::copy(&mut std::io::repeat(0), &mut full).unwrap_err());
-    super::eventually("a full pipe", || waiting_bytes(&reader).eq(&65_536).then_some(()));
-    let tool = command.stdout(writer).stderr(std::process::Stdio::piped()).spawn().unwrap();
-    super::eventually("the tool's opening of the pipe", || {
-        Path::new(&format!("/proc/{}/fd/3", tool.id()))
-            .read_link()
-            .ok()
-            .filter(|link| link.to_string_lossy().starts_with("pipe:"))
-    });
+    // Another test's child can hold the reader for a moment, between its fork and its exec.
     drop(reader);
-    filler.join().unwrap();
-    let output = tool.wait_with_output().unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write /dev/stdout: Broken pipe"), "{output:?}");
+    super::eventually("the pipe's closing", || std::io::Write::write_all(&mut &writer, b"x").err());
+    let mut command = super::record(scratch.path(), &["-o", "/dev/stdout"], &["true"]);
+    run(command.stdout(writer)).exits(1).says("cannot write /dev/stdout: Broken pipe");
 }
 
 fn waiting_bytes(pipe: &std::io::PipeReader) -> i32 {
