@@ -105,16 +105,23 @@ impl Ring {
         if let Some(words) = self.anonymous {
             return reader::copy_ring(words, since_ns);
         }
+        // The writer's own mapping can move.
         let path = recording.ring_path(self.number)?;
-        loop {
-            // The writer's own mapping can move.
-            let mapping = Mapping::open(&path).ok()?;
-            let copy = reader::copy_ring(mapping.words(), since_ns)?;
-            // The newest block can lie past this mapping, but only for as long as the file grows.
-            let has_grown = || path.metadata().is_ok_and(|file| file.len() / 8 > mapping.words().len() as u64);
-            if RingHeader::from_words(&copy)?.blocks > 0 || !has_grown() {
-                return Some(copy);
-            }
+        copy_growing(|| Mapping::open(&path).ok(), since_ns)
+    }
+}
+
+/// The newest block can lie past a mapping of the file, but only for as long as the file grows.
+fn copy_growing(mut map: impl FnMut() -> Option<Mapping>, since_ns: u64) -> Option<Vec<u64>> {
+    let mut mapping = map()?;
+    loop {
+        let (copy, length) = (reader::copy_ring(mapping.words(), since_ns)?, mapping.words().len());
+        if RingHeader::from_words(&copy)?.blocks > 0 {
+            return Some(copy);
+        }
+        mapping = map()?;
+        if mapping.words().len() == length {
+            return Some(copy);
         }
     }
 }
@@ -208,5 +215,26 @@ impl Recording {
                 return Some(OwnedRing(ring));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ring_that_outgrows_the_readers_mapping_is_mapped_again() {
+        let kept = std::fs::read("tests/data/format-1.0/recording/ring-0").unwrap();
+        let words: Vec<u64> = kept.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect();
+        let header = RingHeader::from_words(&words).unwrap();
+        let mut lengths = [header.block_at(0), words.len()].into_iter();
+        let map = || {
+            let mapping = Mapping::anonymous(lengths.next()?).ok()?;
+            mapping.reserve(mapping.capacity()).ok()?;
+            steptrace_format::memory::store_all(mapping.words(), 0, &words[..mapping.capacity()]);
+            Some(mapping)
+        };
+        let copied = RingHeader::from_words(&copy_growing(map, 0).unwrap()).unwrap();
+        assert_eq!((copied.newest, copied.blocks), (header.newest, header.blocks.min(header.newest)));
     }
 }

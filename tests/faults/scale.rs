@@ -117,14 +117,13 @@ fn distinct_dynamic_names_keep_memory_flat_and_decode_right() {
 #[test]
 fn endless_field_names_sessions_and_filters_leave_room_for_new_call_sites() {
     let recorded = program(|| {
-        for n in 0..3_000u64 {
-            let name = format!("{n:0400}");
-            steptrace::step!(n, session: name).field(format!("field {name}"), n);
+        for n in 0..12_000u64 {
+            steptrace::step!(n, session: n.to_string()).field(format!("f{n}"), n);
             steptrace::set_filter(steptrace::Filter::level(1 + n as u8 % 2));
         }
         steptrace::instant!("late", n = 1);
     })
-    .env("STEPTRACE_BUDGET", "1M")
+    .env("STEPTRACE_BUDGET", "256K")
     .finish();
     let decoded = recorded.decode();
     assert_eq!((decoded.one("late").number("n"), decoded.counts().3), (1, 0));

@@ -161,25 +161,3 @@ fn a_snapshot_from_code_is_a_recording_and_replaces_nothing() {
         State::Copied
     );
 }
-
-#[test]
-fn a_snapshot_of_a_ring_that_is_growing_has_its_newest_events() {
-    Scenario::new().env("STEPTRACE_BUFFER", "256M").run(|| {
-        steptrace::instant!("first");
-        let saved = steptrace::recording_folder().unwrap().with_file_name(".saved");
-        let (has_begun, begun) = std::sync::mpsc::channel();
-        let grower = std::thread::spawn(move || {
-            let grow = || steptrace::instant!("large", text = "x".repeat(1000));
-            grow();
-            has_begun.send(()).unwrap();
-            (0..200_000).for_each(|_| grow());
-        });
-        begun.recv().unwrap();
-        while !grower.is_finished() {
-            steptrace::snapshot(&saved, Some(Duration::ZERO)).unwrap();
-            let run = steptrace_decode::Catalog::open([&saved]).unwrap().load_newest();
-            assert!(steptrace_testkit::Decoded::whole(&run).counts().0 > 1);
-            std::fs::remove_dir_all(&saved).unwrap();
-        }
-    });
-}
