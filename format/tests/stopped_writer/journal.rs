@@ -13,7 +13,7 @@ use steptrace_format::slot;
 use steptrace_format::writer::{Host, Need};
 
 pub const DETACHED_SLOTS: usize = 3;
-pub const NAMES_WORDS: usize = 512;
+pub const NAMES_WORDS: usize = 1 << 14;
 
 #[derive(Clone, Copy)]
 pub enum File {

@@ -4,14 +4,15 @@ mod journal;
 mod program;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use steptrace_decode::{Run, Status};
 use steptrace_format::layout::{BlockHeader, ProcessHeader, RingHeader};
 use steptrace_format::reader::Image;
 use steptrace_testkit::{Decoded, OwnedEvent};
 
-use crate::journal::{JOURNAL, UNIX_AT_BOOT_NS, anchor_at};
-use crate::program::{Program, Promise, RECORDING, STARTED, Written};
+use crate::journal::{Change, File, JOURNAL, UNIX_AT_BOOT_NS, anchor_at};
+use crate::program::{Program, Promise, RECORDING, STARTED, Shape, Written};
 
 /// The files after the first `stores` changes.
 struct Stopped<'a> {
@@ -100,21 +101,44 @@ impl Stopped<'_> {
 }
 
 /// Returns the cases that were met.
-fn stop_after_every_store(seeds: std::ops::Range<u64>, most_blocks: [u64; 2], overwrite: bool) -> Vec<&'static str> {
+fn stop_after(seeds: Range<u64>, shape: Shape, is_a_stop: impl Fn(Change) -> bool) -> Vec<&'static str> {
     let mut seen = BTreeSet::new();
     for seed in seeds {
-        let promises = Program::run(seed, most_blocks, overwrite);
+        let promises = Program::run(seed, shape);
         let process = ProcessHeader::new(RECORDING, anchor_at(STARTED), 0).words().to_vec();
         let (mut image, journal) = (Image { process, ..Image::default() }, JOURNAL.take());
         println!("seed {seed}: {} states", journal.len());
         for (change, stores) in journal.into_iter().zip(1..) {
             change.apply(&mut image);
+            if !is_a_stop(change) {
+                continue;
+            }
             let decoded = Decoded::whole(&Run::from_images([image.clone()]).unwrap());
             let blocks = image.rings.iter().map(|ring| blocks_of(ring)).collect();
             Stopped { stores, blocks, seen: &mut seen }.check(&promises, &decoded);
         }
     }
     seen.into_iter().collect()
+}
+
+fn stop_after_every_store(seeds: Range<u64>, most_blocks: [u64; 2], overwrite: bool) -> Vec<&'static str> {
+    stop_after(seeds, Shape::tiny(most_blocks, overwrite), |_| true)
+}
+
+/// The decoder tries the recorder's real sizes when a header looks wrong, so these have cases of their own.
+#[test]
+fn rings_of_a_real_size_at_each_change_of_block() {
+    for slots in [RingHeader::MAX_SLOTS, RingHeader::FEW_SLOTS] {
+        let shape = Shape { actions: 9000, block_words: 512, slots, most_blocks: [16, 16], overwrite: true };
+        let first_block = RingHeader { slots: slots as u64, ..RingHeader::default() }.block_at(0);
+        let changes_block = |change| match change {
+            Change::Store { file: File::Ring(0), at, .. } => {
+                at < RingHeader::WORDS || at.checked_sub(first_block).is_some_and(|at| at % 512 == 0)
+            }
+            _ => false,
+        };
+        assert!(stop_after(12..13, shape, changes_block).contains(&"overwritten"));
+    }
 }
 
 #[test]

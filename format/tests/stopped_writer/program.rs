@@ -17,8 +17,25 @@ use crate::journal::{self, ANCHOR_WINDOW, JournaledWord, NAMES_WORDS, NamesFile,
 
 pub const RECORDING: u64 = 7;
 pub const STARTED: u64 = 1_000_000;
-pub const BLOCK_WORDS: u64 = 40;
-const RING_SLOTS: usize = 3;
+const MOST_ON_A_STACK: usize = 3;
+
+/// The sizes of a program and of its rings.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub actions: usize,
+    pub block_words: u64,
+    pub slots: usize,
+    /// For ordinary records, and for ends.
+    pub most_blocks: [u64; 2],
+    pub overwrite: bool,
+}
+
+impl Shape {
+    /// Rings so small that a short program laps them many times.
+    pub fn tiny(most_blocks: [u64; 2], overwrite: bool) -> Self {
+        Self { actions: 250, block_words: 40, slots: MOST_ON_A_STACK, most_blocks, overwrite }
+    }
+}
 
 /// A record, and when it was written.
 #[derive(Clone, Debug)]
@@ -54,6 +71,7 @@ struct Open {
 
 pub struct Program {
     pub promises: Vec<Promise>,
+    block_words: u64,
     random: u64,
     clock: Rc<Cell<u64>>,
     writers: Vec<Writer<RingFile>>,
@@ -74,9 +92,11 @@ fn encoded(encode: impl FnOnce(&mut Encoder<'_, Cell<u64>>) -> Option<()>) -> Ve
 }
 
 impl Program {
-    pub fn run(seed: u64, most_blocks: [u64; 2], overwrite: bool) -> Vec<Promise> {
+    pub fn run(seed: u64, shape: Shape) -> Vec<Promise> {
+        let Shape { actions, block_words, slots, most_blocks, overwrite } = shape;
         let mut program = Self {
             promises: Vec::new(),
+            block_words,
             random: seed,
             clock: Rc::new(Cell::new(STARTED)),
             writers: Vec::new(),
@@ -90,14 +110,14 @@ impl Program {
         program.table().start_mirror(&program.names).unwrap();
         program.sites[1] = program.site(EventKind::Region);
         for number in 0..2 {
-            let (block_words, slots) = (BLOCK_WORDS, RING_SLOTS as u64);
+            let slots = slots as u64;
             let header =
                 RingHeader { recording: RECORDING, number, block_words, slots, blocks: 2, ..Default::default() };
             let file = RingFile::create(header, most_blocks, Rc::clone(&program.clock));
             let thread = ThreadState { serial: number as u32 + 1, ..ThreadState::default() };
             program.writers.push(Writer::new(file, header, overwrite, thread));
         }
-        (0..250).for_each(|_| program.act());
+        (0..actions).for_each(|_| program.act());
         program.promises
     }
 
@@ -120,7 +140,7 @@ impl Program {
     }
 
     fn written(&self, since: usize, ring: usize) -> Written {
-        let block = (self.writers[ring].position() - 1) / BLOCK_WORDS;
+        let block = (self.writers[ring].position() - 1) / self.block_words;
         Written { during: since..journal_length(), ticks: self.clock.get(), ring, block }
     }
 
@@ -132,7 +152,7 @@ impl Program {
         let pick = (0..3).map(|_| self.below(self.open.len().max(1))).max().filter(|_| !self.open.is_empty());
         let on_stack = self.open.iter().filter(|open| open.ring == ring && open.detached.is_none()).count();
         match (action, pick) {
-            (0..4, _) if on_stack < RING_SLOTS => self.event(ring, true, None),
+            (0..4, _) if on_stack < MOST_ON_A_STACK => self.event(ring, true, None),
             (4..7, Some(pick)) => {
                 let open = self.open.remove(pick);
                 self.end(open, ring);

@@ -77,6 +77,21 @@ fn damage_to_one_block_costs_only_that_block() {
 }
 
 #[test]
+fn a_full_ring_is_not_taken_for_one_with_larger_blocks_when_some_are_damaged() {
+    let decoded = |folder: &Path| steptrace(&["info", "--json"], folder).json()["events"]["decoded"].as_u64().unwrap();
+    for (blocks, is_header_zeroed) in [(&[1][..], false), (&[7], false), (&[1, 2, 3], false), (&[3], true)] {
+        let (_dir, folder) = record(6000);
+        let whole = decoded(&folder);
+        alter(&folder.join("ring-0"), |ring| {
+            blocks.iter().for_each(|&index| ring[block_at(index) + 30] ^= 4);
+            ring[..usize::from(is_header_zeroed) * 64].fill(0);
+        });
+        let lost = whole - decoded(&folder);
+        assert!((1..=(blocks.len() * BLOCK_BYTES / 16) as u64).contains(&lost), "{blocks:?} cost {lost} events");
+    }
+}
+
+#[test]
 fn a_block_from_an_earlier_lap_is_noticed() {
     let ((_dir, folder), (_other, first_lap)) = (record(6000), record(SPANS));
     let mut old = fs::read(first_lap.join("ring-0")).unwrap();

@@ -65,11 +65,28 @@ fn examine(source: &impl Source, ring: &RingHeader, index: u64) -> Result<Option
 }
 
 /// The geometry, among those that this version writes, under which the most blocks are whole.
-fn guess_geometry(source: &impl Source, identity: RingHeader, stated: Option<RingHeader>) -> Option<RingHeader> {
-    let whole = |ring: &RingHeader| (0..8).filter(|&index| matches!(examine(source, ring, index), Ok(Some(_)))).count();
-    if stated.is_some_and(|stated| whole(&stated) as u64 >= stated.newest.min(stated.blocks).clamp(1, 8)) {
+fn guess_geometry(
+    source: &impl Source,
+    words: usize,
+    identity: RingHeader,
+    stated: Option<RingHeader>,
+) -> Option<RingHeader> {
+    const SAMPLE_BLOCKS: u64 = 8;
+    let is_whole = |ring: &RingHeader, index| matches!(examine(source, ring, index), Ok(Some(_)));
+    let starts_whole = |ring: &RingHeader| {
+        (0..ring.newest.min(ring.blocks).clamp(1, SAMPLE_BLOCKS)).all(|index| is_whole(ring, index))
+    };
+    if stated.as_ref().is_some_and(starts_whole) {
         return stated;
     }
+    // All are judged on the same part of the file. Blocks of twice the true size are whole too, and
+    // by reaching further they would outnumber true ones of which one is being rewritten.
+    let largest =
+        RingHeader { block_words: RingHeader::MAX_BLOCK_WORDS as u64, slots: RingHeader::MAX_SLOTS as u64, ..identity };
+    let sample_end = largest.block_at(SAMPLE_BLOCKS).min(words);
+    let whole = |ring: &RingHeader| {
+        (0..).take_while(|&index| ring.block_at(index) < sample_end).filter(|&index| is_whole(ring, index)).count()
+    };
     let sizes = (9..=RingHeader::MAX_BLOCK_WORDS.ilog2()).map(|bits| 1 << bits);
     let guesses = sizes.flat_map(|block_words| {
         [RingHeader::MAX_SLOTS, RingHeader::FEW_SLOTS].map(|slots| RingHeader {
@@ -94,7 +111,8 @@ impl Indexer {
     pub(super) fn add(&mut self, source: &impl Source, words: usize, path: PathBuf, recording: u64, number: u64) {
         let (identity, damage_before) = (RingHeader { recording, number, ..RingHeader::default() }, self.damage.count);
         let stated = reader::read_header(source);
-        let found = guess_geometry(source, identity, stated.map(|stated| RingHeader { recording, number, ..stated }));
+        let found =
+            guess_geometry(source, words, identity, stated.map(|stated| RingHeader { recording, number, ..stated }));
         // A writer that was killed before it wrote the magic leaves a ring that is merely empty.
         if found != stated || (stated.is_none() && source.load_word(0, std::sync::atomic::Ordering::Relaxed) != 0) {
             self.damage.add(&path, 0, "the ring's header is not this ring's");
