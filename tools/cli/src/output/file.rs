@@ -8,6 +8,18 @@ use anyhow::{Context, Result};
 
 const BUFFER_BYTES: usize = 1 << 18;
 
+/// A pipe that holds less than our buffer makes both sides sleep several times for each write.
+#[cfg(target_os = "linux")]
+fn widen_if_pipe(out: &impl std::os::fd::AsRawFd) {
+    const PIPE_BYTES: libc::c_int = 1 << 20;
+    // SAFETY: these take no pointer, and change nothing if the descriptor is no pipe or the size is refused.
+    unsafe {
+        if (0..PIPE_BYTES).contains(&libc::fcntl(out.as_raw_fd(), libc::F_GETPIPE_SZ)) {
+            libc::fcntl(out.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_BYTES);
+        }
+    }
+}
+
 /// Has `write` produce the file at `path`, or stdout for `-`. Only its owner can read a new file.
 pub(crate) fn write_whole<T>(path: &Path, write: impl FnOnce(&mut (dyn Write + Send)) -> Result<T>) -> Result<T> {
     let through = |out: &mut (dyn Write + Send)| {
@@ -17,6 +29,8 @@ pub(crate) fn write_whole<T>(path: &Path, write: impl FnOnce(&mut (dyn Write + S
         Ok(result)
     };
     if path == Path::new("-") {
+        #[cfg(target_os = "linux")]
+        widen_if_pipe(&io::stdout());
         return through(&mut io::stdout());
     }
     let written = (|| {
