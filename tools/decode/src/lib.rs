@@ -31,6 +31,8 @@ mod description;
 mod error;
 mod event;
 mod names;
+#[cfg_attr(not(feature = "archive"), expect(dead_code, reason = "only archives hold lists"))]
+mod numbers;
 mod process;
 mod report;
 mod run;

@@ -29,6 +29,8 @@ const EVERY_COMMAND: &[&str] = &[
     "export -f chrome -o -",
     "export -f folded -o -",
     "stepstats --merged --format pb -o -",
+    "stepstats --merged --run-metadata --format pb -o -",
+    "stepstats --merged --format json",
     "snapshot -o -",
     "explain",
     "report -o -",
@@ -155,6 +157,12 @@ fn costly_shapes() {
 fn deep_stacks_and_endless_fields_take_time_in_proportion() {
     check(&SHAPES[..1], 100_000, &["export -f folded -o -"]);
     check(&SHAPES[6..], 3_000_000, &["export -f chrome -o -"]);
+}
+
+#[test]
+fn stepstats_that_are_far_larger_than_their_recording_are_not_held_in_memory() {
+    let forms = ["stepstats --format text", "stepstats --format json", "stepstats --run-metadata --format pb -o -"];
+    check(&SHAPES[2..3], 600_000, &forms);
 }
 
 #[test]

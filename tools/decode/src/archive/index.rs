@@ -8,10 +8,10 @@ use std::sync::Arc;
 use steptrace_format::names;
 
 use super::frame::{BYTES_A_PLAIN_WORD, FileHeader, FrameHeader, Input, MOST_WORDS, kind};
-use super::numbers::Bytes;
 use super::summary::Summary;
 use crate::description::Description;
 use crate::error::{Cause, DamageLog, Error};
+use crate::numbers::Bytes;
 
 pub(super) struct ArchiveFile {
     pub(super) path: PathBuf,

@@ -10,7 +10,6 @@ mod frame;
 mod index;
 mod live_names;
 mod live_ring;
-mod numbers;
 mod store;
 mod summary;
 mod writer;

@@ -7,7 +7,7 @@ use steptrace_format::reader::BLOCK_WORDS_LIMIT;
 
 use super::columns::{self, COLUMNS};
 use super::frame::{BYTES_A_LISTED_ITEM, MOST_CHUNK_WORDS};
-use super::numbers::{Bytes, put, put_ascending, put_change};
+use crate::numbers::{Bytes, put, put_ascending, put_change};
 use crate::source::outline::{Outline, Reach};
 
 const HAS_OUTLINE: u64 = 1;

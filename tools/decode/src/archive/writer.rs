@@ -8,8 +8,8 @@ use zstd::bulk::Compressor;
 
 use super::columns::Encoder;
 use super::frame::{BYTES_A_PLAIN_WORD, FrameHeader, kind};
-use super::numbers::put;
 use super::summary::{Extent, Summary};
+use crate::numbers::put;
 use crate::source::outline::Outliner;
 use crate::source::ring_index::{LONG_BLOCK_NS, anchors_inside};
 

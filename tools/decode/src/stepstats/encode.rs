@@ -22,6 +22,10 @@ pub struct Encoder {
 /// Past this, names that never repeat are forgotten.
 const MOST_TEXT_BYTES: usize = 32 << 20;
 
+pub(super) fn too_large() -> io::Error {
+    io::Error::other("protobuf cannot hold over 2 GiB; use --each, or a filter")
+}
+
 #[inline(always)]
 fn unless_zero(out: &mut Vec<u8>, field: u32, value: i64) {
     if value != 0 {
@@ -46,7 +50,7 @@ impl Encoder {
         };
         let written = write_large(out, &mut buffer, (1, room), 0..executions.len() + 2, encode);
         self.buffer = buffer;
-        written?.ok_or_else(|| io::Error::other("protobuf cannot hold over 2 GiB; use --each, or a filter"))
+        written?.ok_or_else(too_large)
     }
 
     #[inline(always)]

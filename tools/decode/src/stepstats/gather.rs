@@ -44,6 +44,8 @@ pub(super) struct Loose {
 pub(super) struct Gathered {
     pub(super) store: Store,
     pub(super) loose: Vec<Loose>,
+    /// Those of the loose nodes, and then of the node that is being made.
+    pub(super) facts: Vec<Fact>,
     /// By process and correlation id, which can be used again.
     pub(super) launches: FxHashMap<(usize, u64), Vec<Launch>>,
     /// The name and op type of each annotation.
@@ -186,7 +188,7 @@ impl<'a, P> Gatherer<'a, P> {
 
     /// Keeps the attributes that a message has room for, and returns the device among them.
     fn add_facts(&mut self, span: &Span<'_>) -> Option<TextId> {
-        let Store { facts, texts, .. } = &mut self.gathered.store;
+        let Gathered { facts, store: Store { texts, .. }, .. } = &mut self.gathered;
         let device_key = if span.kind() == EventKind::Transfer { key::TO } else { key::DEVICE };
         let mut device = None;
         for (key, value) in span.resolved(span.attributes) {
@@ -218,12 +220,12 @@ impl<'a, P> Gatherer<'a, P> {
         let (name, op_type) = self.names(span);
         let (thread, site) = (self.thread(span), self.site(span, name, op_type));
         let site_device = self.gathered.store.sites[site as usize].device;
-        let first_fact = self.gathered.store.facts.len();
+        let first_fact = self.gathered.facts.len();
         let device = if span.has_options() { self.add_facts(span).or(site_device) } else { site_device };
         Node {
             start_ns: signed(span.start_ns()),
             end_ns: signed(span.end_ns()),
-            facts: first_fact..self.gathered.store.facts.len(),
+            facts: first_fact..self.gathered.facts.len(),
             name,
             op_type,
             device: device.unwrap_or(self.gathered.store.threads[thread as usize].device),
@@ -262,11 +264,12 @@ impl<'a, P> Gatherer<'a, P> {
             self.known.ops.resize(self.known.ops.len().max(name + 1), None);
             self.known.ops[name] = Some((key, node.clone()));
         }
-        let Store { parts, texts, .. } = &mut self.gathered.store;
+        let Gathered { facts, store: Store { parts, texts, sites, .. }, .. } = &mut self.gathered;
         match home {
             Home::Part(part) if !is_device_work => {
                 parts[part].cover(recorded_ns, span.readings[1].1);
-                parts[part].nodes.push(node);
+                parts[part].nodes.push(&node, &facts[node.facts.clone()], sites);
+                facts.truncate(node.facts.start);
             }
             _ => {
                 if is_device_work {
@@ -301,7 +304,7 @@ impl<'a, P> Gatherer<'a, P> {
 impl<P: FnMut(u64)> Sink for Gatherer<'_, P> {
     #[inline(always)]
     fn try_span(&mut self, span: &Span<'_>) -> bool {
-        let (Store { parts, threads, .. }, known) = (&mut self.gathered.store, &self.known);
+        let (Store { parts, threads, sites, .. }, known) = (&mut self.gathered.store, &self.known);
         let is_elsewhere = self.step_id.is_some_and(|wanted| wanted != span.step.id);
         if span.kind() == EventKind::Region || span.kind() == EventKind::Activity && is_elsewhere {
             return true;
@@ -315,7 +318,7 @@ impl<P: FnMut(u64)> Sink for Gatherer<'_, P> {
             let device = if like.has_own_device { like.device } else { threads[thread as usize].device };
             let (start_ns, end_ns) = (signed(span.start_ns()), signed(span.end_ns()));
             parts[part].cover(span.readings[0].1, span.readings[1].1);
-            parts[part].nodes.push(Node { start_ns, end_ns, thread, device, ..like.clone() });
+            parts[part].nodes.push(&Node { start_ns, end_ns, thread, device, ..like.clone() }, &[], sites);
             return true;
         }
         false

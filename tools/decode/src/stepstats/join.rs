@@ -22,7 +22,7 @@ fn launch_of(launches: &[Launch], reported_ns: u64) -> Option<&Launch> {
 
 /// Moves the loose nodes into parts. A step that is chosen by its serial takes none from before it began.
 pub(super) fn settle(gathered: Gathered, choice: Option<&StepChoice>) -> Store {
-    let Gathered { mut store, loose, mut launches, annotations } = gathered;
+    let Gathered { mut store, loose, mut facts, mut launches, annotations } = gathered;
     launches.values_mut().for_each(|launches| launches.sort_by_key(|launch| launch.recorded_ns));
     let mut occurrences: FxHashMap<(usize, u64), Vec<(u64, usize)>> = FxHashMap::default();
     for (index, part) in store.parts.iter().enumerate().filter(|_| !loose.is_empty()) {
@@ -53,11 +53,11 @@ pub(super) fn settle(gathered: Gathered, choice: Option<&StepChoice>) -> Store {
             let op = annotation.and_then(|(id, _)| annotations.get(&(process, id)));
             let op = op.map(|&(name, op_type)| (&texts[name], &texts[op_type]));
             let (name, label) = label::device_work(&texts[node.name], op, annotation.map(|(_, tag)| &texts[tag]));
-            store.facts.push(Fact { key: key::LABEL, value: texts.intern(&label).0.into() });
-            (node.name, node.facts) = (texts.intern(&name), store.facts.len() - 1..store.facts.len());
+            facts.push(Fact { key: key::LABEL, value: texts.intern(&label).0.into() });
+            (node.name, node.facts) = (texts.intern(&name), facts.len() - 1..facts.len());
         }
         store.parts[part].cover(recorded_ns, recorded_ns);
-        store.parts[part].nodes.push(node);
+        store.parts[part].nodes.push(&node, &facts[node.facts.clone()], &store.sites);
     }
     store
 }

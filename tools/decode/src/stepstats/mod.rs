@@ -19,11 +19,13 @@ mod join;
 mod label;
 mod merge;
 mod node;
+mod packed;
 mod proto;
 #[doc(hidden)]
 pub mod reflect;
 mod steps;
 mod store;
+mod timeline;
 
 pub use cost::CostModel;
 #[doc(hidden)]

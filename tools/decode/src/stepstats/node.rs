@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use steptrace_format::{EventKind, key};
 
 use super::label;
+use super::packed::Nodes;
 use super::proto::*;
 use super::store::{Fact, Node, Store, TextId};
 use crate::names::UNKNOWN;
@@ -14,22 +15,23 @@ use crate::names::UNKNOWN;
 #[derive(Clone, Copy)]
 pub(super) struct Execution<'a> {
     store: &'a Store,
+    facts: &'a Vec<Fact>,
     pub(super) node: &'a Node,
     /// The same op, recorded the other way inside `node`.
     twin: Option<&'a Node>,
 }
 
 /// The nodes by start. An op that is both an activity and an annotation, one inside the other, is one.
-pub(super) fn executions<'a>(store: &'a Store, nodes: impl Iterator<Item = &'a Node>) -> Vec<Execution<'a>> {
+pub(super) fn executions<'a>(store: &'a Store, Nodes { nodes, facts }: &'a Nodes) -> Vec<Execution<'a>> {
     let thread =
         |node: &Node| (store.threads[node.thread as usize].process, store.threads[node.thread as usize].serial);
     // Sorting small keys is faster than following a pointer for each comparison.
-    let mut nodes: Vec<_> = nodes.map(|node| (node.start_ns, node)).collect();
+    let mut nodes: Vec<_> = nodes.iter().map(|node| (node.start_ns, node)).collect();
     nodes.sort_by_key(|&(start_ns, _)| start_ns);
     for tied in nodes.chunk_by_mut(|one, other| one.0 == other.0).filter(|tied| tied.len() > 1) {
         tied.sort_by_key(|(_, node)| (Reverse(node.end_ns), thread(node)));
     }
-    let all: Vec<_> = nodes.into_iter().map(|(_, node)| Execution { store, node, twin: None }).collect();
+    let all: Vec<_> = nodes.into_iter().map(|(_, node)| Execution { store, facts, node, twin: None }).collect();
     if !all.iter().any(|execution| execution.node.kind == EventKind::Annotation) {
         return all;
     }
@@ -95,7 +97,7 @@ fn slot(value: i64) -> i32 {
 impl<'a> Execution<'a> {
     #[inline]
     fn facts(&self) -> impl Iterator<Item = Fact> + Clone + use<'a> {
-        let of = |node: &Node| &self.store.facts[node.facts.clone()];
+        let of = |node: &Node| &self.facts[node.facts.clone()];
         self.twin.map_or(&[][..], of).iter().chain(of(self.node)).copied()
     }
 
@@ -115,9 +117,9 @@ impl<'a> Execution<'a> {
 
     #[inline]
     pub(super) fn inputs(&self) -> impl Iterator<Item = &'a str> + Clone + use<'a> {
-        let store = self.store;
+        let Self { store, facts, .. } = *self;
         let of = move |node: &'a Node| {
-            let added = store.facts[node.facts.clone()].iter().filter(|fact| fact.key == key::INPUT);
+            let added = facts[node.facts.clone()].iter().filter(|fact| fact.key == key::INPUT);
             store.sites[node.site as usize].inputs.iter().copied().chain(added.map(|fact| fact.text()))
         };
         of(self.twin.filter(|_| of(self.node).next().is_none()).unwrap_or(self.node)).map(|input| &store.texts[input])

@@ -8,6 +8,11 @@ pub trait Reflect {
     fn fields(&self) -> Vec<(&'static str, Field<'_>)>;
 }
 
+/// Messages that together could fill the memory.
+pub trait MadeOnDemand {
+    fn messages(&self) -> Box<dyn Iterator<Item = Box<dyn Reflect>> + '_>;
+}
+
 pub enum Field<'a> {
     Absent,
     Bool(bool),
@@ -18,6 +23,7 @@ pub enum Field<'a> {
     Text(&'a str),
     Message(&'a dyn Reflect),
     List(Vec<Field<'a>>),
+    Messages(&'a dyn MadeOnDemand),
     Map(&'a BTreeMap<u32, String>),
 }
 

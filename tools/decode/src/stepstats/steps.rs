@@ -2,19 +2,22 @@
 
 use std::io;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use prost::Message;
 
 use super::cost::CostModel;
-use super::encode::Encoder;
+use super::encode::{Encoder, too_large};
 use super::gather::Gatherer;
 use super::node::{self, Execution};
+use super::packed::Nodes;
 use super::proto::*;
+use super::reflect::{Field, Reflect};
 use super::store::{Part, Store};
+use super::timeline::Timeline;
 use super::{graph, join};
 use crate::report::Report;
 use crate::run::Run;
 use crate::selection::Selection;
-use crate::wire::LARGEST_MESSAGE;
+use crate::wire::{LARGEST_MESSAGE, Wire};
 
 /// The steps of a run, each merged over its processes.
 #[derive(Debug)]
@@ -84,8 +87,10 @@ impl<'a> Step<'a> {
         self.parts.iter().map(|&index| &self.store.parts[index])
     }
 
-    fn executions(&self) -> Vec<Execution<'a>> {
-        node::executions(self.store, self.parts().flat_map(|part| &part.nodes))
+    fn with_executions<T>(&self, then: impl FnOnce(&[Execution<'_>]) -> T) -> T {
+        let mut nodes = Nodes { nodes: Vec::with_capacity(self.node_count()), facts: Vec::new() };
+        self.parts().for_each(|part| part.nodes.unpack_into(&mut nodes, &self.store.sites));
+        then(&node::executions(self.store, &nodes))
     }
 
     /// The program's id for it.
@@ -99,10 +104,7 @@ impl<'a> Step<'a> {
     }
 
     fn intervals(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.parts().flat_map(|part| {
-            let nodes = if part.span_ns.is_some() { &[][..] } else { &part.nodes };
-            nodes.iter().map(|node| (node.start_ns as u64, node.end_ns as u64)).chain(part.span_ns)
-        })
+        self.parts().filter_map(|part| part.span_ns.or(part.nodes.extent))
     }
 
     /// When it began in any process, in Unix nanoseconds.
@@ -139,69 +141,61 @@ impl<'a> Step<'a> {
 
     /// How many ops, transfers and pieces of device work were recorded in it.
     pub fn node_count(&self) -> usize {
-        self.parts().map(|part| part.nodes.len()).sum()
+        self.parts().map(|part| part.nodes.count).sum()
     }
 
     /// How many of those were given a negative size or time, or an end before their start.
     pub fn invalid_count(&self) -> usize {
-        self.parts().flat_map(|part| &part.nodes).filter(|node| node.is_invalid).count()
+        self.parts().map(|part| part.nodes.invalid).sum()
     }
 
     /// Its timeline: one entry for each device, with the nodes by start.
     pub fn step_stats(&self) -> StepStats {
-        let with_nodes = |(device, executions): (_, Vec<&Execution<'_>>)| DeviceStepStats {
-            node_stats: executions.iter().map(|execution| execution.to_stats()).collect(),
-            ..device
-        };
-        StepStats { dev_stats: self.devices(&self.executions()).map(with_nodes).collect() }
+        self.with_executions(|executions| Timeline::new(self.store, executions).into_message())
     }
 
     /// Writes its timeline as protobuf, faster and in less memory than through [`Self::step_stats`]. An
     /// encoder serves the steps of one [`Steps`].
     #[doc(hidden)]
     pub fn write_step_stats(&self, encoder: &mut Encoder, out: &mut dyn io::Write) -> io::Result<()> {
-        let mut room = LARGEST_MESSAGE;
-        self.devices(&self.executions()).try_for_each(|(device, executions)| {
-            encoder.device(out, room, device, &executions).map(|bytes| room -= bytes)
+        self.with_executions(|all| Timeline::new(self.store, all).write(encoder, out, LARGEST_MESSAGE).map(drop))
+    }
+
+    /// Does as [`Self::write_step_stats`] for [`Self::run_metadata`].
+    #[doc(hidden)]
+    pub fn write_run_metadata(&self, encoder: &mut Encoder, out: &mut dyn io::Write) -> io::Result<()> {
+        const LONGEST_HEAD: usize = 6;
+        self.with_executions(|executions| {
+            let (timeline, graphs) = (Timeline::new(self.store, executions), self.graphs(executions));
+            let room = (LARGEST_MESSAGE - LONGEST_HEAD).checked_sub(graphs.encoded_len()).ok_or_else(too_large)?;
+            let mut head = Vec::new();
+            head.head(1, timeline.write(encoder, &mut io::sink(), room)?);
+            out.write_all(&head)?;
+            timeline.write(encoder, out, room)?;
+            out.write_all(&graphs.encode_to_vec())
         })
     }
 
-    /// Each device's message without its nodes, by name, and what those are made from.
-    fn devices<'e>(
-        &self,
-        executions: &'e [Execution<'a>],
-    ) -> impl Iterator<Item = (DeviceStepStats, Vec<&'e Execution<'a>>)> {
-        let mut devices = FxHashMap::default();
-        for execution in executions {
-            devices.entry(execution.device_id()).or_insert_with(|| (execution.device(), Vec::new())).1.push(execution);
-        }
-        let mut devices: Vec<_> = devices.into_values().collect();
-        devices.sort_by_key(|&(name, _)| name);
-        devices.into_iter().map(|(name, nodes)| (self.device_without_nodes(name, &nodes), nodes))
-    }
-
-    fn device_without_nodes(&self, device: &str, executions: &[&Execution<'_>]) -> DeviceStepStats {
-        // A thread that was renamed has its latest name.
-        let (mut seen, mut names) = (FxHashSet::default(), FxHashMap::default());
-        for index in executions.iter().rev().map(|execution| execution.node.thread) {
-            if !seen.contains(&index) {
-                seen.insert(index);
-                let thread = &self.store.threads[index as usize];
-                names.entry(thread.os_id).or_insert(&self.store.texts[thread.name]);
+    /// Shows `print` the fields of [`Self::step_stats`], or of [`Self::run_metadata`], in less memory.
+    #[doc(hidden)]
+    pub fn reflect<T>(&self, as_run_metadata: bool, print: impl FnOnce(Vec<(&'static str, Field<'_>)>) -> T) -> T {
+        self.with_executions(|executions| {
+            let timeline = Timeline::new(self.store, executions);
+            if !as_run_metadata {
+                return print(timeline.fields());
             }
-        }
-        let named =
-            |(id, name): (u32, &str)| (id, if name.is_empty() { format!("thread {id}") } else { name.to_owned() });
-        DeviceStepStats {
-            device: device.to_owned(),
-            node_stats: Vec::new(),
-            thread_names: names.into_iter().map(named).collect(),
-        }
+            let graphs = self.graphs(executions);
+            print([("step_stats", Field::Message(&timeline))].into_iter().chain(graphs.fields()).collect())
+        })
     }
 
     /// The graph of each device: the ops that are registered for the step's session, and any others
     /// that ran in it.
     pub fn partition_graphs(&self) -> Vec<GraphDef> {
+        self.with_executions(|executions| self.partition(executions))
+    }
+
+    fn partition(&self, executions: &[Execution<'_>]) -> Vec<GraphDef> {
         let mut owners: Vec<_> = self.parts().map(|part| (part.process, part.session)).collect();
         owners.sort_unstable();
         owners.dedup();
@@ -209,33 +203,46 @@ impl<'a> Step<'a> {
             let session = session.map(|id| &self.store.texts[id]);
             graph::registered(&self.run.processes()[process], session).map(move |node| (process, node))
         });
-        graph::partition(self.run, self.store, registered.collect(), &self.executions())
+        graph::partition(self.run, self.store, registered.collect(), executions)
     }
 
     /// Does as [`Self::partition_graphs`] for one process whose graph is known. An op without a device
     /// goes where it ran.
     #[doc(hidden)]
     pub fn partition_graphs_of(&self, ops: &[NodeDef]) -> Vec<GraphDef> {
-        graph::partition(self.run, self.store, ops.iter().map(|op| (0, op.clone())).collect(), &self.executions())
+        let registered = ops.iter().map(|op| (0, op.clone())).collect();
+        self.with_executions(|executions| graph::partition(self.run, self.store, registered, executions))
     }
 
     /// Adds the costs of its ops to `model`.
     pub fn add_costs_to(&self, model: &mut CostModel) {
-        for execution in self.executions().into_iter().filter(|execution| execution.node.is_op()) {
-            let index = model.find(execution.device(), execution.name());
-            let index = index.unwrap_or_else(|| model.add_op(&execution.to_node_def()));
-            if !execution.node.is_unfinished {
-                model.observe(index, &execution.to_stats(), &execution.aliases());
-            }
-        }
+        self.with_executions(|executions| add_costs(model, executions));
+    }
+
+    /// Its `RunMetadata` without the timeline.
+    fn graphs(&self, executions: &[Execution<'_>]) -> RunMetadata {
+        let (partition_graphs, mut costs) = (self.partition(executions), CostModel::new());
+        costs.add_graphs(&partition_graphs);
+        add_costs(&mut costs, executions);
+        RunMetadata { step_stats: None, cost_graph: Some(costs.cost_graph()), partition_graphs }
     }
 
     /// Its timeline, its cost graph and its partition graphs.
     pub fn run_metadata(&self) -> RunMetadata {
-        let (partition_graphs, mut costs) = (self.partition_graphs(), CostModel::new());
-        costs.add_graphs(&partition_graphs);
-        self.add_costs_to(&mut costs);
-        RunMetadata { step_stats: Some(self.step_stats()), cost_graph: Some(costs.cost_graph()), partition_graphs }
+        self.with_executions(|executions| RunMetadata {
+            step_stats: Some(Timeline::new(self.store, executions).into_message()),
+            ..self.graphs(executions)
+        })
+    }
+}
+
+fn add_costs(model: &mut CostModel, executions: &[Execution<'_>]) {
+    for execution in executions.iter().filter(|execution| execution.node.is_op()) {
+        let index = model.find(execution.device(), execution.name());
+        let index = index.unwrap_or_else(|| model.add_op(&execution.to_node_def()));
+        if !execution.node.is_unfinished {
+            model.observe(index, &execution.to_stats(), &execution.aliases());
+        }
     }
 }
 

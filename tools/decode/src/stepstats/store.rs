@@ -1,10 +1,12 @@
-//! A run's nodes in compact form. Messages are several times larger, so they are made a step at a time.
+//! A run's nodes in compact form. Messages are many times larger, so they are made a step at a time.
 
 use std::ops::{Index, Range};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use steptrace_format::EventKind;
+
+use super::packed::PackedNodes;
 
 /// Equal ids mean equal texts, in all processes. The default is the empty text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -64,6 +66,7 @@ impl Fact {
 pub(super) struct Node {
     pub(super) start_ns: i64,
     pub(super) end_ns: i64,
+    /// Its share of the facts that are kept beside it.
     pub(super) facts: Range<usize>,
     pub(super) name: TextId,
     pub(super) op_type: TextId,
@@ -120,7 +123,7 @@ pub(super) struct Part {
     pub(super) failure: Option<TextId>,
     pub(super) is_open: bool,
     pub(super) is_repeated: bool,
-    pub(super) nodes: Vec<Node>,
+    pub(super) nodes: PackedNodes,
 }
 
 impl Part {
@@ -136,7 +139,7 @@ impl Part {
             failure: None,
             is_open: false,
             is_repeated: false,
-            nodes: Vec::new(),
+            nodes: PackedNodes::default(),
         }
     }
 
@@ -150,7 +153,6 @@ impl Part {
 #[derive(Debug, Default)]
 pub(super) struct Store {
     pub(super) texts: Texts,
-    pub(super) facts: Vec<Fact>,
     pub(super) threads: Vec<Thread>,
     pub(super) sites: Vec<Site>,
     pub(super) parts: Vec<Part>,

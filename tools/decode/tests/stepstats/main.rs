@@ -47,6 +47,9 @@ fn metadata_of(body: impl FnOnce()) -> RunMetadata {
     let (step, mut direct) = (steps.iter().next().unwrap(), Vec::new());
     step.write_step_stats(&mut Encoder::default(), &mut direct).unwrap();
     assert_eq!(direct, step.step_stats().encode_to_vec());
+    direct.clear();
+    step.write_run_metadata(&mut Encoder::default(), &mut direct).unwrap();
+    assert_eq!(direct, step.run_metadata().encode_to_vec());
     step.run_metadata()
 }
 

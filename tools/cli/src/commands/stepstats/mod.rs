@@ -9,8 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use steptrace_decode::StepChoice;
-use steptrace_decode::stepstats::reflect::Reflect;
-use steptrace_decode::stepstats::{Encoder, Message, Step, Steps};
+use steptrace_decode::stepstats::{Encoder, Step, Steps};
 
 use crate::input::{self, Input};
 use crate::output::file::write_whole;
@@ -131,19 +130,12 @@ impl Stepstats {
     }
 
     fn write(&self, out: &mut dyn Write, format: Format, step: &Step<'_>, encoder: &mut Encoder) -> Result<()> {
-        fn write(out: &mut dyn Write, format: Format, message: impl Message + Reflect) -> Result<()> {
-            match format {
-                Format::Text => print::text(out, &message)?,
-                Format::Json => print::json(out, &message)?,
-                Format::Pb | Format::Tensorboard => out.write_all(&encode(&message)?)?,
-            }
-            Ok(())
-        }
-        match format {
-            _ if self.run_metadata => write(out, format, step.run_metadata()),
-            Format::Pb => Ok(step.write_step_stats(encoder, out)?),
-            _ => write(out, format, step.step_stats()),
-        }
+        Ok(match format {
+            Format::Text => step.reflect(self.run_metadata, |fields| print::text(out, &fields)),
+            Format::Json => step.reflect(self.run_metadata, |fields| print::json(out, &fields)),
+            Format::Pb | Format::Tensorboard if self.run_metadata => step.write_run_metadata(encoder, out),
+            Format::Pb | Format::Tensorboard => step.write_step_stats(encoder, out),
+        }?)
     }
 
     fn write_each(&self, folder: &Path, format: Format, steps: &[Step<'_>], names: &[String]) -> Result<()> {
@@ -170,11 +162,6 @@ fn work(step: &Step<'_>) -> u64 {
     const BYTES_PER_NODE: u64 = 128;
     const BYTES_PER_FILE: u64 = 4096;
     step.node_count() as u64 * BYTES_PER_NODE + BYTES_PER_FILE
-}
-
-fn encode(message: &impl Message) -> Result<Vec<u8>> {
-    ensure!(i32::try_from(message.encoded_len()).is_ok(), "protobuf cannot hold over 2 GiB; use --each, or a filter");
-    Ok(message.encode_to_vec())
 }
 
 fn is_terminal(path: &Path) -> bool {

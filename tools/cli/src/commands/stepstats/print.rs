@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use steptrace_decode::stepstats::reflect::{Field, Reflect};
+use steptrace_decode::stepstats::reflect::Field;
 
 /// TensorFlow's `DataType`, by number.
 #[rustfmt::skip]
@@ -41,8 +41,8 @@ fn quoted(out: &mut dyn Write, text: &str) -> io::Result<()> {
     out.write_all(b"\"")
 }
 
-pub(super) fn text(out: &mut dyn Write, message: &dyn Reflect) -> io::Result<()> {
-    message.fields().iter().try_for_each(|(name, field)| text_field(out, name, field, 0))
+pub(super) fn text(out: &mut dyn Write, fields: &[(&str, Field<'_>)]) -> io::Result<()> {
+    fields.iter().try_for_each(|(name, field)| text_field(out, name, field, 0))
 }
 
 fn text_field(out: &mut dyn Write, name: &str, field: &Field<'_>, indent: usize) -> io::Result<()> {
@@ -65,14 +65,15 @@ fn text_field(out: &mut dyn Write, name: &str, field: &Field<'_>, indent: usize)
         }
         Field::Message(message) => group(out, &message.fields()),
         Field::List(items) => items.iter().try_for_each(|item| text_field(out, name, item, indent)),
+        Field::Messages(list) => list.messages().try_for_each(|message| group(out, &message.fields())),
         Field::Map(entries) => entries.iter().try_for_each(|(&key, value)| {
             group(out, &[("key", Field::Narrow(key.into())), ("value", Field::Text(value))])
         }),
     }
 }
 
-pub(super) fn json(out: &mut dyn Write, message: &dyn Reflect) -> io::Result<()> {
-    json_value(out, "", &Field::Message(message), 0)?;
+pub(super) fn json(out: &mut dyn Write, fields: &[(&str, Field<'_>)]) -> io::Result<()> {
+    json_object(out, fields, 0)?;
     writeln!(out)
 }
 
@@ -93,6 +94,13 @@ fn json_items<T>(
     if is_empty { write!(out, "{close}") } else { write!(out, "\n{:indent$}{close}", "") }
 }
 
+fn json_object(out: &mut dyn Write, fields: &[(&str, Field<'_>)], indent: usize) -> io::Result<()> {
+    json_items(out, ['{', '}'], fields, indent, |out, (name, field)| {
+        write!(out, "\"{name}\": ")?;
+        json_value(out, name, field, indent + 2)
+    })
+}
+
 fn json_value(out: &mut dyn Write, name: &str, field: &Field<'_>, indent: usize) -> io::Result<()> {
     match field {
         Field::Absent => write!(out, "null"),
@@ -103,9 +111,9 @@ fn json_value(out: &mut dyn Write, name: &str, field: &Field<'_>, indent: usize)
         },
         Field::Wide(value) => write!(out, "\"{value}\""),
         Field::Text(text) => quoted(out, text),
-        Field::Message(message) => json_items(out, ['{', '}'], message.fields(), indent, |out, (name, field)| {
-            write!(out, "\"{name}\": ")?;
-            json_value(out, name, &field, indent + 2)
+        Field::Message(message) => json_object(out, &message.fields(), indent),
+        Field::Messages(list) => json_items(out, ['[', ']'], list.messages(), indent, |out, message| {
+            json_object(out, &message.fields(), indent + 2)
         }),
         Field::List(items) => {
             json_items(out, ['[', ']'], items, indent, |out, item| json_value(out, name, item, indent + 2))

@@ -5,10 +5,10 @@ use std::io::Write;
 use std::path::Path;
 use std::time::SystemTime;
 
-use anyhow::Result;
-use steptrace_decode::stepstats::{GraphDef, NodeDef, Step};
+use anyhow::{Result, ensure};
+use steptrace_decode::stepstats::{Encoder, GraphDef, Message, NodeDef, Step};
 
-use super::{encode, work};
+use super::work;
 use crate::output;
 
 /// TensorFlow's `Event`. It holds one of the last three fields.
@@ -44,6 +44,11 @@ pub(super) fn file_name() -> String {
     format!("events.out.tfevents.{seconds}.steptrace.{}", std::process::id())
 }
 
+fn encode(message: &impl Message) -> Result<Vec<u8>> {
+    ensure!(i32::try_from(message.encoded_len()).is_ok(), "protobuf cannot hold over 2 GiB; use --each, or a filter");
+    Ok(message.encode_to_vec())
+}
+
 /// Writes one TFRecord: its length and then its bytes, each with a masked checksum.
 fn write_event(out: &mut dyn Write, event: &Event) -> Result<()> {
     let bytes = encode(event)?;
@@ -72,14 +77,14 @@ pub(super) fn write(out: &mut dyn Write, steps: &[Step<'_>], tags: &[String]) ->
     let first = || steps.first().map(at).unwrap_or_default();
     write_event(out, &Event { file_version: Some("brain.Event:2".to_owned()), ..first() })?;
     // Names are unique in a graph, so ranks that run the same op share its node.
-    let (mut graph, mut names) = (GraphDef::default(), HashSet::new());
+    let (mut graph, mut names, mut encoder) = (GraphDef::default(), HashSet::new(), Encoder::default());
     let bar = output::progress_bar("writing", steps.iter().map(work).sum());
     for (step, tag) in steps.iter().zip(tags) {
-        let metadata = step.run_metadata();
-        let tagged = TaggedRunMetadata { tag: tag.clone(), run_metadata: encode(&metadata)? };
+        let mut tagged = TaggedRunMetadata { tag: tag.clone(), run_metadata: Vec::new() };
+        step.write_run_metadata(&mut encoder, &mut tagged.run_metadata)?;
         let number = step.id().and_then(|id| id.try_into().ok()).unwrap_or(0);
         write_event(out, &Event { step: number, tagged_run_metadata: Some(tagged), ..at(step) })?;
-        let nodes = metadata.partition_graphs.into_iter().flat_map(|partition| partition.node);
+        let nodes = step.partition_graphs().into_iter().flat_map(|partition| partition.node);
         graph.node.extend(nodes.filter(|node| names.insert(node.name.clone())));
         bar.inc(work(step));
     }

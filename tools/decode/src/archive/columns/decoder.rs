@@ -4,7 +4,7 @@ use steptrace_format::layout::BlockHeader;
 use steptrace_format::record::MAX_SUBJECT;
 
 use super::*;
-use crate::archive::numbers::Bytes;
+use crate::numbers::Bytes;
 
 pub(crate) struct Decoder<'a> {
     model: Model,

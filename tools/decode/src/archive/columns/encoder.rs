@@ -3,7 +3,7 @@
 use steptrace_format::layout::BlockHeader;
 
 use super::*;
-use crate::archive::numbers;
+use crate::numbers;
 use crate::source::outline::leaf_end;
 
 /// The next items of a column that nearly every record adds to. Unlike a `Vec`, it needs no checks.
