@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use steptrace_decode::archive::Drain;
-use steptrace_decode::{Catalog, Description, Error, RunEntry};
+use steptrace_decode::{Catalog, Description, Error, RunEntry, State};
 use steptrace_format::control::CAPTURES_FOLDER;
 
 use crate::output::note;
@@ -50,7 +50,9 @@ impl Follower {
     }
 
     pub(super) fn attach(&mut self, run: &RunEntry) {
-        for process in run.processes().filter(|process| self.attached.insert(process.id)) {
+        // In `record`'s own folder the original is there too, or has been archived.
+        let is_snapshot = |process: &Description| matches!(self.scope, Scope::Own(_)) && process.state == State::Copied;
+        for process in run.processes().filter(|process| !is_snapshot(process) && self.attached.insert(process.id)) {
             self.drain.follow(process.clone());
         }
     }
