@@ -74,8 +74,19 @@ pub fn copy_process<S: Source + ?Sized>(process: &S, words: usize, rings: usize,
     copy
 }
 
+/// The header of a block that was opened after `earlier` was read, in a ring that has wrapped. It takes
+/// one read, which the checksum vouches for, so it can catch a writer that no whole copy does.
+fn glimpse<S: Source + ?Sized>(ring: &S, earlier: &RingHeader) -> Option<BlockHeader> {
+    let mut words = [0; BlockHeader::WORDS];
+    ring.copy_words(earlier.block_at(0), &mut words);
+    let block = BlockHeader { committed: block::committed_word(BlockHeader::WORDS), ..words.into() };
+    let is_whole = block.check == block.checksum(earlier.recording, earlier.number);
+    (is_whole && block.sequence > earlier.newest.max(1)).then_some(block)
+}
+
 /// Copies a ring's slots and its newest run of blocks, back to the first that was opened at or
-/// before `since_ns` on the monotonic clock. The copy has its blocks newest first.
+/// before `since_ns` on the monotonic clock. The copy has its blocks newest first. If the writer
+/// keeps lapping the reader, it has one empty block, which keeps the count of events.
 pub fn copy_ring<S: Source + ?Sized>(ring: &S, since_ns: u64) -> Option<Vec<u64>> {
     // A tiny ring can be lapped between the look at its header and the copy of its newest block.
     const ATTEMPTS: usize = 1000;
@@ -106,6 +117,13 @@ pub fn copy_ring<S: Source + ?Sized>(ring: &S, since_ns: u64) -> Option<Vec<u64>
             }
         }
         sequence -= 1;
+    }
+    if attempts == ATTEMPTS
+        && let Some(block) = (0..ATTEMPTS).find_map(|_| glimpse(ring, &geometry))
+    {
+        copied = RingHeader { blocks: 1, newest: block.sequence, ..copied };
+        copy.extend(block.words());
+        copy.resize(copied.block_at(1), 0);
     }
     let slots = occupied_slots(ring, RingHeader::WORDS, geometry.slots as usize).flat_map(|slot| slot.to_slot());
     copy.iter_mut().zip(copied.words().into_iter().chain(slots)).for_each(|(out, word)| *out = word);
