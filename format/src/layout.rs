@@ -178,8 +178,10 @@ layout! {
         copied: Anchor,
         /// Events that were dropped and are counted in no ring.
         dropped: u64,
+        /// 1 once a detached span has found no free slot.
+        slots_ran_out: u64,
         /// Zeros.
-        reserved: [u64; 15],
+        reserved: [u64; 14],
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use steptrace_format::layout::ProcessHeader;
 use steptrace_format::slot::{self, Saved};
+use steptrace_format::word_of;
 
 use super::Recording;
 
@@ -22,6 +23,15 @@ impl Recording {
 
     #[inline(never)]
     fn search_slots(&self, hint: usize, saved: &Saved) -> Option<usize> {
+        let found = self.search_and_grow(hint, saved);
+        let ran_out = self.process.words().get(word_of!(ProcessHeader, slots_ran_out));
+        if let Some(ran_out) = ran_out.filter(|ran_out| found.is_none() && ran_out.load(Relaxed) == 0) {
+            ran_out.store(1, Relaxed);
+        }
+        found
+    }
+
+    fn search_and_grow(&self, hint: usize, saved: &Saved) -> Option<usize> {
         while !self.slots_full.load(Relaxed) {
             let words = self.process.words().len();
             let count = words.saturating_sub(ProcessHeader::SLOTS_AT) / slot::WORDS;

@@ -112,3 +112,16 @@ fn a_detached_span_outlives_its_thread_and_that_threads_ring() {
         assert_eq!(decoded.counts().0, 5_002);
     }
 }
+
+#[test]
+fn detached_spans_that_found_no_slot_stay_open_when_others_end() {
+    let recorded = program(|| {
+        let mut open: Vec<_> = (0..5_000).map(|id| transfer!("pending", from: "a", to: "b", id: id)).collect();
+        open.swap_remove(0).end();
+        open.pop().unwrap().end();
+        std::mem::forget(open);
+    });
+    let decoded = recorded.finish().decode();
+    let count = |status| decoded.events.iter().filter(|event| event.status == Some(status)).count();
+    assert_eq!([Status::Open, Status::Complete].map(count), [4_998, 2]);
+}

@@ -47,13 +47,10 @@ pub struct Process {
 fn losses(rings: &[RingIndex]) -> Vec<Range<u64>> {
     let mut losses = Vec::new();
     for ring in rings {
-        let mut previous = (0, 0);
-        for segment in &ring.segments {
-            if *segment.sequences.start() != previous.0 + 1 {
-                losses.push(previous.1..segment.first_ns);
-            }
-            previous = (*segment.sequences.end(), segment.last_ns);
-        }
+        let first = ring.segments.first().filter(|first| *first.sequences.start() != 1);
+        losses.extend(first.map(|first| 0..first.first_ns));
+        let broken = ring.segments.windows(2).filter(|pair| !pair[0].is_followed_by(&pair[1]));
+        losses.extend(broken.map(|pair| pair[0].last_ns..pair[1].first_ns));
         if ring.header.stopped_ns != 0 {
             losses.push(ring.header.stopped_ns..u64::MAX);
         }

@@ -291,6 +291,7 @@ impl Recording {
         let header = ProcessHeader {
             exited: if process.dies { Anchor::default() } else { process.clock.anchor(self.latest_ns.get()) },
             rings: self.rings.get(),
+            slots_ran_out: (self.slots.borrow().len() == ProcessHeader::MAX_SLOTS).into(),
             ..ProcessHeader::new(self.id, process.clock.anchor(process.started_ns), length)
         };
         fixed.copy_from_slice(&header.words());

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use steptrace_format::layout::{RingHeader, mix};
+use steptrace_format::word_of;
 use steptrace_testkit::synthetic::{Process, Site, key};
 use tempfile::{TempDir, tempdir};
 
@@ -88,6 +89,20 @@ fn a_full_ring_is_not_taken_for_one_with_larger_blocks_when_some_are_damaged() {
         });
         let lost = whole - decoded(&folder);
         assert!((1..=(blocks.len() * BLOCK_BYTES / 16) as u64).contains(&lost), "{blocks:?} cost {lost} events");
+    }
+}
+
+#[test]
+fn a_flipped_bit_in_a_rings_geometry_costs_no_event() {
+    for (word, bit) in [word_of!(RingHeader, block_words), word_of!(RingHeader, slots)]
+        .into_iter()
+        .flat_map(|word| (0..16).map(move |bit| (word, bit)))
+    {
+        let (_dir, folder) = record(6000);
+        let whole = json(&["info"], &folder)["events"].clone();
+        alter(&folder.join("ring-0"), |ring| ring[word * 8 + bit / 8] ^= 1 << (bit % 8));
+        let info = steptrace(&["info", "--json"], &folder).exits(3).says("ring-0 at byte 0").json();
+        assert_eq!(info["events"], whole, "bit {bit} of word {word}");
     }
 }
 

@@ -112,12 +112,19 @@ impl<W: Write> Output<W> {
         self.blocks.clear();
         let first_sequence = cursor.sequence;
         for segment in ring.segments.iter().filter(|segment| *segment.sequences.end() >= first_sequence) {
+            if segment.cut_at.is_some() {
+                self.close_chunk(ring, 0)?;
+            }
             contents.store.read(segment, &mut buffer, &mut damage, &mut |block| {
                 if result.is_ok() {
                     result = self.add_block(ring, block.words, &mut cursor);
                 }
             });
             std::mem::replace(&mut result, Ok(()))?;
+            if segment.cut_at.is_some() {
+                self.framer.chunk(&mut self.frames, &ring.header, &self.blocks, 0, true)?;
+                self.blocks.clear();
+            }
         }
         self.damage.merge(&damage);
         self.close_chunk(ring, 0)

@@ -170,6 +170,10 @@ impl ArchiveStore {
                 continue;
             }
             if extent.from == 0 {
+                // Only the last piece of a block has an outline.
+                if let Some(unfinished) = ring.segments.last_mut().filter(|last| last.outline.is_none()) {
+                    unfinished.cut_at = Some(ring.end_position);
+                }
                 let (sequences, locator) = (extent.first_sequence..=extent.last_sequence(), self.firsts.len());
                 let first_ns = summary.anchors[0].monotonic_ns;
                 ring.segments.push(Segment {
@@ -178,6 +182,7 @@ impl ArchiveStore {
                     last_ns: first_ns,
                     bytes: 0,
                     locator,
+                    cut_at: None,
                     outline: None,
                 });
                 self.firsts.push(self.chunks.len());

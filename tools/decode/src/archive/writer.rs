@@ -83,9 +83,9 @@ fn anchors(blocks: &Blocks, from: usize) -> Vec<Anchor> {
     while let Some(block) = blocks.next() {
         let first = anchor_of(block);
         anchors.extend((from == 0).then_some(first));
-        let lasted_ns = blocks.peek().map(|next| anchor_of(next).monotonic_ns.wrapping_sub(first.monotonic_ns));
-        if lasted_ns.is_none_or(|ns| ns > LONG_BLOCK_NS) {
-            anchors.extend(anchors_inside(block).skip(anchors_inside(&block[..from]).count()));
+        let next = blocks.peek().map(|next| anchor_of(next));
+        if next.is_none_or(|next| next.monotonic_ns.wrapping_sub(first.monotonic_ns) > LONG_BLOCK_NS) {
+            anchors.extend(anchors_inside(block, next).skip(anchors_inside(&block[..from], next).count()));
         }
     }
     anchors

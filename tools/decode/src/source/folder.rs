@@ -65,7 +65,7 @@ pub(crate) fn last_activity_ns(folder: &Path) -> u64 {
     let newest = |(file, header): (WordFile, RingHeader)| {
         let mut block = vec![0; file.words().min(header.block_words as usize)];
         let used = reader::copy_block(&file, &header, header.newest, &mut block).ok()?;
-        let anchor = anchors_inside(&block[..used]).last().or(Some(BlockHeader::from_words(&block)?.anchor));
+        let anchor = anchors_inside(&block[..used], None).last().or(Some(BlockHeader::from_words(&block)?.anchor));
         anchor.map(|anchor| anchor.unix_ns)
     };
     ring_headers(folder).filter_map(newest).max().unwrap_or(0)

@@ -57,7 +57,8 @@ impl RingIndex {
     pub(crate) fn segment_of(&self, position: u64) -> Option<usize> {
         let sequence = position / self.header.block_words;
         let at = self.segments.partition_point(|segment| *segment.sequences.end() < sequence);
-        (position < self.end_position && self.segments.get(at)?.sequences.contains(&sequence)).then_some(at)
+        let segment = self.segments.get(at)?;
+        (position < segment.cut_at.unwrap_or(self.end_position) && segment.sequences.contains(&sequence)).then_some(at)
     }
 }
 
@@ -72,8 +73,17 @@ pub(crate) struct Segment {
     pub(crate) bytes: u64,
     /// Tells the store where it is.
     pub(crate) locator: usize,
+    /// The position at which it stops, if the rest of its block was overwritten before it was archived.
+    pub(crate) cut_at: Option<u64>,
     /// What is known of it without reading it, as an archive's index has it.
     pub(crate) outline: Option<Arc<Outline>>,
+}
+
+impl Segment {
+    /// Whether no record lies between this segment and `next`.
+    pub(crate) fn is_followed_by(&self, next: &Self) -> bool {
+        self.cut_at.is_none() && self.sequences.end() + 1 == *next.sequences.start()
+    }
 }
 
 /// The committed part of a block, and where it lies.

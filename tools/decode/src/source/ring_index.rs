@@ -1,5 +1,6 @@
 //! Finding the whole blocks of a ring that nothing writes any more, and naming its damage.
 
+use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
 use steptrace_format::layout::{Anchor, BlockHeader, RingHeader};
@@ -74,7 +75,8 @@ fn guess_geometry(
     const SAMPLE_BLOCKS: u64 = 8;
     let is_whole = |ring: &RingHeader, index| matches!(examine(source, ring, index), Ok(Some(_)));
     let starts_whole = |ring: &RingHeader| {
-        (0..ring.newest.min(ring.blocks).clamp(1, SAMPLE_BLOCKS)).all(|index| is_whole(ring, index))
+        ring.block_at(ring.blocks) <= words
+            && (0..ring.newest.min(ring.blocks).clamp(1, SAMPLE_BLOCKS)).all(|index| is_whole(ring, index))
     };
     if stated.as_ref().is_some_and(starts_whole) {
         return stated;
@@ -84,26 +86,33 @@ fn guess_geometry(
     let largest =
         RingHeader { block_words: RingHeader::MAX_BLOCK_WORDS as u64, slots: RingHeader::MAX_SLOTS as u64, ..identity };
     let sample_end = largest.block_at(SAMPLE_BLOCKS).min(words);
-    let whole = |ring: &RingHeader| {
-        (0..).take_while(|&index| ring.block_at(index) < sample_end).filter(|&index| is_whole(ring, index)).count()
+    let score = |ring: &RingHeader| {
+        let indexes = (0..).take_while(|&index| ring.block_at(index) < sample_end);
+        let mut whole = indexes.filter(|&index| is_whole(ring, index)).peekable();
+        let first = whole.peek().copied();
+        (whole.count(), Reverse(first))
     };
     let sizes = (9..=RingHeader::MAX_BLOCK_WORDS.ilog2()).map(|bits| 1 << bits);
     let guesses = sizes.flat_map(|block_words| {
         [RingHeader::MAX_SLOTS, RingHeader::FEW_SLOTS].map(|slots| RingHeader {
             block_words,
             slots: slots as u64,
-            ..identity
+            ..stated.unwrap_or(identity)
         })
     });
     // Of equally good ones the last wins: the stated one, or else the largest blocks.
-    guesses.filter(|guess| whole(guess) > 0).chain(stated).max_by_key(whole)
+    guesses.filter(|guess| score(guess).0 > 0).chain(stated).max_by_key(score)
 }
 
-/// The anchors among a block's records.
-pub(crate) fn anchors_inside(block: &[u64]) -> impl Iterator<Item = Anchor> {
+/// The anchors among a block's records. They have no checksum, so they must lie between those that do:
+/// the block's own, and that of the next if there is one.
+pub(crate) fn anchors_inside(block: &[u64], next: Option<Anchor>) -> impl Iterator<Item = Anchor> {
+    let first_ns = BlockHeader::from_words(block).unwrap_or_default().anchor.monotonic_ns;
+    let possible = first_ns..=next.map_or(u64::MAX, |next| next.monotonic_ns);
     Records::new(block)
         .filter(|record| record.head.kind() == kind::ANCHOR)
         .filter_map(|record| Anchor::from_words(record.body))
+        .filter(move |anchor| possible.contains(&anchor.monotonic_ns))
 }
 
 impl Indexer {
@@ -190,7 +199,7 @@ impl Indexer {
             {
                 buffer.resize(place.used, 0);
                 source.copy_words(place.at, &mut buffer);
-                anchors.extend(anchors_inside(&buffer));
+                anchors.extend(anchors_inside(&buffer, next.map(|next| next.anchor)));
             }
             let (first_ns, bytes) = (place.anchor.monotonic_ns, place.used as u64 * 8);
             let last_ns = anchors.last().map_or(first_ns, |anchor| anchor.monotonic_ns);
@@ -204,7 +213,15 @@ impl Indexer {
                 }
                 _ => {
                     let (sequences, locator) = (place.sequence..=place.sequence, self.located.len());
-                    segments.push(Segment { sequences, first_ns, last_ns, bytes, locator, outline: None });
+                    segments.push(Segment {
+                        sequences,
+                        first_ns,
+                        last_ns,
+                        bytes,
+                        locator,
+                        cut_at: None,
+                        outline: None,
+                    });
                     self.located.push(Located { file: self.paths.len(), blocks: vec![*place] });
                 }
             }

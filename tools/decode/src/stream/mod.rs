@@ -101,6 +101,7 @@ impl<'a> ProcessDecoder<'a> {
                     self.process.store.read(segment, &mut buffer, &mut damage, &mut |block| decoder.block(block, sink))
                 }
             }
+            decoder.is_after_cut = segment.cut_at.is_some();
             decoder.has_unread_blocks |= damage.count > damage_before;
             sink.progress(segment.bytes);
         }

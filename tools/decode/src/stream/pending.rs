@@ -4,7 +4,6 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use steptrace_format::layout::ProcessHeader;
 
 use super::ProcessDecoder;
 use super::open_span::OpenSpan;
@@ -45,8 +44,6 @@ pub(super) struct Parts {
 #[derive(Default)]
 pub(super) struct Pending {
     spans: FxHashMap<SpanId, Parts>,
-    /// Whether a detached span that is in no slot can still be open.
-    slots_were_full: bool,
     /// How many spans it started with, and how many more it can take.
     from_slots: usize,
     room: usize,
@@ -68,8 +65,7 @@ impl Pending {
             }
             (parts.copy, parts.in_slot) = (Some(Box::new(copy)), true);
         }
-        let detached = spans.values().filter(|parts| parts.copy.as_ref().is_some_and(|copy| copy.is_detached)).count();
-        Self { from_slots: spans.len(), room, spans, slots_were_full: detached >= ProcessHeader::MAX_SLOTS }
+        Self { from_slots: spans.len(), room, spans }
     }
 
     /// Adds to what is known of a span. Returns it if nothing more of it can come, or if there is no
@@ -121,10 +117,18 @@ impl Pending {
         spans.sort_unstable_by_key(|(id, _)| (id.ring, !id.position));
         let starts = spans.iter().filter_map(|(_, parts)| Some(parts.copy.as_ref()?.start.1));
         tally.last_ns = starts.fold(tally.last_ns, u64::max);
+        let process = decoder.process;
+        let is_damaged = process.damage.count + tally.damage.count > 0;
+        // A span can be in no slot because they ran out, or because it ended while they were being copied.
+        let would_show_end = |span: &OpenSpan| {
+            !is_damaged
+                && !process.lost_events_during(span.start.1, u64::MAX)
+                && decoder.plan.as_ref().is_none_or(|plan| plan.reads_end_of(span.id))
+        };
         for (id, mut parts) in spans {
             if parts.in_slot {
                 parts.seen_until_ns = None;
-            } else if let Some(begun) = parts.begun.as_ref().filter(|begun| begun.is_detached && !self.slots_were_full)
+            } else if let Some(begun) = parts.begun.as_ref().filter(|begun| begun.is_detached && !would_show_end(begun))
             {
                 parts.seen_until_ns = Some(begun.start.1);
             }

@@ -7,7 +7,6 @@ use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use steptrace_format::layout::ProcessHeader;
 
 use crate::error::DamageLog;
 use crate::event::SpanId;
@@ -69,6 +68,8 @@ impl Numbering<'_> {
 pub(super) struct Plan<'a> {
     numbering: Numbering<'a>,
     read: Set,
+    /// Those of them whose spans' ends are all read too.
+    wanted: Set,
     /// The spans that begin in a segment that is read, and leave the stack in one that is not.
     closed_unseen: FxHashSet<SpanId>,
 }
@@ -86,8 +87,8 @@ impl<'a> Plan<'a> {
     pub(super) fn new(process: &'a Process, selection: &Selection) -> Option<Self> {
         let is_narrowed = selection.step.is_some() || selection.from_ns.is_some() || selection.to_ns.is_some();
         let has_outlines = process.rings.iter().flat_map(|ring| &ring.segments).any(|found| found.outline.is_some());
-        // When the slots are full, a detached span whose end is not seen counts as open.
-        if !is_narrowed || !has_outlines || process.slots.len() >= ProcessHeader::MAX_SLOTS {
+        // Nothing says where an open span that found no slot begins.
+        if !is_narrowed || !has_outlines || process.description().header.slots_ran_out != 0 {
             return None;
         }
         let (mut entries, mut firsts): (Vec<Entry<'_>>, _) = (Vec::new(), Vec::new());
@@ -96,14 +97,14 @@ impl<'a> Plan<'a> {
             firsts.push(first);
             for segment in &ring.segments {
                 let previous = entries[first..].last();
-                let joined = previous.filter(|before| before.segment.sequences.end() + 1 == *segment.sequences.start());
+                let joined = previous.filter(|before| before.segment.is_followed_by(segment));
                 let run = joined.map_or(entries.len(), |before| before.run);
                 let outline = outline(process, ring, segment);
                 entries.push(Entry { segment, outline, ring: first..=first + ring.segments.len() - 1, run });
             }
         }
         let planner = Planner { numbering: Numbering { process, firsts }, selection, entries };
-        let read = planner.segments_to_read();
+        let (read, wanted) = planner.segments_to_read();
         let mut closed_unseen = FxHashSet::default();
         for (ring, &first) in process.rings.iter().zip(&planner.numbering.firsts) {
             let skipped = (first..first + ring.segments.len()).filter(|&index| !read.has(index));
@@ -112,11 +113,16 @@ impl<'a> Plan<'a> {
             let id = |&position| SpanId { ring: ring.header.number as u32, position };
             closed_unseen.extend(closes.filter(was_read).map(id));
         }
-        Some(Self { numbering: planner.numbering, read, closed_unseen })
+        Some(Self { numbering: planner.numbering, read, wanted, closed_unseen })
     }
 
     pub(super) fn skips(&self, ring: usize, segment: usize) -> bool {
         !self.read.has(self.numbering.firsts[ring] + segment)
+    }
+
+    /// Whether the end of this detached span is read, if it has one.
+    pub(super) fn reads_end_of(&self, id: SpanId) -> bool {
+        self.numbering.holder(id.ring, id.position).is_some_and(|segment| self.wanted.has(segment))
     }
 
     /// Whether the span enters or leaves the stack in a skipped segment. Such a span is never selected.
@@ -178,7 +184,8 @@ impl Planner<'_, '_> {
         }
     }
 
-    fn segments_to_read(&self) -> Set {
+    /// All that are read, and those that are wanted for their own spans.
+    fn segments_to_read(&self) -> (Set, Set) {
         let alone = |index: usize| index..=index;
         let mut wanted: Vec<_> = (0..self.entries.len()).filter(|&index| self.is_candidate(index)).map(alone).collect();
         let (candidates, mut read, mut links) = (self.set(&wanted), Vec::new(), Vec::new());
@@ -204,7 +211,7 @@ impl Planner<'_, '_> {
         read.extend(links.into_iter().filter(|(_, begins)| wanted_set.meets(begins)).map(|(index, _)| alone(index)));
         self.add_enclosing_spans(&candidates, &wanted_set, &mut read);
         read.append(&mut wanted);
-        self.set(&read)
+        (self.set(&read), wanted_set)
     }
 
     /// Adds the begin and the end of each span that is on a stack during a wanted segment. If the

@@ -1,8 +1,11 @@
 //! Clocks that drift, jump, reset and sleep.
 
-use steptrace_decode::{ClockBreak, ClockBreakKind};
-use steptrace_testkit::Decoded;
+use steptrace_decode::{ClockBreak, ClockBreakKind, Selection};
+use steptrace_format::layout::{Anchor, RingHeader};
+use steptrace_format::record::{Records, kind};
+use steptrace_format::word_of;
 use steptrace_testkit::synthetic::{Clock, EPOCH_NS, Process, Site};
+use steptrace_testkit::{Decoded, OwnedEvent};
 use tempfile::tempdir;
 
 const MS: u64 = 1_000_000;
@@ -149,4 +152,33 @@ fn a_process_hears_only_of_the_breaks_in_its_own_life() {
     }
     let breaks: Vec<_> = crate::load(&dir).processes().iter().map(|process| process.clock_breaks().count()).collect();
     assert_eq!(breaks, [0, 1, 0]);
+}
+
+#[test]
+fn a_changed_time_in_one_block_moves_no_event_of_another() {
+    const BLOCK_WORDS: usize = 512;
+    let dir = tempdir().unwrap();
+    // The pause puts an anchor among the records of the second block.
+    let starts: Vec<_> = (1..2000).map(|n| n * 1000 + if n > 300 { 3 * SECOND } else { 0 }).collect();
+    let folder = Process::new().buffer_bytes(64 << 10).write(&dir, |recording| {
+        let (site, mut thread) = (recording.site(Site::region("work")), recording.thread("main"));
+        starts.iter().for_each(|&start| thread.span(site, start..start + 500, &[]));
+    });
+    let whole = std::fs::read(folder.join("ring-0")).unwrap();
+    let words: Vec<_> = whole.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect();
+    let block = RingHeader::from_words(&words).unwrap().block_at(1);
+    let first = |kind| block + Records::new(&words[block..]).find(|record| record.head.kind() == kind).unwrap().offset;
+    let anchor_ns = first(kind::ANCHOR) + 1 + word_of!(Anchor, monotonic_ns);
+    let last_end = block + Records::new(&words[block..][..BLOCK_WORDS - 2]).last().unwrap().offset;
+    for (word, bit) in [(last_end, 32 + 30), (anchor_ns, 55), (anchor_ns, words[anchor_ns].ilog2() as usize)] {
+        let mut bytes = whole.clone();
+        bytes[word * 8 + bit / 8] ^= 1 << (bit % 8);
+        std::fs::write(folder.join("ring-0"), bytes).unwrap();
+        let decoded = Decoded::select(&crate::load(&dir), &Selection::default());
+        let is_right = |span: &&OwnedEvent| {
+            span.end_ns == span.start_ns + 500 && starts.contains(&span.start_ns.wrapping_sub(EPOCH_NS))
+        };
+        let wrong = starts.len() - decoded.events.iter().filter(is_right).count();
+        assert!((1..BLOCK_WORDS / 2).contains(&wrong), "bit {bit} of word {word} moved {wrong} spans");
+    }
 }

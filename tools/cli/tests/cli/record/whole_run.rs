@@ -1,11 +1,12 @@
 //! `record -o` keeps what the rings cannot, and whoever dies, the archive tells the truth.
 
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Command;
 
-use steptrace_decode::{Selection, State, Status};
+use steptrace_decode::{GapCause, Selection, State, Status};
+use steptrace_format::layout::RingHeader;
 use steptrace_testkit::Decoded;
 
 use super::{Session, eventually, pause, program, record, signal, wait_for_events};
@@ -104,6 +105,41 @@ fn a_drain_that_falls_behind_counts_exactly_and_the_program_never_waits() {
     let (kept, (written, _, overwritten, dropped)) = (numbers(&decoded), decoded.counts());
     assert_eq!((written, dropped, decoded.report.processes[0].gaps.len()), (50_100, 0, 1));
     assert!(kept.iter().copied().eq((0..100).chain(100 + overwritten..50_100)) && kept.len() > 2000);
+}
+
+#[test]
+fn the_rest_of_a_block_that_was_archived_in_part_is_an_ordinary_loss() {
+    let words = program(|| {
+        ticks(0..1);
+        pause();
+        let ring = std::fs::File::open(steptrace::recording_folder().unwrap().join("ring-0")).unwrap();
+        let has_wrapped = || {
+            let mut words = [0; RingHeader::WORDS * 8];
+            ring.read_exact_at(&mut words, 0).unwrap();
+            let header = RingHeader::from(std::array::from_fn(|at| u64::from_le_bytes(words.as_chunks().0[at])));
+            header.newest > header.blocks
+        };
+        (1..).take_while(|_| !has_wrapped()).for_each(|number| ticks(number..number + 1));
+        pause();
+    });
+    let scratch = tempfile::tempdir().unwrap();
+    let (mut session, archive) = (with_tiny_rings(scratch.path(), &words), scratch.path().join("run.steptrace"));
+    session.paused();
+    wait_for_events(&archive, 1);
+    signal(session.tool.id(), libc::SIGSTOP);
+    session.resume();
+    session.paused();
+    signal(session.tool.id(), libc::SIGCONT);
+    session.resume();
+    assert!(session.end().0.success());
+    let copy = scratch.path().join("copy.steptrace");
+    steptrace(&["snapshot", "-o", copy.to_str().unwrap()], &archive).exits(0);
+    for run in [load(&archive), load(&copy)] {
+        let decoded = Decoded::whole(&run);
+        let [gap] = decoded.report.processes[0].gaps[..] else { panic!("{:?}", decoded.report) };
+        assert_eq!((gap.cause, &numbers(&decoded)[..2]), (GapCause::Overwritten, &[0, 1 + gap.events][..]));
+        assert!(run.processes()[0].lost_events_during(gap.start_ns, gap.end_ns));
+    }
 }
 
 #[test]
@@ -277,10 +313,16 @@ fn retention_removes_nothing_that_waits_to_be_archived() {
 fn a_snapshot_among_the_rings_is_not_taken_for_a_process() {
     let words = program(|| {
         ticks(0..10);
-        steptrace::snapshot(steptrace::recording_folder().unwrap().with_file_name("saved"), None).unwrap();
+        for number in 0..30 {
+            let folder = steptrace::recording_folder().unwrap().with_file_name(format!("saved-{number}"));
+            steptrace::snapshot(folder, None).unwrap();
+        }
         ticks(10..20);
     });
     let scratch = tempfile::tempdir().unwrap();
+    // The tool is stopped, so it finds the process and its snapshots in one listing.
+    let script = ["sh", "-c", r#"kill -STOP $PPID; "$@"; kill -CONT $PPID"#, "sh"];
+    let words: Vec<_> = script.map(str::to_owned).into_iter().chain(words).collect();
     run(&mut record(scratch.path(), TO_FILE, &words)).exits(0).says("1 process,");
     assert!(numbers(&Decoded::whole(&load(&scratch.path().join("run.steptrace")))).into_iter().eq(0..20));
 }

@@ -27,9 +27,10 @@ impl RingDecoder<'_> {
     #[cold]
     pub(super) fn cross_gap(&mut self, header: &BlockHeader, sink: &mut impl Sink) {
         let (is_first, end_ns) = (self.base == 0, self.process.unix_ns(header.anchor.monotonic_ns));
+        let is_after_cut = std::mem::take(&mut self.is_after_cut);
         let is_damaged = std::mem::take(&mut self.has_unread_blocks)
             || self.ring.is_damaged && !is_first
-            || header.sequence == self.next_sequence;
+            || header.sequence == self.next_sequence && !is_after_cut;
         if header.events_before > self.events {
             self.tally.gaps.push(Gap {
                 thread: Some(header.thread.serial),

@@ -48,6 +48,8 @@ pub(super) struct RingDecoder<'a> {
     events_at_change: u64,
     /// Whether the store has failed to read blocks since the last gap.
     pub(super) has_unread_blocks: bool,
+    /// Whether the last block lacks its end.
+    pub(super) is_after_cut: bool,
     tally: Tally,
 }
 
@@ -72,15 +74,17 @@ impl<'a> RingDecoder<'a> {
             events: 0,
             events_at_change: 0,
             has_unread_blocks: false,
+            is_after_cut: false,
             tally: Tally::default(),
         }
     }
 
     pub(super) fn block(&mut self, block: Block<'_>, sink: &mut impl Sink) {
         let Some(header) = BlockHeader::from_words(block.words) else { return };
-        if header.sequence != self.next_sequence || header.events_before != self.events {
+        if header.sequence != self.next_sequence || header.events_before != self.events || self.is_after_cut {
             self.cross_gap(&header, sink);
         }
+        self.drop_impossible_time(&header.anchor);
         self.next_sequence = header.sequence + 1;
         self.base = header.sequence * self.ring.header.block_words;
         (self.anchor, self.piece, self.step) = (header.anchor, Piece::default(), header.step);
@@ -154,6 +158,20 @@ impl<'a> RingDecoder<'a> {
             self.now_ns = ns;
         }
         ns.max(self.now_ns)
+    }
+
+    /// Records have no checksum, and one changed time would hold back all that follow it. So the ring's time
+    /// goes back to a block's anchor if it is past that, and no jump of the counter explains why.
+    fn drop_impossible_time(&mut self, next: &Anchor) {
+        let next_ns = self.process.unix_ns(next.monotonic_ns);
+        let has_jumped = || {
+            let by_counter = self.process.piece(self.anchor.ticks, self.anchor.monotonic_ns, next.ticks).first_ns();
+            self.anchor.monotonic_ns <= next.monotonic_ns && by_counter.abs_diff(next_ns) > REVERSAL_NS
+        };
+        if self.now_ns > next_ns.saturating_add(2 * REVERSAL_NS) && !has_jumped() {
+            self.now_ns = 0;
+            self.tally.clock_reversals += 1;
+        }
     }
 
     #[inline(always)]
