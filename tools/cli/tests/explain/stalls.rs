@@ -60,6 +60,18 @@ fn the_rank_that_did_not_join_is_named_with_what_it_was_in() {
 }
 
 #[test]
+fn a_dead_rank_is_named_with_its_op_and_not_with_what_its_input_thread_was_in() {
+    let dir = job(&[0, 1, 2], ALL, |_, main| join(main, "AllReduce", 64));
+    rank(3).ranks(RANKS).dies().write(&dir, |recording| {
+        let (mut main, mut loader) = (recording.thread("main"), recording.thread("loader"));
+        let _ = (loader.begin_step(9, Some("input"), LAST_NS), main.begin_step(5, None, LAST_NS));
+        loader.begin(Site::activity("enqueue", "QueueEnqueue"), LAST_NS, &[]);
+        main.begin(Site::activity("dense", "MatMul"), LAST_NS + MS, &[]);
+    });
+    assert_eq!(findings(&explain(&[], &dir)), ["died 3 dense"]);
+}
+
+#[test]
 fn a_chain_of_receivers_leads_to_the_rank_that_did_not_send() {
     let dir = job(ALL, ALL, |number, main| match number {
         3 => _ = main.begin(Site::region("decode"), LAST_NS, &[]),

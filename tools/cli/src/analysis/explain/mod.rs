@@ -56,8 +56,15 @@ pub(crate) fn explain(run: &Run, selection: &Selection, count: usize) -> Result<
     // A filter can hide that a rank did join.
     if selection == Selection::default() {
         let patience_ns = typical_ns.unwrap_or(0).saturating_mul(10).max(LEAST_PATIENCE_NS);
-        explanation.stalls =
-            stall::Job { run, report: &report, calls: &calls, endings: &endings, patience_ns }.stalls();
+        explanation.stalls = stall::Job {
+            run,
+            report: &report,
+            calls: &calls,
+            endings: &endings,
+            patience_ns,
+            main_session: steps.main_session,
+        }
+        .stalls();
     }
     if !explanation.mismatches.is_empty() {
         explanation.stalls.retain(|stall| stall.cause != StallCause::Deadlock);

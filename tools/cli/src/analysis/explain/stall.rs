@@ -99,6 +99,7 @@ pub(super) struct Job<'a> {
     pub(super) endings: &'a FxHashMap<usize, Ending>,
     /// A live process that has waited for longer is stuck.
     pub(super) patience_ns: u64,
+    pub(super) main_session: u64,
 }
 
 impl Job<'_> {
@@ -171,6 +172,8 @@ impl Job<'_> {
             !open.iter().any(|other| other.thread == span.thread && nesting(other) > nesting(span))
         };
         let interest = |span: &&Unfinished| match span.role {
+            // Another session, such as an input thread's, is always in the middle of something.
+            Role::Work if span.session == Some(self.main_session) => (4, true, !span.start_ns),
             Role::Work | Role::Input | Role::Communication => (3, span.step.is_some(), !span.start_ns),
             Role::Transfer | Role::Collective => (2, span.step.is_some(), !span.start_ns),
             Role::Wait | Role::Step => (1, span.step.is_some(), !span.step.unwrap_or(0)),

@@ -6,7 +6,7 @@ use steptrace_decode::{EventKind, Point, Sink, Span, Status};
 use super::calls::Calls;
 use super::graph::{self, Role};
 use super::model::Awaited;
-use super::steps::StepCounter;
+use super::steps::{StepCounter, step_key};
 use crate::analysis::join_keys::{group_key, transfer_key};
 
 /// A transfer or a collective that did not finish.
@@ -26,6 +26,8 @@ pub(super) struct Unfinished {
     pub(super) role: Role,
     pub(super) thread: u32,
     pub(super) step: Option<u64>,
+    /// The first part of its step's key.
+    pub(super) session: Option<u64>,
     pub(super) start_ns: u64,
     pub(super) end_ns: u64,
     pub(super) wait: Option<Wait>,
@@ -76,6 +78,7 @@ impl Survey {
             role: Role::of(span),
             thread: span.thread().serial,
             step: span.step().map(|step| step.id),
+            session: span.step().map(|step| step_key(span, &step).0),
             start_ns: span.start_ns(),
             end_ns: span.end_ns(),
             wait: wait_of(span),
