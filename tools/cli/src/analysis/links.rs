@@ -3,10 +3,10 @@
 //! A key that is not unique on both sides stays unjoined: pairing by order would go wrong as soon as one
 //! ring wraps.
 
-use rustc_hash::FxHashSet;
 use steptrace_decode::{Event, EventKind, Point, Process, Run, Selection, Sink, Span, Status};
 
 use super::join_keys::{ANY_SESSION, session_key, transfer_key};
+use super::repeats::{Occurrences, Repeats};
 use crate::output::{note, units};
 
 /// One side of a transfer.
@@ -70,8 +70,7 @@ pub(crate) struct Unjoined {
 #[derive(Default)]
 pub(crate) struct Joiner {
     sides: Vec<Side>,
-    /// The process, id, session and serial of each occurrence of a step.
-    steps: Vec<(u32, u64, u32, u64)>,
+    steps: Occurrences,
 }
 
 impl Joiner {
@@ -80,10 +79,7 @@ impl Joiner {
         let process = event.process().index() as u32;
         let session = session_key(event);
         let step_serial = event.step().and_then(|step| step.serial).unwrap_or(0);
-        let occurrence = event.step().filter(|_| step_serial != 0).map(|step| (process, step.id, session, step_serial));
-        if occurrence.as_ref() != self.steps.last() {
-            self.steps.extend(occurrence);
-        }
+        self.steps.see(event);
         if let Some(transfer) = event.transfer() {
             self.sides.push(Side {
                 key: transfer_key(event, &transfer),
@@ -101,19 +97,11 @@ impl Joiner {
     }
 
     pub(crate) fn join(self, run: &Run) -> Links {
-        let Self { mut sides, mut steps } = self;
-        steps.sort_unstable();
-        steps.dedup();
-        let mut repeated = FxHashSet::default();
-        for same_id in steps.chunk_by(|one, other| (one.0, one.1) == (other.0, other.1)).filter(|all| all.len() > 1) {
-            let (process, id, ..) = same_id[0];
-            let again = same_id.windows(2).filter(|pair| pair[0].2 == pair[1].2).map(|pair| pair[0].2);
-            repeated.extend(again.chain([ANY_SESSION]).map(|session| (process, id, session)));
-        }
+        let (mut sides, repeated) = (self.sides, Repeats::among([self.steps]));
         let is_guess = |send: &Side, receive: &Side| {
             let repeats = |side: &Side| {
                 (side.step_serial != 0 || side.session == ANY_SESSION)
-                    && repeated.contains(&(side.process, side.step_id, side.session))
+                    && repeated.contains(side.process, side.step_id, side.session)
             };
             let is_whole = |side: &Side| !run.processes()[side.process as usize].lost_events_during(0, u64::MAX);
             let same_occurrence = (send.process, send.step_serial) == (receive.process, receive.step_serial);

@@ -7,6 +7,7 @@ pub(crate) mod distribution;
 pub(crate) mod explain;
 mod join_keys;
 pub(crate) mod links;
+mod repeats;
 pub(crate) mod stacks;
 pub(crate) mod steps;
 pub(crate) mod summary;

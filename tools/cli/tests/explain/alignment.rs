@@ -148,3 +148,21 @@ fn collectives_align_hosts_and_then_show_the_straggler() {
     // The root of a broadcast can leave before the others come.
     assert!(alignments(&[], &job("Broadcast")).iter().all(|found| found["state"] == "unaligned"));
 }
+
+#[test]
+fn a_step_id_that_repeats_in_a_wrapped_ring_moves_no_clock() {
+    let dir = tempfile::tempdir().unwrap();
+    // Step 0 runs twice. The sender has lost its first send, and the receiver is killed before its second receive.
+    rank(0).host("a").buffer_bytes(16 << 10).write(&dir, |recording| {
+        let mut main = recording.thread("main");
+        main.step(0, 0..MS, |main| main.point(Site::new(EventKind::Sent, "x"), 0, &route("a", "b")));
+        (0..5000).for_each(|n| main.point(Site::instant("filler"), MS + n, &[]));
+        main.step(0, SECOND..SECOND + MS, |main| main.point(Site::new(EventKind::Sent, "x"), SECOND, &route("a", "b")));
+    });
+    rank(1).host("b").dies().write(&dir, |recording| {
+        let mut main = recording.thread("main");
+        main.step(0, 0..MS, |main| main.span(Site::transfer("x"), 0..MS, &route("a", "b")));
+        let _ = main.begin_step(0, None, SECOND);
+    });
+    assert!(alignments(&[], &dir).iter().all(|found| found["state"] == "unaligned" && found["offset_ns"] == 0));
+}

@@ -1,11 +1,13 @@
 //! What transfers and collectives say about the order of events on different hosts.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
-use steptrace_decode::{Event, EventKind, Point, Run, Selection, Sink, Span, Status};
+use steptrace_decode::{Event, EventKind, Point, Process, Run, Selection, Sink, Span, Status};
 
 use crate::analysis::join_keys::{ANY_SESSION, group_key, hash, session_key, transfer_key, waits_for_all};
+use crate::analysis::repeats::{Occurrences, Repeats};
 use crate::input;
 
 /// More sides than this are joined in several decodings, since every arrow must point forwards.
@@ -66,7 +68,7 @@ struct Side {
     session: u32,
     is_receive: bool,
     host: u32,
-    /// 0 if a receive did not succeed.
+    /// 0 if a receive did not succeed, or if its partner would be a guess.
     at_ns: u64,
 }
 
@@ -89,7 +91,10 @@ struct Gatherer<'a> {
     hosts: &'a [u32],
     /// Which share of the transfers this decoding takes, and of how many.
     share: (u64, u64),
-    room: &'a std::sync::atomic::AtomicUsize,
+    room: &'a AtomicUsize,
+    /// Gathered while it is not known which steps repeat.
+    steps: Option<Occurrences>,
+    repeats: &'a Repeats,
     sides: Vec<Side>,
     sides_seen: usize,
     parts: Vec<Part>,
@@ -99,21 +104,28 @@ struct Gatherer<'a> {
 }
 
 impl Gatherer<'_> {
+    fn see_step(&mut self, event: &Event<'_>) {
+        self.steps.iter_mut().for_each(|steps| steps.see(event));
+    }
+
     fn add_side(&mut self, event: &Event<'_>, at_ns: u64) {
         const CLAIM: usize = 4096;
+        self.see_step(event);
         let Some(key) = event.transfer().map(|transfer| transfer_key(event, &transfer)) else { return };
         if (mixed(key) >> 32) % self.share.1 != self.share.0 {
             return;
         }
         self.sides_seen += 1;
-        if self.share.1 == 1 && self.sides.len().is_multiple_of(CLAIM) {
-            let order = std::sync::atomic::Ordering::Relaxed;
-            if self.room.fetch_update(order, order, |room| room.checked_sub(CLAIM)).is_err() {
-                return;
-            }
+        if self.share.1 == 1
+            && self.sides.len().is_multiple_of(CLAIM)
+            && self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(CLAIM)).is_err()
+        {
+            return;
         }
         let (is_receive, host) = (event.kind() == EventKind::Transfer, self.hosts[event.process().index()]);
-        self.sides.push(Side { key, session: session_key(event), is_receive, host, at_ns });
+        let (process, session) = (event.process().index() as u32, session_key(event));
+        let is_sure = event.step_id().is_none_or(|id| !self.repeats.contains(process, id, session));
+        self.sides.push(Side { key, session, is_receive, host, at_ns: if is_sure { at_ns } else { 0 } });
     }
 
     fn add_part(&mut self, span: &Span<'_>) {
@@ -146,6 +158,7 @@ impl Sink for Gatherer<'_> {
         match span.kind() {
             EventKind::Transfer => self.add_side(span, if has_succeeded(span) { span.end_ns() } else { 0 }),
             EventKind::Collective => self.add_part(span),
+            EventKind::Step => self.see_step(span),
             _ => {}
         }
     }
@@ -201,19 +214,32 @@ pub(super) fn gather(run: &Run, hosts: &[u32]) -> Evidence {
 }
 
 fn gather_within(run: &Run, hosts: &[u32], most_sides: usize) -> Evidence {
-    let (mut pairs, mut share, room) = (Pairs::default(), (0, 1), most_sides.into());
+    let (mut pairs, mut share, room) = (Pairs::default(), (0, 1), AtomicUsize::new(most_sides));
+    // With nothing lost, a key that is unique on both sides is right however the steps repeat.
+    let may_guess = |process: &Process| process.lost_events_during(0, u64::MAX);
+    let has_sends = run.processes().iter().any(|process| process.may_have(EventKind::Sent));
+    let (mut repeats, mut seeks_repeats) = (Repeats::default(), has_sends && run.processes().iter().any(may_guess));
     while share.0 < share.1 {
         let new = || Gatherer {
             hosts,
             share,
             room: &room,
+            steps: seeks_repeats.then(Occurrences::default),
+            repeats: &repeats,
             sides: Vec::new(),
             sides_seen: 0,
             parts: Vec::new(),
             zeros: 0,
             waits_for_all: FxHashMap::default(),
         };
-        let gatherers = input::decode_parallel(run, &Selection::default(), new).0;
+        let mut gatherers = input::decode_parallel(run, &Selection::default(), new).0;
+        seeks_repeats = false;
+        let found = Repeats::among(gatherers.iter_mut().filter_map(|gatherer| gatherer.steps.take()));
+        if !found.is_empty() {
+            repeats = found;
+            room.store(most_sides, Relaxed);
+            continue;
+        }
         if gatherers.iter().any(|gatherer| gatherer.sides_seen > gatherer.sides.len()) {
             let seen: usize = gatherers.iter().map(|gatherer| gatherer.sides_seen).sum();
             share = (0, seen.div_ceil(most_sides).max(2) as u64);
