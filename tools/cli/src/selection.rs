@@ -32,16 +32,20 @@ pub(crate) fn parse_moment(text: &str) -> Result<Moment, Expected> {
     relative.ok().or_else(|| unix().map(Moment::Unix)).ok_or(FORMS)
 }
 
+/// Some filters take lists, so `100,200` and `1 2` must not pass for one number.
+fn has_several_numbers(text: &str) -> bool {
+    let parts = text.split(|c: char| c == ',' || c.is_whitespace());
+    parts.filter(|part| part.contains(|c: char| c.is_ascii_digit())).count() > 1
+}
+
 pub(crate) fn parse_step(text: &str) -> Result<StepChoice, Expected> {
     let text = syntax::trim(text);
     let (session, id) =
         text.rsplit_once(':').map_or((None, text), |(session, id)| (Some(session.trim().to_owned()), id));
-    let id = syntax::normalize(id);
-    // Other filters take lists, so `1,2` must not pass for 12.
-    if id.split(',').skip(1).any(|group| group.len() != 3) {
-        return Err(Expected("one step id; choose several steps with --from and --to"));
+    if has_several_numbers(id) {
+        return Err(Expected("one step id, without commas or spaces; choose several steps with --from and --to"));
     }
-    let id = id.trim_start_matches('#').replace(['_', ','], "");
+    let id = syntax::normalize(id).trim_start_matches('#').replace('_', "");
     let id = id.strip_prefix("0x").map_or_else(|| id.parse(), |digits| u64::from_str_radix(digits, 16));
     let mut choice =
         StepChoice::new(id.map_err(|_| Expected("a step id such as 7 or 0x1f, or SESSION:ID such as train:7"))?);
@@ -96,7 +100,10 @@ pub(crate) fn processes_named<'a>(
         processes.clone().enumerate().filter(|(_, process)| test(process)).map(|(index, _)| index).collect::<Vec<_>>()
     };
     let plain = syntax::normalize(wanted);
-    let number = |prefix| plain.trim_start_matches(prefix).trim_start_matches(['=', ':']).parse::<u64>().ok();
+    let number = |prefix| {
+        let digits = plain.trim_start_matches(prefix).trim_start_matches(['=', ':']);
+        digits.parse::<u64>().ok().filter(|_| !has_several_numbers(wanted))
+    };
     let candidates = [
         matching(&|process| number("rank").is_some() && process.rank == number("rank")),
         matching(&|process| Some(process.pid) == number("pid")),

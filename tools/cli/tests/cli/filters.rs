@@ -34,7 +34,7 @@ fn each_filter_selects_what_it_says_as_people_type_it() {
         (&["--step", "7"], "a/again"),
         (&["--step", "#7"], "a/again"),
         (&["--step", "0xffffffffffffffff"], "b*"),
-        (&["--step", "eval:18,446,744,073,709,551,615"], "b*"),
+        (&["--step", "eval:18_446_744_073_709_551_615"], "b*"),
         (&["--step", "eval:7"], ""),
         (&["--from", "2.5s"], "read remote"),
         (&["--from", "-750 ms"], "remote"),
@@ -73,6 +73,8 @@ fn a_filter_that_cannot_be_understood_says_what_would_be() {
     let dir = job();
     let cases = [
         (["--step", "1,2"], "one step id"),
+        (["--step", "100,200"], "one step id, without commas"),
+        (["--step", "1 2"], "one step id"),
         (["--step", "seven"], "a step id such as 7"),
         (["--step", "18446744073709551616"], "a step id such as 7"),
         (["--from", "5"], "such as 1.5s"),
@@ -85,5 +87,7 @@ fn a_filter_that_cannot_be_understood_says_what_would_be() {
     for ([flag, value], advice) in cases {
         steptrace(&["summary", flag, value], &dir).exits(2).says(advice);
     }
-    steptrace(&["summary", "--process", "9"], &dir).exits(1).says("the run has train rank 0, serve rank 1");
+    for process in ["9", "0 1"] {
+        steptrace(&["summary", "--process", process], &dir).exits(1).says("the run has train rank 0, serve rank 1");
+    }
 }
