@@ -8,7 +8,7 @@ use steptrace_decode::archive::{self, Copied};
 use steptrace_format::syntax;
 
 use crate::input;
-use crate::output::{file, note, units};
+use crate::output::{self, file, note, units};
 use crate::runs::Runs;
 use crate::{Outcome, WrongUsage};
 
@@ -34,7 +34,9 @@ impl Snapshot {
         let catalog = self.runs.catalog()?;
         let runs = self.runs.choose(&catalog)?;
         let options = archive::Options { last_ns: self.last, ..archive::Options::default() };
-        let copied = file::write_whole(&self.output, |out| Ok(archive::snapshot(&catalog, &runs, options, out)?))?;
+        let copied = file::write_whole(&self.output, |out| {
+            Ok(archive::snapshot(&catalog, &runs, options, output::byte_counter("archiving").wrap_write(out))?)
+        })?;
         Ok(announce(&self.output, copied))
     }
 }

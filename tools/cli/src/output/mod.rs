@@ -90,3 +90,10 @@ pub(crate) fn progress_bar(what: &'static str, bytes: u64) -> ProgressBar {
         .unwrap_or_else(|_| ProgressStyle::default_bar());
     bar.with_style(style).with_message(what).with_finish(ProgressFinish::AndClear)
 }
+
+/// Does as [`progress_bar`], for output whose size is not known beforehand.
+pub(crate) fn byte_counter(what: &'static str) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{msg} {spinner} {bytes}").unwrap_or_else(|_| ProgressStyle::default_spinner());
+    ProgressBar::no_length().with_style(style).with_message(what).with_finish(ProgressFinish::AndClear)
+}
