@@ -5,3 +5,4 @@ mod attributes;
 mod futures;
 mod layer;
 mod layer_filtering;
+mod layer_forks;

@@ -2,6 +2,7 @@
 
 use steptrace_decode::archive::reseal;
 use steptrace_decode::{GapCause, Selection, StepChoice};
+use steptrace_format::layout::{Anchor, ProcessHeader};
 use steptrace_testkit::Decoded;
 use steptrace_testkit::synthetic::{Process, Site};
 
@@ -134,6 +135,26 @@ fn what_cannot_be_read_gets_one_sentence() {
         std::fs::write(&path, bytes).unwrap();
         assert_eq!(steptrace(&["info"], &path).exits(1).says(sentence).stderr.lines().count(), 1);
     }
+}
+
+#[test]
+fn a_newer_process_is_left_out_and_the_others_decode() {
+    const PROCESS: u32 = 2;
+    const ZSTD_STORED_256_BYTES: [u8; 9] = [0x28, 0xb5, 0x2f, 0xfd, 0, 0, 1, 8, 0];
+    let bytes = archive(0, 1);
+    let header = ProcessHeader { major: 2, ..ProcessHeader::new(77, Anchor::default(), 0) };
+    let payload: Vec<u8> =
+        ZSTD_STORED_256_BYTES.into_iter().chain(header.words().map(u64::to_le_bytes).concat()).collect();
+    let summary = [0, ProcessHeader::WORDS as u8, payload.len() as u8 | 0x80, (payload.len() >> 7) as u8];
+    let start = frames(&bytes).into_iter().find(|frame| frame.kind == PROCESS).unwrap().bytes.start;
+    let sizes = [summary.len(), payload.len(), 0, 0, 0].map(|size| (size as u32).to_le_bytes()).concat();
+    let newer = [&bytes[start..start + 8], &header.id.to_le_bytes(), &sizes, &summary, &payload].concat();
+    let mut both = [&bytes[..start], &newer, &bytes[start..]].concat();
+    reseal(&mut both);
+    let decoded = decode(&both);
+    let [damage] = &decoded.report.damage[..] else { panic!("{:?}", decoded.report.damage) };
+    assert!(damage.problem.contains("004d is left out") && damage.problem.contains("format version 2"), "{damage}");
+    assert_eq!(decoded.counts(), decode(&bytes).counts());
 }
 
 #[test]
