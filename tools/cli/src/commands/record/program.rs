@@ -49,12 +49,10 @@ impl Program {
 
     /// If the program cannot start, says why and returns the exit code that a shell would.
     pub(super) fn start(&mut self, relay: &Relay) -> Result<Child, u8> {
-        let child = self.command.spawn().map_err(|error| {
+        relay.spawn(&mut self.command).map_err(|error| {
             note(format_args!("cannot run {}: {error}", self.command.get_program().display()));
             if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
-        })?;
-        relay.aim_at(Some(child.id()));
-        Ok(child)
+        })
     }
 }
 

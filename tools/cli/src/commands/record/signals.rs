@@ -1,6 +1,7 @@
 //! Passing signals on to the program, and ending as it ended.
 
-use std::process::ExitStatus;
+use std::io;
+use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 /// A signal asked `record` to end while it had no program to pass it to.
@@ -29,6 +30,10 @@ mod unix {
     static PROGRAM: AtomicI32 = AtomicI32::new(0);
     /// The last signal that came while there was no program, or 0.
     static HELD: AtomicI32 = AtomicI32::new(0);
+    /// The process that sent it.
+    static HELD_FROM: AtomicI32 = AtomicI32::new(0);
+    /// The program can be running before its pid is known.
+    static IS_STARTING: AtomicBool = AtomicBool::new(false);
     /// The second at which the tool was first asked to end with no program running, or 0.
     static ASKED_AT: AtomicI64 = AtomicI64::new(0);
     /// For how many seconds the tool can finish the archive before a repeated signal ends it.
@@ -68,23 +73,24 @@ mod unix {
     }
 
     fn pass_on(program: i32, signal: c_int, info: *mut libc::siginfo_t) {
-        if program == 0 {
-            HELD.store(signal, SeqCst);
-            INTERRUPTED.fetch_or(ENDING.contains(&signal), SeqCst);
-            return;
-        }
         // SAFETY: the kernel gives an SA_SIGINFO handler a valid `info`, and the calls are signal-safe.
         unsafe {
             #[cfg(target_os = "linux")]
             let is_from_terminal = (*info).si_code == libc::SI_KERNEL;
             #[cfg(not(target_os = "linux"))]
             let is_from_terminal = (*info).si_pid() == 0;
+            let is_in_group =
+                if program == 0 { IS_STARTING.load(SeqCst) } else { libc::getpgid(program) == libc::getpgrp() };
             // A terminal signals the whole process group, but tells only a session's leader of a hangup.
             let has_it_already = is_from_terminal
                 && signal != SIGALRM
-                && libc::getpgid(program) == libc::getpgrp()
+                && is_in_group
                 && (signal != SIGHUP || libc::getsid(0) != libc::getpid());
-            if !has_it_already && (*info).si_pid() != program {
+            if program == 0 && !has_it_already {
+                HELD_FROM.store((*info).si_pid(), SeqCst);
+                HELD.store(signal, SeqCst);
+                INTERRUPTED.fetch_or(ENDING.contains(&signal), SeqCst);
+            } else if !has_it_already && (*info).si_pid() != program {
                 libc::kill(program, signal);
             }
         }
@@ -118,6 +124,14 @@ mod unix {
             Self(())
         }
 
+        /// Starts the program, and passes signals to it from then on.
+        pub(crate) fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+            IS_STARTING.store(true, SeqCst);
+            let child = command.spawn().inspect(|child| self.aim_at(Some(child.id())));
+            IS_STARTING.store(false, SeqCst);
+            child
+        }
+
         /// Passes signals to this process from now on, or to none.
         pub(crate) fn aim_at(&self, program: Option<u32>) {
             PROGRAM.store(program.unwrap_or(0) as i32, SeqCst);
@@ -125,8 +139,10 @@ mod unix {
             ASKED_AT.store(0, SeqCst);
             if let (Some(program), held @ 1..) = (program, HELD.swap(0, SeqCst)) {
                 INTERRUPTED.store(false, SeqCst);
-                // SAFETY: `kill` touches no memory, and the child has not been waited for.
-                unsafe { libc::kill(program as i32, held) };
+                if HELD_FROM.load(SeqCst) != program as i32 {
+                    // SAFETY: `kill` touches no memory, and the child has not been waited for.
+                    unsafe { libc::kill(program as i32, held) };
+                }
             }
         }
     }
@@ -171,7 +187,9 @@ impl Relay {
         Self(())
     }
 
-    pub(super) fn aim_at(&self, _: Option<u32>) {}
+    pub(super) fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        command.spawn()
+    }
 }
 
 #[cfg(not(unix))]
