@@ -153,6 +153,7 @@ pub fn enter_step(id: u64, session: Option<Value<'_>>, level: Option<u8>) -> (St
 pub fn record_step(step: &mut Step, site: &Site, route: Route, args: impl Args) {
     if route.is_on() {
         step.span = args.with_slice(|args| emit::begin(site, route, args));
+        step.watch();
     }
 }
 
@@ -165,10 +166,19 @@ pub fn begin_step(site: &Site, id: u64, session: Option<Value<'_>>, level: Optio
 
 impl Step {
     fn enter(context: StepContext, lease: Option<Lease>) -> (Self, Route) {
+        let mut step = Self { span: Span::default(), entered: context.enter(), lease, watched: None, context };
+        let route = Gate::load(Category::Step).route(Category::Step, 1);
+        if !route.is_on() {
+            step.watch();
+        }
+        (step, route)
+    }
+
+    /// This comes after the step's span has begun, so that no capture of the step lacks it.
+    fn watch(&mut self) {
         // A step that is not sampled has nothing to save.
-        let watched = (context.level != 1).then(|| Watched::begin(context.id, context.session)).flatten();
-        let step = Self { span: Span::default(), entered: context.enter(), lease, watched, context };
-        (step, Gate::load(Category::Step).route(Category::Step, 1))
+        self.watched =
+            (self.context.level != 1).then(|| Watched::begin(self.context.id, self.context.session)).flatten();
     }
 
     pub(crate) fn begin(site: &Site, context: StepContext, lease: Option<Lease>, args: &[Arg<'_>]) -> Self {

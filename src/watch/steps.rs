@@ -77,11 +77,16 @@ pub(super) fn abandon() {
 }
 
 impl History {
-    fn add(&self, rule: SlowStep, start_ns: u64, duration_ns: u64) {
-        const STEPS_PER_MEDIAN: u64 = 16;
+    /// Returns how many steps have ended.
+    fn add(&self, start_ns: u64, duration_ns: u64) -> u64 {
         let count = self.ended.fetch_add(1, Relaxed) + 1;
         self.starts_ns[(count - 1) as usize % RECENT].store(start_ns, Relaxed);
         self.durations_ns[(count - 1) as usize % RECENT].store(duration_ns, Relaxed);
+        count
+    }
+
+    fn renew_limit(&self, rule: SlowStep, count: u64) {
+        const STEPS_PER_MEDIAN: u64 = 16;
         if let SlowStep::TimesMedian(factor) = rule
             && count >= FEWEST_STEPS
             && (count < RECENT as u64 || count.is_multiple_of(STEPS_PER_MEDIAN))
@@ -89,7 +94,7 @@ impl History {
             let mut durations = self.durations_ns.each_ref().map(|duration| duration.load(Relaxed));
             let known = &mut durations[..RECENT.min(count as usize)];
             let median = *known.select_nth_unstable(known.len() / 2).1;
-            self.limit_ns.store((median as f64 * factor) as u64, Relaxed);
+            handoff::publish(&self.limit_ns, (median as f64 * factor) as u64);
         }
     }
 
@@ -142,14 +147,17 @@ impl Drop for Watched {
         let duration_ns = sys::monotonic_ns().saturating_sub(self.start_ns);
         let (failed, is_slow) =
             (*self.failed.get_mut() || std::thread::panicking(), duration_ns > self.history.limit_ns.load(Relaxed));
-        self.history.add(self.board.rule, self.start_ns, duration_ns);
-        if !failed && !is_slow {
-            return handoff::release(&self.slot.state);
+        let count = self.history.add(self.start_ns, duration_ns);
+        if failed || is_slow {
+            let _errno = sys::KeepErrno::new();
+            self.slot.duration_ns.store(duration_ns, Relaxed);
+            handoff::publish(&self.slot.state, self.start_ns << 3 | if failed { FAILED } else { SLOW });
+            self.board.watcher.unpark();
+        } else {
+            handoff::release(&self.slot.state);
         }
-        let _errno = sys::KeepErrno::new();
-        self.slot.duration_ns.store(duration_ns, Relaxed);
-        handoff::publish(&self.slot.state, self.start_ns << 3 | if failed { FAILED } else { SLOW });
-        self.board.watcher.unpark();
+        // Only now, or the watcher could find this step open past a limit that it has itself just set.
+        self.history.renew_limit(self.board.rule, count);
     }
 }
 
@@ -206,7 +214,7 @@ pub(super) fn incidents() -> Vec<Incident> {
             handoff::release(&slot.state);
             return Some(incident);
         }
-        let limit_ns = board.histories[incident.session % SESSIONS].limit_ns.load(Relaxed);
+        let limit_ns = handoff::observe(&board.histories[incident.session % SESSIONS].limit_ns);
         (duration_ns > limit_ns && slot.state.load(Relaxed) == state).then_some(incident)
     };
     let mut incidents: Vec<_> = board.slots.iter().filter_map(read).collect();
