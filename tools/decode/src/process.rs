@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use steptrace_format::attribute::{Attributes, Raw};
 use steptrace_format::key;
-use steptrace_format::layout::Anchor;
+use steptrace_format::layout::{Anchor, SpanRef};
 use steptrace_format::slot::Occupied;
 
 use crate::clock::{ClockBreak, Correction, KNOT_SPACING_NS, Piece, Timeline};
@@ -72,7 +72,7 @@ impl Process {
                 .iter()
                 .filter(|anchor| anchor.monotonic_ns != 0 && anchor.unix_ns != 0),
         );
-        Self {
+        let mut process = Self {
             index: 0,
             run,
             default_device: format!("/job:localhost/replica:0/task:{}/device:CPU:0", description.rank.unwrap_or(0)),
@@ -86,7 +86,23 @@ impl Process {
             damage,
             timeline: Arc::default(),
             correction: Correction::default(),
+        };
+        if matches!(process.description.state, State::Running | State::Copied) {
+            process.drop_slots_that_are_ahead();
         }
+        process
+    }
+
+    /// A ring's slots are copied after its blocks. A span that began in between would make, with those
+    /// that are open at the end of the blocks, a stack that never was.
+    fn drop_slots_that_are_ahead(&mut self) {
+        let mut slots = std::mem::take(&mut self.slots);
+        slots.retain(|slot| {
+            let span = slot.saved.origin().span;
+            let is_behind = |ring: &RingIndex| !ring.is_damaged && (1..=span.position).contains(&ring.end_position);
+            span.flags & SpanRef::DETACHED != 0 || !self.ring(span.ring).is_some_and(is_behind)
+        });
+        self.slots = slots;
     }
 
     /// Its place in [`Run::processes`](crate::Run::processes).
