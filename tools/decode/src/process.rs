@@ -99,7 +99,7 @@ impl Process {
         let mut slots = std::mem::take(&mut self.slots);
         slots.retain(|slot| {
             let span = slot.saved.origin().span;
-            let is_behind = |ring: &RingIndex| !ring.is_damaged && (1..=span.position).contains(&ring.end_position);
+            let is_behind = |ring: &RingIndex| (1..=span.position).contains(&ring.end_position);
             span.flags & SpanRef::DETACHED != 0 || !self.ring(span.ring).is_some_and(is_behind)
         });
         self.slots = slots;

@@ -68,7 +68,10 @@ fn a_run_that_laps_its_ring_is_kept_whole_and_can_be_cut_anywhere() {
     for cut in cuts.map(|run| Decoded::select(&run, &Selection::default())) {
         assert_eq!((cut.report.damaged, cut.counts().2), (1, 0), "{:?}", cut.report.damage);
         let ticks = numbers(&cut);
-        assert!(ticks.iter().zip(0..).all(|(&found, expected)| found == expected));
+        let stray = cut.all("tick").zip(0..).find(|(tick, expected)| tick.number("number") != *expected);
+        // Before the first chunk there are only the slots, which can hold any one tick.
+        let is_only_a_slot = ticks.len() == 1 && !cut.names().contains(&"burst 0");
+        assert!(stray.is_none() || is_only_a_slot, "{stray:?}");
         if !ticks.is_empty() && !cut.names().contains(&"burst 3") {
             assert_eq!([cut.one("outer").status, cut.one("tensor").status], [Some(Status::Open); 2]);
             seen_open += 1;
