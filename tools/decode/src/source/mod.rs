@@ -53,6 +53,11 @@ impl RingIndex {
         self.segment_of(position).is_some()
     }
 
+    /// Whether nothing suggests that its latest blocks are missing.
+    pub(crate) fn reaches_its_end(&self) -> bool {
+        !self.is_damaged && self.segments.last().map_or(0, |last| *last.sequences.end()) >= self.header.newest
+    }
+
     /// The index of the segment with the record at `position`.
     pub(crate) fn segment_of(&self, position: u64) -> Option<usize> {
         let sequence = position / self.header.block_words;

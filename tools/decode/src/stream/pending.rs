@@ -10,6 +10,7 @@ use super::open_span::OpenSpan;
 use super::tally::{Tally, ThreadTally};
 use crate::event::{Sink, SpanId, Status};
 use crate::process::Process;
+use crate::source::RingIndex;
 
 #[derive(Clone, Copy)]
 pub(super) struct End {
@@ -47,6 +48,8 @@ pub(super) struct Pending {
     /// How many spans it started with, and how many more it can take.
     from_slots: usize,
     room: usize,
+    /// Whether an end had to be thrown away for lack of room.
+    has_overflowed: bool,
 }
 
 impl Pending {
@@ -65,7 +68,7 @@ impl Pending {
             }
             (parts.copy, parts.in_slot) = (Some(Box::new(copy)), true);
         }
-        Self { from_slots: spans.len(), room, spans }
+        Self { from_slots: spans.len(), room, spans, has_overflowed: false }
     }
 
     /// Adds to what is known of a span. Returns it if nothing more of it can come, or if there is no
@@ -90,6 +93,7 @@ impl Pending {
                     place.insert(parts);
                     return None;
                 }
+                self.has_overflowed |= parts.end.is_some() && !has_begin(&parts);
                 parts.seen_until_ns = parts.seen_until_ns.or(parts.begun.as_ref().map(|begun| begun.start.1));
                 // A span is passed on with its begin record if that is to come, so that it counts once.
                 has_begin(&parts).then_some(parts)
@@ -118,17 +122,19 @@ impl Pending {
         let starts = spans.iter().filter_map(|(_, parts)| Some(parts.copy.as_ref()?.start.1));
         tally.last_ns = starts.fold(tally.last_ns, u64::max);
         let process = decoder.process;
-        let is_damaged = process.damage.count + tally.damage.count > 0;
-        // A span can be in no slot because they ran out, or because it ended while they were being copied.
-        let would_show_end = |span: &OpenSpan| {
-            !is_damaged
+        let has_all_ends = !self.has_overflowed
+            && process.damage.count + tally.damage.count == 0
+            && process.rings.iter().all(RingIndex::reaches_its_end);
+        let may_be_open_without_slot = |span: &OpenSpan| {
+            process.description().header.slots_ran_out != 0
+                && has_all_ends
                 && !process.lost_events_during(span.start.1, u64::MAX)
-                && decoder.plan.as_ref().is_none_or(|plan| plan.reads_end_of(span.id))
         };
         for (id, mut parts) in spans {
             if parts.in_slot {
                 parts.seen_until_ns = None;
-            } else if let Some(begun) = parts.begun.as_ref().filter(|begun| begun.is_detached && !would_show_end(begun))
+            } else if let Some(begun) =
+                parts.begun.as_ref().filter(|begun| begun.is_detached && !may_be_open_without_slot(begun))
             {
                 parts.seen_until_ns = Some(begun.start.1);
             }

@@ -68,8 +68,6 @@ impl Numbering<'_> {
 pub(super) struct Plan<'a> {
     numbering: Numbering<'a>,
     read: Set,
-    /// Those of them whose spans' ends are all read too.
-    wanted: Set,
     /// The spans that begin in a segment that is read, and leave the stack in one that is not.
     closed_unseen: FxHashSet<SpanId>,
 }
@@ -104,7 +102,7 @@ impl<'a> Plan<'a> {
             }
         }
         let planner = Planner { numbering: Numbering { process, firsts }, selection, entries };
-        let (read, wanted) = planner.segments_to_read();
+        let read = planner.segments_to_read();
         let mut closed_unseen = FxHashSet::default();
         for (ring, &first) in process.rings.iter().zip(&planner.numbering.firsts) {
             let skipped = (first..first + ring.segments.len()).filter(|&index| !read.has(index));
@@ -113,16 +111,11 @@ impl<'a> Plan<'a> {
             let id = |&position| SpanId { ring: ring.header.number as u32, position };
             closed_unseen.extend(closes.filter(was_read).map(id));
         }
-        Some(Self { numbering: planner.numbering, read, wanted, closed_unseen })
+        Some(Self { numbering: planner.numbering, read, closed_unseen })
     }
 
     pub(super) fn skips(&self, ring: usize, segment: usize) -> bool {
         !self.read.has(self.numbering.firsts[ring] + segment)
-    }
-
-    /// Whether the end of this detached span is read, if it has one.
-    pub(super) fn reads_end_of(&self, id: SpanId) -> bool {
-        self.numbering.holder(id.ring, id.position).is_some_and(|segment| self.wanted.has(segment))
     }
 
     /// Whether the span enters or leaves the stack in a skipped segment. Such a span is never selected.
@@ -184,8 +177,7 @@ impl Planner<'_, '_> {
         }
     }
 
-    /// All that are read, and those that are wanted for their own spans.
-    fn segments_to_read(&self) -> (Set, Set) {
+    fn segments_to_read(&self) -> Set {
         let alone = |index: usize| index..=index;
         let mut wanted: Vec<_> = (0..self.entries.len()).filter(|&index| self.is_candidate(index)).map(alone).collect();
         let (candidates, mut read, mut links) = (self.set(&wanted), Vec::new(), Vec::new());
@@ -211,7 +203,7 @@ impl Planner<'_, '_> {
         read.extend(links.into_iter().filter(|(_, begins)| wanted_set.meets(begins)).map(|(index, _)| alone(index)));
         self.add_enclosing_spans(&candidates, &wanted_set, &mut read);
         read.append(&mut wanted);
-        (self.set(&read), wanted_set)
+        self.set(&read)
     }
 
     /// Adds the begin and the end of each span that is on a stack during a wanted segment. If the

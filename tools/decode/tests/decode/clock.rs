@@ -182,3 +182,9 @@ fn a_changed_time_in_one_block_moves_no_event_of_another() {
         assert!((1..BLOCK_WORDS / 2).contains(&wrong), "bit {bit} of word {word} moved {wrong} spans");
     }
 }
+
+#[test]
+fn order_is_kept_after_a_jump_that_outlasts_several_blocks() {
+    let (at_ns, by_ns) = (210 * MS, 150 * MS);
+    record(Clock::new().counter_jump(at_ns, by_ns as i64), &every(20_000, 500 * MS), 5_000).within(by_ns + 2);
+}

@@ -1,6 +1,7 @@
 //! More open spans than the decoder has room for, and spans whose halves different threads decode.
 
 use steptrace_decode::{Selection, Sink, Span, Status};
+use steptrace_testkit::Decoded;
 use steptrace_testkit::synthetic::{Process, Recording, Site};
 use tempfile::tempdir;
 
@@ -76,4 +77,21 @@ fn spans_that_end_in_another_ring_never_pile_up() {
         }
     });
     assert_eq!((statuses.clipped, statuses.open, statuses.complete_ns), (0, 0, SPANS * 70));
+}
+
+#[test]
+fn a_span_whose_end_found_no_room_to_wait_is_not_called_open() {
+    const LEAKED: u64 = 105_000;
+    let dir = tempdir().unwrap();
+    Process::new().write(&dir, |recording| {
+        let (site, mut leaker) = (recording.site(Site::transfer("x")), recording.thread("leaker"));
+        (0..LEAKED).for_each(|n| _ = leaker.begin(site, n, &[]));
+        let (mut finisher, mut starter) = (recording.thread("finisher"), recording.thread("starter"));
+        // The finisher's last blocks begin before the starter's, so the end is decoded first.
+        (0..40_000).for_each(|n| finisher.point(Site::instant("filler"), 2 * LEAKED + n, &[]));
+        (0..40_000).for_each(|n| starter.point(Site::instant("filler"), 3 * LEAKED + n, &[]));
+        let job = starter.begin(Site::transfer("job"), 4 * LEAKED, &[]);
+        finisher.end(job, 4 * LEAKED + 100);
+    });
+    assert_eq!(Decoded::whole(&crate::load(&dir)).one("job").status, Some(Status::EndClipped));
 }

@@ -32,7 +32,8 @@ mod unix {
     static HELD: AtomicI32 = AtomicI32::new(0);
     /// The process that sent it.
     static HELD_FROM: AtomicI32 = AtomicI32::new(0);
-    /// The program can be running before its pid is known.
+    /// The program can be running before its pid is known. A terminal's signal in the microseconds before it
+    /// exists is then lost, which is better than a second Ctrl-C that nobody pressed.
     static IS_STARTING: AtomicBool = AtomicBool::new(false);
     /// The second at which the tool was first asked to end with no program running, or 0.
     static ASKED_AT: AtomicI64 = AtomicI64::new(0);

@@ -1,7 +1,7 @@
 //! Archives that are cut short, damaged, foreign or hostile.
 
 use steptrace_decode::archive::reseal;
-use steptrace_decode::{GapCause, Selection, StepChoice};
+use steptrace_decode::{GapCause, Selection, Status, StepChoice};
 use steptrace_format::layout::{Anchor, ProcessHeader};
 use steptrace_testkit::Decoded;
 use steptrace_testkit::synthetic::{Process, Site};
@@ -34,6 +34,21 @@ fn a_truncated_archive_decodes_up_to_its_last_whole_chunk() {
         before = Some(whole.counts());
     }
     assert_eq!(before, Some(decode(&bytes).counts()));
+}
+
+#[test]
+fn a_span_whose_end_is_cut_off_is_not_called_open() {
+    for leaked in [0, ProcessHeader::MAX_SLOTS] {
+        let dir = tempfile::tempdir().unwrap();
+        Process::new().write(dir.path(), |recording| {
+            let (mut starter, mut finisher) = (recording.thread("starter"), recording.thread("finisher"));
+            (0..leaked).for_each(|_| _ = starter.begin(Site::transfer("leaked"), 1, &[]));
+            finisher.end(starter.begin(Site::transfer("job"), 5, &[]), 9);
+        });
+        let bytes = finely_chunked(dir.path());
+        let last = frames(&bytes).into_iter().rfind(|frame| frame.kind == CHUNK).unwrap();
+        assert_eq!(decode(&bytes[..last.bytes.start]).one("job").status, Some(Status::EndClipped));
+    }
 }
 
 #[test]

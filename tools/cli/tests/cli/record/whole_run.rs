@@ -140,7 +140,7 @@ fn the_rest_of_a_block_that_was_archived_in_part_is_an_ordinary_loss() {
     for run in [load(&archive), load(&copy)] {
         let decoded = Decoded::whole(&run);
         let [gap] = decoded.report.processes[0].gaps[..] else { panic!("{:?}", decoded.report) };
-        assert_eq!((gap.cause, &numbers(&decoded)[..2]), (GapCause::Overwritten, &[0, 1 + gap.events][..]));
+        assert_eq!((gap.cause, &numbers(&decoded)[..2]), (GapCause::Overwritten, &[0, 1 + decoded.counts().2][..]));
         assert!(run.processes()[0].lost_events_during(gap.start_ns, gap.end_ns));
     }
 }

@@ -33,6 +33,8 @@ pub(super) struct RingDecoder<'a> {
     anchor: Anchor,
     piece: Piece,
     now_ns: u64,
+    /// How far a jump of the counter has put `now_ns` ahead of the anchors.
+    jumped_to_ns: u64,
     thread: ThreadState,
     step: StepState,
     stack: Stack,
@@ -64,6 +66,7 @@ impl<'a> RingDecoder<'a> {
             anchor: Anchor::default(),
             piece: Piece::default(),
             now_ns: 0,
+            jumped_to_ns: 0,
             thread: ThreadState::default(),
             step: StepState::NONE,
             stack: Stack::default(),
@@ -168,7 +171,12 @@ impl<'a> RingDecoder<'a> {
             let by_counter = self.process.piece(self.anchor.ticks, self.anchor.monotonic_ns, next.ticks).first_ns();
             self.anchor.monotonic_ns <= next.monotonic_ns && by_counter.abs_diff(next_ns) > REVERSAL_NS
         };
-        if self.now_ns > next_ns.saturating_add(2 * REVERSAL_NS) && !has_jumped() {
+        if self.now_ns <= next_ns.saturating_add(2 * REVERSAL_NS).max(self.jumped_to_ns) {
+            return;
+        }
+        if has_jumped() {
+            self.jumped_to_ns = self.now_ns;
+        } else {
             self.now_ns = 0;
             self.tally.clock_reversals += 1;
         }
