@@ -48,6 +48,7 @@ impl Host for RingMemory {
 
     fn select_block(&mut self, block: Range<usize>) {
         self.mapping.select(block);
+        self.mapping.prefetch_selected();
     }
 
     #[inline(always)]

@@ -28,6 +28,14 @@ unsafe impl Send for Mapping {}
 // SAFETY: as above.
 unsafe impl Sync for Mapping {}
 
+fn prefetch(_word: &AtomicU64) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch changes nothing and cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(_word.as_ptr().cast(), std::arch::x86_64::_MM_HINT_T0)
+    };
+}
+
 impl Mapping {
     fn new(map: MmapRaw, file: Option<KnownFile>) -> Self {
         Self { start: map.as_ptr().cast(), selected: &[], reserved_words: AtomicU64::new(0), map, file }
@@ -77,6 +85,13 @@ impl Mapping {
 
     pub(crate) fn select(&mut self, words: std::ops::Range<usize>) {
         self.selected = self.words().get(words).unwrap_or(&[]);
+    }
+
+    /// Has the processor look up the selected pages together, and not each at its first store.
+    pub(crate) fn prefetch_selected(&self) {
+        const PAGE_WORDS: usize = 4096 / 8;
+        let words = self.selected();
+        words.iter().step_by(PAGE_WORDS).chain(words.last()).for_each(prefetch);
     }
 
     #[inline(always)]
