@@ -159,7 +159,8 @@ impl<'a> Update<'a> {
         self.id
     }
 
-    /// A fact that a method of the guard gave, such as `bytes`, `failed` or `shape`.
+    /// A fact that a method of the guard gave, such as `bytes`, `failed` or `shape`. A span that
+    /// a panic ends gets `panicked` first.
     pub fn option(&self, name: &str) -> Option<Value<'a>> {
         option(self.args, name)
     }

@@ -28,6 +28,8 @@ struct Open {
     lanes: [Option<Held>; LANES],
     audience: Option<Audience>,
     generation: u32,
+    /// It began during a panic.
+    is_cleanup: bool,
 }
 
 struct Held {
@@ -114,7 +116,8 @@ impl Open {
     /// The clock is fenced, since what the span waited for may have come from another thread.
     #[inline(never)]
     fn end(&self) {
-        if let Self { lanes: [Some(held), None], audience: None, generation } = self
+        if let Self { lanes: [Some(held), None], audience: None, generation, .. } = self
+            && !std::thread::panicking()
             && *generation == lifecycle::generation()
             && thread::with_state(|state| held.try_end(&mut state.lanes[FILE])).flatten().is_some()
         {
@@ -126,6 +129,9 @@ impl Open {
     #[cold]
     #[inline(never)]
     fn end_anyhow(&self) {
+        if std::thread::panicking() && !self.is_cleanup {
+            self.amend(&[emit::panicked()]);
+        }
         let ended = thread::with_state(|state| {
             let ticks = clock::now_fenced();
             self.held().for_each(|(lane, held)| held.end(lane, Some(state), ticks));
@@ -135,15 +141,32 @@ impl Open {
         }
         self.audience.iter().for_each(Audience::end);
     }
+
+    fn amend(&self, args: &[Arg<'_>]) {
+        thread::with_state(|state| {
+            let mut buffer = [0; AMENDMENT_WORDS];
+            let attributes = encode_to_fit(args, &mut buffer);
+            for (lane, held) in self.held() {
+                let (writer, number) = (state.attached_writer(lane), held.amendments.load(Relaxed).saturating_add(1));
+                if writer.and_then(|writer| writer.amend_in_order(held.span, number, attributes)).is_some() {
+                    held.amendments.fetch_add(1, Relaxed);
+                }
+            }
+        });
+        self.audience.iter().for_each(|audience| audience.amend(args));
+    }
 }
 
 impl DetachedSpan {
     #[inline(never)]
     pub(crate) fn from_token(token: u64) -> Self {
         match thread::with_state(|state| try_detach(&mut state.lanes[FILE], token)).flatten() {
-            Some(held) => {
-                Self(Some(Open { lanes: [Some(held), None], audience: None, generation: lifecycle::generation() }))
-            }
+            Some(held) => Self(Some(Open {
+                lanes: [Some(held), None],
+                audience: None,
+                generation: lifecycle::generation(),
+                is_cleanup: false,
+            })),
             None => Self::from_any_token(token),
         }
     }
@@ -154,7 +177,12 @@ impl DetachedSpan {
         Self(thread::with_state(|state| {
             let span = emit::take_span(state, token);
             let lanes = std::array::from_fn(|lane| detach(state, lane, span.tokens[lane]));
-            Open { lanes, audience: span.audience, generation: lifecycle::generation() }
+            Open {
+                lanes,
+                audience: span.audience,
+                generation: lifecycle::generation(),
+                is_cleanup: emit::is_cleanup(token),
+            }
         }))
     }
 
@@ -166,26 +194,11 @@ impl DetachedSpan {
 
     #[inline]
     pub(crate) fn amend(&self, args: impl Args) {
-        args.with_slice(|args| self.amend_with(args));
+        args.with_slice(|args| self.0.iter().for_each(|open| open.amend(args)));
     }
 
     fn amend_in_line(&self, args: impl Args) {
         self.amend(args);
-    }
-
-    fn amend_with(&self, args: &[Arg<'_>]) {
-        let Some(open) = &self.0 else { return };
-        thread::with_state(|state| {
-            let mut buffer = [0; AMENDMENT_WORDS];
-            let attributes = encode_to_fit(args, &mut buffer);
-            for (lane, held) in open.held() {
-                let (writer, number) = (state.attached_writer(lane), held.amendments.load(Relaxed).saturating_add(1));
-                if writer.and_then(|writer| writer.amend_in_order(held.span, number, attributes)).is_some() {
-                    held.amendments.fetch_add(1, Relaxed);
-                }
-            }
-        });
-        open.audience.iter().for_each(|audience| audience.amend(args));
     }
 }
 

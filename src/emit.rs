@@ -3,6 +3,9 @@
 //! Each operation first tries the one common case inline: the file's ring alone, with room in its
 //! block. All else goes through a general function.
 
+use std::thread::panicking;
+
+use steptrace_format::key;
 use steptrace_format::layout::SpanRef;
 use steptrace_format::record::{MAX_BODY_WORDS, kind};
 
@@ -16,6 +19,8 @@ use crate::{clock, lifecycle, registry};
 
 /// Set in the token of a span that is in the thread's table of shared spans. The rest is its index.
 const SHARED: u64 = 1 << 63;
+/// Set in the token of a span that a destructor began during a panic, which is thus not what ends it.
+const CLEANUP: u64 = 1 << 62;
 
 /// Runs `work` on the file's lane, if the event is for that alone and its site is known.
 #[inline(always)]
@@ -53,7 +58,11 @@ fn event<const KIND: u8>(site: &Site, route: Route, args: impl Args) -> u64 {
             Some(lane.token(position))
         },
     );
-    token.unwrap_or_else(|| general::<KIND>(site, route, args))
+    match token {
+        Some(token) if KIND == kind::BEGIN => flag_cleanup(token),
+        Some(token) => token,
+        None => general::<KIND>(site, route, args),
+    }
 }
 
 /// Begins a span.
@@ -123,7 +132,8 @@ fn any_event(kind: u8, site: &Site, route: Route, args: &[Arg<'_>], ticks: Optio
             span.tokens[lane] = write_event(state, lane, kind, site, args, ticks);
         }
         let is_shared = kind == kind::BEGIN && (span.tokens[CAPTURE] != 0 || span.audience.is_some());
-        if is_shared { SHARED | state.share(span) as u64 } else { span.tokens[FILE] }
+        let token = if is_shared { SHARED | state.share(span) as u64 } else { span.tokens[FILE] };
+        if token == 0 { 0 } else { flag_cleanup(token) }
     });
     token.unwrap_or_else(|| {
         (0..LANES).filter(|&lane| lanes[lane]).for_each(count_dropped);
@@ -160,6 +170,9 @@ fn write_event(state: &mut State, lane: usize, kind: u8, site: &Site, args: &[Ar
 /// Ends the span of a token that is not 0.
 #[inline(never)]
 pub(crate) fn end(token: u64) {
+    if panicking() {
+        return end_in_panic(token);
+    }
     let ended = thread::with_state(
         #[inline(always)]
         |state| {
@@ -173,12 +186,40 @@ pub(crate) fn end(token: u64) {
     }
 }
 
+#[cold]
+#[inline(never)]
+fn end_in_panic(token: u64) {
+    if !is_cleanup(token) {
+        any_amend(token, &[panicked()]);
+    }
+    any_end(token);
+}
+
+#[inline(always)]
+fn flag_cleanup(token: u64) -> u64 {
+    if panicking() { token | CLEANUP } else { token }
+}
+
+/// Whether the span of a token began during a panic.
+pub(crate) fn is_cleanup(token: u64) -> bool {
+    token & CLEANUP != 0
+}
+
+/// The mark of a span that a panic ends.
+pub(crate) fn panicked() -> Arg<'static> {
+    Arg::new(key::PANICKED, &true)
+}
+
+fn shared_index(token: u64) -> usize {
+    (token & !(SHARED | CLEANUP)) as usize
+}
+
 /// The span behind a token, which leaves the table of shared spans if it is there.
 pub(crate) fn take_span(state: &mut State, token: u64) -> SharedSpan {
     if token & SHARED == 0 {
-        return SharedSpan { tokens: [token, 0], audience: None };
+        return SharedSpan { tokens: [token & !CLEANUP, 0], audience: None };
     }
-    state.take_shared((token & !SHARED) as usize).unwrap_or_default()
+    state.take_shared(shared_index(token)).unwrap_or_default()
 }
 
 /// Returns the reading of the clock that it took.
@@ -233,7 +274,7 @@ fn any_amend(token: u64, args: &[Arg<'_>]) {
     let audience = thread::with_state(|state| {
         let span = match token & SHARED {
             0 => take_span(state, token),
-            _ => state.shared((token & !SHARED) as usize)?,
+            _ => state.shared(shared_index(token))?,
         };
         for (lane, token) in state.lanes.iter_mut().zip(span.tokens) {
             if let Some((writer, position)) = lane.resolve(token)

@@ -191,7 +191,7 @@ impl Drop for OnPanic<'_> {
     #[cold]
     fn drop(&mut self) {
         self.task.end_poll(self.started);
-        self.task.finish(Some(Arg::new(key::FAILED, "panicked")));
+        self.task.finish(None);
     }
 }
 

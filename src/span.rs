@@ -7,7 +7,8 @@ use crate::emit;
 use crate::gate::COMPILED_IN;
 use crate::value::Args;
 
-/// A span that ends when this guard drops. Guards may drop in any order.
+/// A span that ends when this guard drops. Guards may drop in any order. One that a panic drops
+/// marks its span as failed.
 ///
 /// It belongs to the thread that began it. For work that ends elsewhere, see [`Span::detach`].
 /// The default is a guard of no span, as the macros return when recording is off.

@@ -125,6 +125,8 @@ keys! {
     TEMPORARY_BYTES = 54 "temporary_bytes",
     /// Memory that an op keeps between steps.
     PERSISTENT_BYTES = 55 "persistent_bytes",
+    /// True if a panic ended the span, by unwinding through its guard.
+    PANICKED = 56 "panicked",
 
     /// In a description: the program's file name.
     PROGRAM = 96 "program",

@@ -11,6 +11,7 @@ mod footprint;
 mod forks;
 mod identity;
 mod live;
+mod panics;
 mod privacy;
 mod reentry;
 mod relocation;

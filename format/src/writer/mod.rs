@@ -151,7 +151,7 @@ impl<H: Host> Writer<H> {
         fill: impl FnOnce(&[H::Word]) -> Option<usize>,
     ) -> Option<usize> {
         let (offset, block) = (self.used, self.host.block(self.start..self.end));
-        let (head, body) = block.get(offset..)?.split_first()?;
+        let (head, body) = (block.get(offset)?, block.get(offset + 1..)?);
         let length = fill(body).filter(|&length| length <= MAX_BODY_WORDS)?;
         head.store(Head::new(kind, length, subject, ticks).0, Relaxed);
         block::commit(block, offset + 1 + length);

@@ -145,7 +145,7 @@ fn a_poll_that_panics_fails_its_span_and_leaves_its_step() {
         instant!("after");
     });
     let decoded = recorded.decode();
-    assert_eq!(decoded.one("step").options["failed"], "panicked");
+    assert_eq!(decoded.one("step").options["panicked"], "true");
     assert!(!decoded.one("step").options.contains_key("cancelled"));
     assert_eq!(decoded.one("after").step, None);
 }

@@ -70,6 +70,7 @@ const OPTIONS: u64 = bits(&[
     key::DEVICE,
     key::LABEL,
     key::FAILED,
+    key::PANICKED,
     key::CANCELLED,
     key::FROM,
     key::TO,

@@ -87,9 +87,15 @@ impl<'a> Span<'a> {
             || matches!(self.status, Status::EndClipped | Status::StartClipped))
     }
 
-    /// Why it failed, if it did.
+    /// Why it failed, if it did: the reason that was given, or else `panicked`.
     pub fn failure(&self) -> Option<&'a str> {
-        self.text(key::FAILED)
+        self.text(key::FAILED).or_else(|| self.has_panicked().then_some("panicked"))
+    }
+
+    /// Whether a panic ended it.
+    #[inline]
+    pub fn has_panicked(&self) -> bool {
+        self.attribute(key::PANICKED) == Some(Value::Bool(true))
     }
 
     /// Whether its work was abandoned before it finished.

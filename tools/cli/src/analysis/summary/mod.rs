@@ -35,7 +35,8 @@ struct Gatherer<'a> {
 /// Whether a span has only its times to add.
 #[inline(always)]
 fn is_plain(span: &Span<'_>) -> bool {
-    const UNUSUAL: &[u32] = &[key::FAILED, key::CANCELLED, key::SCHEDULED, key::BYTES, key::START, key::END];
+    const UNUSUAL: &[u32] =
+        &[key::FAILED, key::PANICKED, key::CANCELLED, key::SCHEDULED, key::BYTES, key::START, key::END];
     span.status() == Status::Complete && !span.has_any_of(UNUSUAL)
 }
 
