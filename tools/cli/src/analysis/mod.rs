@@ -6,6 +6,7 @@ pub(crate) mod diff;
 pub(crate) mod distribution;
 pub(crate) mod explain;
 mod join_keys;
+pub(crate) mod last_panic;
 pub(crate) mod links;
 mod repeats;
 pub(crate) mod stacks;

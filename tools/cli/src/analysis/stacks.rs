@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Map, Value as Json, json};
 use steptrace_decode::{Category, Event, EventKind, Point, Report, Run, Selection, Sink, Span, SpanId, Status, Value};
 
+use super::last_panic::LastPanic;
 use crate::input;
 
 /// Of a thread's open spans, so many of the outermost are kept, and as many of the innermost.
@@ -49,7 +50,7 @@ fn to_json(value: Value<'_>) -> Json {
 }
 
 fn options(event: &Event<'_>) -> Map<String, Json> {
-    use steptrace_format::key::{self, BYTES, FAILED, FROM, GROUP, ID, RANK, SEQ, SIZE, TO, VALUE};
+    use steptrace_format::key::{self, BYTES, FAILED, FROM, GROUP, ID, PANICKED, RANK, SEQ, SIZE, TO, VALUE};
     let option = |number| {
         let value = event.attribute(number)?;
         Some((
@@ -57,7 +58,7 @@ fn options(event: &Event<'_>) -> Map<String, Json> {
             if matches!(number, ID | SEQ) { json!(value.to_string()) } else { to_json(value) },
         ))
     };
-    [FROM, TO, ID, GROUP, SEQ, SIZE, RANK, BYTES, VALUE, FAILED].into_iter().filter_map(option).collect()
+    [FROM, TO, ID, GROUP, SEQ, SIZE, RANK, BYTES, VALUE, FAILED, PANICKED].into_iter().filter_map(option).collect()
 }
 
 impl Frame {
@@ -108,6 +109,7 @@ pub(crate) struct ThreadStack {
     pub(crate) open: BTreeMap<SpanId, Frame>,
     /// How many more are open.
     pub(crate) left_out: u64,
+    pub(crate) panicked: LastPanic<Frame>,
     /// In the order in which they ended.
     pub(crate) last: Vec<Frame>,
     /// The ends of the latest events, in order.
@@ -155,9 +157,10 @@ impl Stacks {
         for (process, found) in stacks.report.processes.iter().map(|found| (found.index, found)) {
             let process = &mut stacks.processes[process];
             process.pending.sort_by_key(|frame| frame.start_ns);
-            // A thread that has exited with nothing open says nothing about a hang, unless it was asked for.
+            // A thread that has exited in good order says nothing about a hang, unless it was asked for.
+            let is_tidy = |stack: &ThreadStack| stack.open.is_empty() && stack.panicked.at_ns().is_none();
             for thread in found.threads.iter().filter(|thread| thread.exited && selection.threads.is_empty()) {
-                if process.threads.get(&thread.serial).is_some_and(|stack| stack.open.is_empty()) {
+                if process.threads.get(&thread.serial).is_some_and(is_tidy) {
                     process.threads.remove(&thread.serial);
                 }
             }
@@ -196,6 +199,13 @@ impl OpenSpans<'_> {
         keep_latest(&mut self.0.thread(event).last_ns, end_ns, most, |&ns| ns);
     }
 
+    fn panicked(&mut self, span: &Span<'_>) {
+        let Some(frame) = self.0.copy(span, span.start_ns(), Some(span.end_ns())) else { return };
+        for earlier in self.0.thread(span).panicked.add(span, frame) {
+            self.0.release(span, Some(earlier));
+        }
+    }
+
     fn open(&mut self, span: &Span<'_>) {
         let frame = self.0.copy(span, span.start_ns(), Some(span.end_ns()));
         if span.is_detached() {
@@ -220,6 +230,9 @@ impl Sink for OpenSpans<'_> {
             self.open(span);
         } else if is_past(span) {
             self.note_end(span, span.end_ns());
+            if span.has_panicked() {
+                self.panicked(span);
+            }
         }
     }
 

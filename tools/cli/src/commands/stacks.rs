@@ -77,7 +77,11 @@ fn describe(frame: &Frame) -> String {
         (kind, _) => format!("{kind} {}", frame.name),
     }];
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    words.extend(frame.options.iter().map(|(name, value)| format!("{name}: {}", text(value))));
+    let option = |(name, value): (&String, &Value)| match value {
+        Value::Bool(true) => name.clone(),
+        _ => format!("{name}: {}", text(value)),
+    };
+    words.extend(frame.options.iter().map(option));
     words.extend(frame.fields.iter().map(|(name, value)| format!("{name}={}", text(value))));
     words.extend(step.filter(|_| frame.kind != EventKind::Step).map(|step| format!("[step {step}]")));
     words.join("  ")
@@ -127,6 +131,7 @@ impl Listed<'_> {
                 json!({"serial": thread.serial, "tid": thread.os_id, "name": thread.name, "exited": thread.exited});
             value["open"] = stack.open.values().map(|frame| self.frame_json(frame, true)).collect();
             value["open_left_out"] = stack.left_out.into();
+            value["panicked"] = stack.panicked.spans().map(|frame| self.frame_json(frame, false)).collect();
             value["last"] = stack.last.iter().map(|frame| self.frame_json(frame, false)).collect();
             value
         });
@@ -196,6 +201,14 @@ impl Listed<'_> {
             writeln!(out, "    No open span")?;
         } else {
             self.write_open(out, "Outermost first", stack.open.values(), stack.left_out)?;
+        }
+        if stack.panicked.at_ns().is_some() {
+            let mut table = Table::new(&[">   Ended ago", "Last panic, outermost first", "Source"]);
+            for frame in stack.panicked.spans() {
+                let location = frame.location.clone().unwrap_or_default();
+                table.row([units::duration(self.since(frame.end_ns)), describe(frame), location]);
+            }
+            table.write(out)?;
         }
         let mut table = Table::new(&[">   Ended ago", ">Took", "Last events"]);
         for frame in &stack.last {

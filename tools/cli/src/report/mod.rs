@@ -65,7 +65,8 @@ fn write_findings(out: &mut dyn Write, run: &Run, explanation: &Explanation) -> 
     // Each slow step has its own place further down.
     findings.retain(|finding| !matches!(finding, Finding::SlowStep(..)));
     let texts = findings.iter().take(MOST_FINDINGS).map(|&finding| wording::finding(run, finding));
-    for text in texts.chain(wording::missing_ranks(&explanation.missing_ranks)).filter(|text| *text != headline) {
+    let notes = [wording::missing_ranks(&explanation.missing_ranks), wording::failed_steps(explanation)];
+    for text in texts.chain(notes.into_iter().flatten()).filter(|text| *text != headline) {
         writeln!(out, "<p>{}</p>", prose(&text))?;
     }
     html::left_out(out, findings.len(), MOST_FINDINGS, "findings, which steptrace explain --json lists")?;

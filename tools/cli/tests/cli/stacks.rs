@@ -131,3 +131,26 @@ fn a_very_deep_stack_keeps_both_ends_and_counts_the_rest() {
     assert_eq!(depths, (0..128).chain(4872..5000).collect::<Vec<_>>());
     assert_eq!((&thread["open_left_out"], &thread["open"][0]["age_ns"]), (&json!(4744), &json!(4999)));
 }
+
+#[test]
+fn a_thread_that_panicked_shows_where_it_last_did() {
+    let recorded = Scenario::new().run(|| {
+        let worker = spawn("worker", || {
+            let _serve = steptrace::region!("serve");
+            let handle = |name| {
+                let (_request, _inner) = (steptrace::region!("request"), steptrace::region!(name, rows = 3));
+                panic!("on purpose");
+            };
+            let _ = std::panic::catch_unwind(|| handle("caught"));
+            handle("fatal");
+        });
+        assert!(worker.join().is_err());
+    });
+    let stacks = json(&["stacks"], &recorded.dir);
+    let panicked = &item(&stacks["processes"][0]["threads"], "name", "worker")["panicked"];
+    assert_eq!(column(panicked, "name"), json!(["serve", "request", "fatal"]));
+    assert_has(&panicked[2], json!({"fields": {"rows": 3}, "options": {"panicked": true}}));
+    assert!(steptrace(&["stacks"], &recorded.dir).exits(0).stdout.contains("fatal  panicked  rows=3"));
+    let summary = json(&["summary"], &recorded.dir);
+    assert_eq!(item(&summary["names"], "name", "request")["failed"], 2);
+}

@@ -86,6 +86,49 @@ fn each_rank_s_time_is_a_union_of_intervals() {
 }
 
 #[test]
+fn an_op_that_ran_more_often_is_told_from_one_that_ran_longer() {
+    let dir = tempfile::tempdir().unwrap();
+    rank(0).write(&dir, |recording| {
+        let (mut main, mut now_ns) = (recording.thread("main"), 0);
+        for id in 0..STEPS {
+            let (count, ns) = match id {
+                7 => (2000, MS),
+                8 => (21, 50 * MS),
+                _ => (20, MS),
+            };
+            let start = now_ns;
+            now_ns += count * ns;
+            main.step(id, start..now_ns, |main| {
+                (0..count)
+                    .for_each(|at| main.span(Site::region("decode"), start + at * ns..start + (at + 1) * ns, &[]));
+            });
+        }
+    });
+    let step = &explain(&[], &dir)["step"];
+    assert_eq!([&step["differences"][0]["count"], &step["differences"][0]["typical_count"]], [2000, 20]);
+    assert_eq!(step["critical_path"][0]["thread_name"], "main");
+    assert_says(&dir, "and ran 2,000 times (20 typically).");
+    assert!(!explain(&["--step", "8"], &dir)["text"].as_str().unwrap().contains("times"));
+}
+
+#[test]
+fn an_op_that_joins_other_threads_points_at_the_one_that_ended_with_it() {
+    let dir = tempfile::tempdir().unwrap();
+    rank(0).write(&dir, |recording| {
+        let [mut main, mut slow, mut fast] = ["main", "slow", "fast"].map(|name| recording.thread(name));
+        for (id, start) in (0..STEPS).map(|id| (id, id * 200 * MS)) {
+            let end = start + if matches!(id, 7 | 8) { 100 * MS } else { STEP_NS };
+            main.step(id, start..end, |main| main.span(Site::region("map"), start..end, &[]));
+            slow.span(Site::region("shard 1"), start + US..if id == 8 { start + 60 * MS } else { end - US }, &[]);
+            fast.span(Site::region("shard 2"), start + US..start + 5 * MS, &[]);
+        }
+    });
+    let ended_with = |id| explain(&["--step", id], &dir)["step"]["differences"][0]["ended_with"].clone();
+    assert_eq!(["7", "8"].map(ended_with), [json!("shard 1"), json!(null)]);
+    assert_says(&dir, "it may have waited for shard 1");
+}
+
+#[test]
 fn a_step_can_be_chosen() {
     let dir = data_parallel(once((2, 7, "forward"), 100 * MS));
     let found = explain(&["--step", "3"], &dir);

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use steptrace_testkit::Scenario;
-use steptrace_testkit::synthetic::{EventKind, Site, Thread, key};
+use steptrace_testkit::synthetic::{EventKind, Site, Thread, Value, key};
 use tempfile::TempDir;
 
 use crate::job::*;
@@ -35,6 +35,12 @@ fn join(main: &mut Thread<'_>, name: &str, bytes: u64) {
 
 fn receive(main: &mut Thread<'_>, from: u64, to: u64) {
     main.begin(Site::transfer("y"), LAST_NS + MS, &route(&format!("gpu{from}"), &format!("gpu{to}")));
+}
+
+/// A span that a panic ends after `ms`.
+fn panic_in(main: &mut Thread<'_>, site: Site<'_>, ms: u64, attributes: &[(u32, Value<'_>)]) {
+    let attributes = [attributes, &[(key::PANICKED, Value::Bool(true))]].concat();
+    main.span(site, LAST_NS + MS..LAST_NS + (1 + ms) * MS, &attributes);
 }
 
 const ALL: &[u64] = &[0, 1, 2, 3];
@@ -115,6 +121,36 @@ fn a_circle_of_receivers_is_a_deadlock() {
 #[test]
 fn a_rank_that_dies_inside_a_collective_is_named() {
     assert_eq!(findings(&explain(&[], job(ALL, &[1], |_, main| join(main, "AllReduce", 64)))), ["died 1 AllReduce"]);
+}
+
+#[test]
+fn a_rank_that_panics_is_named_however_the_others_end() {
+    let job = |dying, others: fn(&mut Thread<'_>)| {
+        job(
+            ALL,
+            dying,
+            |number, main| if number == 2 { panic_in(main, Site::region("loss"), 1, &[]) } else { others(main) },
+        )
+    };
+    let killed_waiting = job(&[0, 1, 3], |main| join(main, "AllReduce", 64));
+    let killed_working = job(&[0, 1, 3], |main| _ = main.begin(Site::region("forward"), LAST_NS, &[]));
+    let panicking = job(&[], |main| panic_in(main, Site::collective("AllReduce"), 5, &call(5, RANKS, 64)));
+    for dir in [&killed_waiting, &killed_working, &panicking] {
+        assert_eq!(findings(&explain(&[], dir)), ["panicked 2 loss"]);
+    }
+    assert_says(&killed_waiting, "Rank 2 panicked in loss in step 5. It did not join AllReduce number 5");
+}
+
+#[test]
+fn a_death_comes_before_the_panics_that_it_causes() {
+    for (site, attributes) in [(Site::collective("AllReduce"), &call(5, RANKS, 64)[..]), (Site::region("sync"), &[])] {
+        let dir = job(ALL, &[1], |number, main| match number {
+            1 => _ = main.begin(Site::region("forward"), LAST_NS, &[]),
+            _ => panic_in(main, site, 5 + number, attributes),
+        });
+        let found = findings(&explain(&[], &dir));
+        assert!(found.len() == 2 && found[0] == "died 1 forward" && found[1].starts_with("panicked 0"), "{found:?}");
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::SCHEDULER_NS;
-use super::graph::{Graph, Role};
+use super::graph::{Graph, Node, Role};
 use super::load::Names;
 use super::model::{Difference, PartKind, Place};
 use super::path::{Stretch, kind_of};
@@ -98,6 +98,32 @@ fn meanwhile(graph: &Graph, names: &Names, stretch: &Stretch) -> Option<String> 
     (ns > length(stretch) / 4).then(|| names.texts[name as usize].to_string())
 }
 
+/// What an op or a wait may have waited for with no link to say so, as in a join or at a lock.
+fn ended_with(graph: &Graph, names: &Names, stretch: &Stretch) -> Option<String> {
+    let rank = graph.ranks.get(&stretch.process).filter(|_| matches!(stretch.kind, PartKind::Op | PartKind::Wait))?;
+    let (start_ns, end_ns) = (stretch.during_ns.start, stretch.during_ns.end);
+    let fits = |node: &&Node| {
+        node.thread != stretch.thread
+            && node.role != Role::Wait
+            && (end_ns - length(stretch) / 10..=end_ns).contains(&node.end_ns)
+            && node.end_ns - node.start_ns.max(start_ns) > length(stretch) / 2
+    };
+    // An op waits only for work that began after it. A wait can also be for a lock that was taken before.
+    let could_be_awaited = |node: &&Node| stretch.kind == PartKind::Wait || node.start_ns >= start_ns;
+    let candidates = rank.nodes.iter().chain(&rank.strangers).filter(fits).filter(could_be_awaited);
+    let innermost = candidates.min_by_key(|node| (node.end_ns - node.start_ns, &names.texts[node.name as usize]))?;
+    Some(names.texts[innermost.name as usize].to_string())
+}
+
+/// How many spans of a process have each name and kind.
+fn counts(graph: &Graph, process: u32) -> Costs {
+    let mut counts = Costs::default();
+    for node in graph.ranks.get(&process).map_or(&[][..], |rank| &rank.nodes) {
+        add(&mut counts, Item::new(kind_of(node.role), Some(node.name), None), 1);
+    }
+    counts
+}
+
 /// The differences between a step and typical ones, each given with its critical path.
 pub(super) fn from_typical(
     (graph, path): (&Graph, &[Stretch]),
@@ -126,12 +152,23 @@ pub(super) fn from_typical(
         }
     }
     found.sort_by_key(|&(added_ns, .., longest)| (Reverse(added_ns), longest.during_ns.start));
-    let describe = |(added_ns, duration_ns, typical_ns, longest)| Difference {
-        place: place_of(names, longest),
-        added_ns,
-        duration_ns,
-        typical_ns,
-        meanwhile: meanwhile(graph, names, longest),
+    let mut counted = FxHashMap::<u32, (Costs, Vec<Costs>)>::default();
+    let describe = |(added_ns, duration_ns, typical_ns, longest): (_, _, _, &Stretch)| {
+        let (process, item) = key(&longest);
+        let count_all = || (counts(graph, process), typical.iter().map(|step| counts(step.0, process)).collect());
+        let counts = item.name.map(|_| {
+            let (own, usual) = counted.entry(process).or_insert_with(count_all);
+            (cost(own, &item), median(usual.iter().map(|counts| cost(counts, &item))))
+        });
+        Difference {
+            place: place_of(names, longest),
+            added_ns,
+            duration_ns,
+            typical_ns,
+            meanwhile: meanwhile(graph, names, longest),
+            ended_with: ended_with(graph, names, longest).filter(|_| length(longest) > added_ns / 2),
+            counts,
+        }
     };
     found.into_iter().take(MOST).take_while(|&(added_ns, ..)| added_ns > 0).map(describe).collect()
 }
@@ -167,7 +204,8 @@ pub(super) fn from_peers(process: u32, typical: &[(&Graph, &[Stretch])], names: 
     };
     let slower: Vec<_> = items.into_iter().filter_map(compare).collect();
     let (added_ns, item, name, duration_ns, typical_ns) = *slower.iter().max()?;
+    let place = place(names, process, item, name);
     let largest =
-        Difference { place: place(names, process, item, name), added_ns, duration_ns, typical_ns, meanwhile: None };
+        Difference { place, added_ns, duration_ns, typical_ns, meanwhile: None, ended_with: None, counts: None };
     Some((slower.iter().map(|item| item.0).sum(), largest))
 }

@@ -196,12 +196,18 @@ pub(super) struct Graph {
     pub(super) receives: Vec<Source>,
     /// The start of each process's part in each collective.
     pub(super) arrivals: Vec<Source>,
+    /// When the step first failed in any process, and why.
+    pub(super) failure: Option<(u64, String)>,
 }
 
 impl Graph {
     pub(super) fn sort(&mut self) {
         self.ranks.values_mut().for_each(Rank::sort);
         [&mut self.sends, &mut self.receives, &mut self.arrivals].into_iter().for_each(|all| all.sort_unstable());
+    }
+
+    pub(super) fn add_failure(&mut self, failure: Option<(u64, String)>) {
+        self.failure = self.failure.take().into_iter().chain(failure).min();
     }
 
     /// The send that a transfer received, if its key is unique on both sides.

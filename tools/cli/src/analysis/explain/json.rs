@@ -31,10 +31,17 @@ fn place(run: &Run, place: &Place) -> Value {
 }
 
 fn difference(run: &Run, difference: &Difference) -> Value {
-    let Difference { added_ns, duration_ns, typical_ns, meanwhile, .. } = difference;
-    let times =
-        json!({"added_ns": added_ns, "duration_ns": duration_ns, "typical_ns": typical_ns, "meanwhile": meanwhile});
-    merged([place(run, &difference.place), times])
+    let (count, typical_count) = difference.counts.unzip();
+    let facts = json!({
+        "added_ns": difference.added_ns,
+        "duration_ns": difference.duration_ns,
+        "typical_ns": difference.typical_ns,
+        "count": count,
+        "typical_count": typical_count,
+        "meanwhile": difference.meanwhile,
+        "ended_with": difference.ended_with,
+    });
+    merged([place(run, &difference.place), facts])
 }
 
 /// The cause, who is to blame, and the op, tensor or collective. A slow link is blamed on its sender.
@@ -57,6 +64,7 @@ fn slowness(run: &Run, Difference { place, added_ns, .. }: &Difference) -> Value
 fn stall(run: &Run, stall: &Stall) -> Value {
     let cause = match stall.cause {
         StallCause::Died => "died",
+        StallCause::Panicked => "panicked",
         StallCause::Hung => "hung",
         StallCause::Exited => "exited",
         StallCause::NoRecording => "no_recording",
@@ -119,8 +127,13 @@ fn finding(run: &Run, finding: Finding<'_>) -> Value {
 
 pub(crate) fn step(run: &Run, step: &StepExplanation) -> Value {
     let part = |part: &Part| {
-        let (start, duration_ns) = (part.during_ns.start.to_string(), part.duration_ns());
-        let times = json!({"thread": part.thread, "start_unix_ns": start, "duration_ns": duration_ns, "inferred": part.is_inferred});
+        let times = json!({
+            "thread": part.thread,
+            "thread_name": part.thread_name.as_deref(),
+            "start_unix_ns": part.during_ns.start.to_string(),
+            "duration_ns": part.duration_ns(),
+            "inferred": part.is_inferred,
+        });
         merged([place(run, &part.place), times])
     };
     let rank = |rank: &RankTime| {
@@ -154,6 +167,7 @@ pub(crate) fn step(run: &Run, step: &StepExplanation) -> Value {
         "noise_ns": step.noise_ns,
         "uncovered_ns": step.path_ns(PartKind::Uncovered),
         "verdict": verdict,
+        "failure": step.failure,
         "incomplete": !step.is_complete(),
         "notes": wording::caveats(run, step),
         "straggler": straggler,
@@ -168,6 +182,7 @@ pub(crate) fn explanation(run: &Run, explanation: &Explanation) -> Value {
         "text": wording::headline(run, explanation),
         "findings": explanation.findings().into_iter().map(|found| finding(run, found)).collect::<Value>(),
         "missing_ranks": explanation.missing_ranks,
+        "failed_steps": explanation.failed_steps.as_ref().map_or(0, |(count, _)| *count),
         "step": explanation.steps.first().map(|first| step(run, first)),
     })
 }

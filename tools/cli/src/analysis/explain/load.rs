@@ -125,7 +125,7 @@ impl<'a> Loader<'a> {
         let rank = graph.ranks.entry(process).or_default();
         if node.role == Role::Step {
             rank.step = Some(node);
-            return;
+            return graph.add_failure(span.failure().map(|reason| (span.end_ns(), reason.to_owned())));
         }
         if !span.is_bare() || node.role.is_remote() {
             let (first, thread) = (rank.links.len(), node.thread);
@@ -185,6 +185,7 @@ impl<'a> Loader<'a> {
                 graph.sends.extend(part.sends);
                 graph.receives.extend(part.receives);
                 graph.arrivals.extend(part.arrivals);
+                graph.add_failure(part.failure);
                 for (process, mut theirs) in part.ranks {
                     let rank = graph.ranks.entry(process).or_default();
                     for node in theirs.nodes.iter_mut().chain(&mut theirs.strangers) {

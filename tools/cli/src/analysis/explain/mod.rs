@@ -9,6 +9,7 @@ mod graph;
 pub(crate) mod json;
 mod load;
 mod model;
+mod panics;
 mod path;
 mod ranks;
 mod stall;
@@ -17,8 +18,10 @@ mod survey;
 pub(crate) mod text;
 pub(crate) mod wording;
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use steptrace_decode::{Report, Run, Selection};
 
 use self::graph::{FIRST_STREAM, Graph};
@@ -50,6 +53,7 @@ pub(crate) fn explain(run: &Run, selection: &Selection, count: usize) -> Result<
     let mut explanation = Explanation {
         mismatches: calls.mismatches(),
         missing_ranks: stall::missing_ranks(run),
+        failed_steps: steps.failed(),
         is_chosen: choice.is_some(),
         ..Explanation::default()
     };
@@ -61,6 +65,7 @@ pub(crate) fn explain(run: &Run, selection: &Selection, count: usize) -> Result<
             report: &report,
             calls: &calls,
             endings: &endings,
+            panics: &panics::lasting(run, &report, &endings, steps.main_session, patience_ns),
             patience_ns,
             main_session: steps.main_session,
         }
@@ -73,12 +78,12 @@ pub(crate) fn explain(run: &Run, selection: &Selection, count: usize) -> Result<
         usual_straggler(&calls.stragglers(steps.main_session), run.processes().len(), typical_ns.unwrap_or(u64::MAX));
     drop((calls, endings));
 
+    let stuck = steps.stuck().filter(|_| explanation.stalls.len() + explanation.mismatches.len() > 0);
     let targets = match &choice {
         Some(choice) => vec![steps.find(choice).with_context(|| {
             format!("the recording has no step {}; `steptrace steps` lists those that it has", choice.id)
         })?],
         None => {
-            let stuck = steps.stuck().filter(|_| explanation.stalls.len() + explanation.mismatches.len() > 0);
             let slowest = steps.slowest(count).into_iter().filter(|&index| Some(index) != stuck);
             stuck.into_iter().chain(slowest).take(count).collect()
         }
@@ -86,7 +91,11 @@ pub(crate) fn explain(run: &Run, selection: &Selection, count: usize) -> Result<
     let mut rest = &targets[..];
     while let Some(&first) = rest.first() {
         let (batch, taken) = Batch::load(run, &selection, &steps, rest);
-        explanation.steps.extend(rest[..taken].iter().enumerate().map(|(slot, &index)| batch.explain(slot, index)));
+        for (slot, &index) in rest[..taken].iter().enumerate() {
+            let is_stalled =
+                stuck.is_some_and(|stuck| (stuck..steps.of_session(steps.main_session).end).contains(&index));
+            explanation.steps.push(batch.explain(slot, index, is_stalled, &report));
+        }
         let suspect = suspect.take().filter(|_| steps.all[first].key.0 == steps.main_session);
         explanation.laggard = explanation.laggard.or_else(|| batch.laggard(suspect?));
         rest = &rest[taken..];
@@ -182,13 +191,16 @@ impl<'a> Batch<'a> {
         (slower_by_ns > least_ns).then_some(Laggard { steps_last, steps, late_ns, difference })
     }
 
-    fn explain(&self, slot: usize, index: usize) -> StepExplanation {
+    /// A step in which the job stalled is not called slow, since the stall explains its time.
+    fn explain(&self, slot: usize, index: usize, is_stalled: bool, report: &Report) -> StepExplanation {
         let (step, (graph, path), examples) = (&self.steps.all[index], &self.loaded[slot], self.examples());
         let differences =
             if examples.is_empty() { Vec::new() } else { compare::from_typical((graph, path), &examples, &self.names) };
+        let thread_names = thread_names(report, path);
         let part = |stretch: &Stretch| Part {
             place: compare::place_of(&self.names, stretch),
             thread: Some(stretch.thread).filter(|&thread| (1..FIRST_STREAM).contains(&thread)),
+            thread_name: thread_names.get(&(stretch.process, stretch.thread)).cloned(),
             during_ns: stretch.during_ns.clone(),
             is_inferred: stretch.is_inferred,
         };
@@ -196,13 +208,19 @@ impl<'a> Batch<'a> {
         let lost = processes().filter(|process| process.lost_events_during(step.during_ns.start, step.during_ns.end));
         let usual_count = compare::median(examples.iter().map(|(graph, _)| graph.ranks.len() as u64)) as usize;
         let is_first = self.steps.of_session(step.key.0).start == index && !examples.is_empty();
+        let verdict = match verdict(step, is_first, self.typical.as_ref(), &differences) {
+            Verdict::Slow if !step.is_open && !is_stalled => Verdict::Slow,
+            _ if step.is_unfinished() => Verdict::Unfinished,
+            other => other,
+        };
         StepExplanation {
             name: self.steps.name(index),
             process: step.process as usize,
             during_ns: step.during_ns.clone(),
             typical_ns: self.typical.as_ref().map(|typical| typical.duration_ns),
             noise_ns: self.typical.as_ref().map_or(0, |typical| typical.noise_ns),
-            verdict: verdict(step, is_first, self.typical.as_ref(), &differences),
+            verdict,
+            failure: graph.failure.as_ref().map(|(_, reason)| reason.clone()),
             path: path.iter().map(part).collect(),
             differences,
             ranks: ranks::times(graph),
@@ -219,10 +237,18 @@ impl<'a> Batch<'a> {
     }
 }
 
+/// The names of the path's threads, by process and serial.
+fn thread_names(report: &Report, path: &[Stretch]) -> FxHashMap<(u32, u32), Arc<str>> {
+    let on_path: FxHashSet<_> = path.iter().map(|stretch| (stretch.process, stretch.thread)).collect();
+    let all = report.processes.iter().flat_map(|process| {
+        process.threads.iter().map(|thread| ((process.index as u32, thread.serial), thread.name.as_str()))
+    });
+    all.filter(|(key, name)| !name.is_empty() && on_path.contains(key)).map(|(key, name)| (key, name.into())).collect()
+}
+
+/// What the step's time alone says.
 fn verdict(step: &Step, is_first: bool, typical: Option<&Typical>, differences: &[Difference]) -> Verdict {
-    let Some(typical) = typical.filter(|_| !step.is_unfinished) else {
-        return if step.is_unfinished { Verdict::Unfinished } else { Verdict::Alone };
-    };
+    let Some(typical) = typical else { return Verdict::Alone };
     let excess_ns = step.duration_ns().saturating_sub(typical.duration_ns);
     if excess_ns <= typical.noise_ns {
         return Verdict::Normal;

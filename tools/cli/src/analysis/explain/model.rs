@@ -1,6 +1,7 @@
 //! What `explain` finds, as plain data. A `process` is a place in `Run::processes`.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 /// What a stretch of the critical path was spent on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -56,6 +57,7 @@ pub(crate) struct Part {
     pub(crate) place: Place,
     /// The thread's serial, unless it is a device's stream.
     pub(crate) thread: Option<u32>,
+    pub(crate) thread_name: Option<Arc<str>>,
     pub(crate) during_ns: Range<u64>,
     /// No link leads from this part to the next: it was the last thing to end while the next one waited.
     pub(crate) is_inferred: bool,
@@ -77,6 +79,10 @@ pub(crate) struct Difference {
     pub(crate) typical_ns: u64,
     /// What the thread mostly ran instead, for a queue, a late start or uncovered time.
     pub(crate) meanwhile: Option<String>,
+    /// For an op or a wait, a span of another thread that filled most of it and ended just before it.
+    pub(crate) ended_with: Option<String>,
+    /// For what is compared by name, how many spans it has in this step and in a typical one.
+    pub(crate) counts: Option<(u64, u64)>,
 }
 
 /// How one process spent a step. Each is the length of a union of intervals over its threads.
@@ -112,7 +118,7 @@ pub(crate) enum Verdict {
     Normal,
     /// There is no other step to compare with.
     Alone,
-    /// It has not ended, or it failed.
+    /// It has not ended, or it failed without being slow.
     Unfinished,
 }
 
@@ -149,6 +155,8 @@ pub(crate) struct StepExplanation {
     /// How far above that the run's variation reaches.
     pub(crate) noise_ns: u64,
     pub(crate) verdict: Verdict,
+    /// The reason of the process in which it failed first.
+    pub(crate) failure: Option<String>,
     /// In order, and without gaps from the step's start to its end.
     pub(crate) path: Vec<Part>,
     /// The largest first.
@@ -172,7 +180,8 @@ impl StepExplanation {
     }
 
     pub(crate) fn is_complete(&self) -> bool {
-        self.verdict != Verdict::Unfinished && self.caveats.lost_events.is_empty() && self.caveats.absent_processes == 0
+        let is_whole = self.caveats.lost_events.is_empty() && self.caveats.absent_processes == 0;
+        is_whole && self.verdict != Verdict::Unfinished && self.failure.is_none()
     }
 }
 
@@ -197,6 +206,8 @@ pub(crate) enum Awaited {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum StallCause {
     Died,
+    /// One of its threads panicked, and it finished no later step.
+    Panicked,
     /// It is alive, but has not arrived.
     Hung,
     Exited,
@@ -207,13 +218,13 @@ pub(crate) enum StallCause {
     Deadlock,
 }
 
-/// An open span, with those around it on its thread.
+/// A span that is open or that a panic ended, with those around it on its thread.
 #[derive(Clone, Debug)]
 pub(crate) struct Doing {
     /// The outermost first.
     pub(crate) stack: Vec<String>,
     pub(crate) step: Option<u64>,
-    /// Until the process was last known to live.
+    /// Until the panic, or until the process was last known to live.
     pub(crate) duration_ns: u64,
 }
 
@@ -261,6 +272,8 @@ pub(crate) struct Explanation {
     /// Ranks of the job that left no recording.
     pub(crate) missing_ranks: Vec<u64>,
     pub(crate) laggard: Option<Laggard>,
+    /// How many steps of any session failed, and the latest of them.
+    pub(crate) failed_steps: Option<(u64, StepName)>,
     /// The steps that were asked for.
     pub(crate) steps: Vec<StepExplanation>,
     /// Whether the user chose the step, which then comes before the rest of the run.

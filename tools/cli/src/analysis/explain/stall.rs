@@ -11,6 +11,7 @@ use steptrace_decode::{Event, EventKind, Point, Report, Run, Selection, Sink, Sp
 use super::calls::Calls;
 use super::graph::Role;
 use super::model::{Awaited, Doing, Stall, StallCause};
+use super::panics::Panic;
 use super::survey::{Ending, Unfinished, Wait};
 use crate::analysis::join_keys::transfer_key;
 
@@ -97,6 +98,7 @@ pub(super) struct Job<'a> {
     pub(super) report: &'a Report,
     pub(super) calls: &'a Calls,
     pub(super) endings: &'a FxHashMap<usize, Ending>,
+    pub(super) panics: &'a BTreeMap<usize, Panic<'a>>,
     /// A live process that has waited for longer is stuck.
     pub(super) patience_ns: u64,
     pub(super) main_session: u64,
@@ -115,6 +117,7 @@ impl Job<'_> {
         let mut waiters = Vec::new();
         for (&process, ending) in self.endings {
             let for_good = ending.failed.iter().filter(|span| span.end_ns >= ending.recovered_ns);
+            let for_good = for_good.chain(self.panics.get(&process).map(|panic| panic.innermost));
             for (span, wait) in ending.open.iter().chain(for_good).filter_map(|span| Some((span, span.wait.as_ref()?)))
             {
                 let is_stuck = match self.state(process) {
@@ -190,6 +193,7 @@ impl Job<'_> {
         let (cause, process) = match suspect {
             Suspect::Unrecorded(_) => (StallCause::NoRecording, None),
             Suspect::Link(sender) => (StallCause::Undelivered, Some(sender)),
+            Suspect::Process(process) if self.panics.contains_key(&process) => (StallCause::Panicked, Some(process)),
             Suspect::Process(process) => match self.state(process) {
                 State::Died => (StallCause::Died, Some(process)),
                 State::Exited => (StallCause::Exited, Some(process)),
@@ -201,7 +205,10 @@ impl Job<'_> {
             cause,
             process,
             rank: if let Suspect::Unrecorded(rank) = suspect { rank } else { recorded_rank() },
-            doing: process.and_then(|process| self.doing(process)).map(|(_, doing)| doing),
+            doing: process.and_then(|process| match self.panics.get(&process) {
+                Some(panic) if cause == StallCause::Panicked => Some(panic.doing.clone()),
+                _ => self.doing(process).map(|(_, doing)| doing),
+            }),
             awaited: waiters.first().map(|waiter| waiter.wait.awaited.clone()),
             is_absent: true,
             waiting: waiters.iter().map(|waiter| waiter.process).collect::<BTreeSet<_>>().into_iter().collect(),
@@ -229,8 +236,8 @@ impl Job<'_> {
                 }
             };
             // A dead receiver explains by itself why a tensor did not arrive.
-            let is_explained =
-                |suspect: &Suspect| matches!(suspect, Suspect::Link(_)) && self.state(waiter.process) == State::Died;
+            let is_dead = self.state(waiter.process) == State::Died || self.panics.contains_key(&waiter.process);
+            let is_explained = |suspect: &Suspect| matches!(suspect, Suspect::Link(_)) && is_dead;
             found
                 .into_iter()
                 .filter(|suspect| !is_explained(suspect))
@@ -255,6 +262,12 @@ impl Job<'_> {
             _ => true,
         };
         let mut roots: Vec<_> = suspects.keys().copied().filter(is_root).collect();
+        let is_unexplained = roots.is_empty();
+        let first_panic = self.panics.iter().min_by_key(|(_, panic)| panic.innermost.end_ns).map(|(&at, _)| at);
+        roots.extend(first_panic.map(Suspect::Process).filter(|root| !roots.contains(root)));
+        if is_unexplained {
+            roots.extend(self.deaths_before_panics().into_iter().map(Suspect::Process));
+        }
         if roots.is_empty() {
             // One that works while its own transfer is pending is not blocked by it.
             let is_working =
@@ -287,9 +300,25 @@ impl Job<'_> {
             let stall = first.unwrap_or_else(|| self.stall(Suspect::Unrecorded(None), &everyone));
             stalls.push(Stall { cause: StallCause::Deadlock, ..stall });
         }
-        let last_ns = |stall: &Stall| Some(self.report.processes.get(stall.process?)?.last_ns);
-        stalls.sort_by_key(|stall| (stall.cause, last_ns(stall), stall.rank));
+        let stopped_ns = |process| match self.panics.get(&process) {
+            Some(panic) => Some(panic.innermost.end_ns),
+            None => Some(self.report.processes.get(process)?.last_ns),
+        };
+        // A process that panicked while it waited for a root has only passed a fault on.
+        let is_effect = |stall: &Stall| {
+            !is_unexplained
+                && stall.cause == StallCause::Panicked
+                && stall.process.is_some_and(|at| waiting.contains(&at))
+        };
+        stalls.sort_by_key(|stall| (is_effect(stall), stall.cause, stall.process.and_then(stopped_ns), stall.rank));
         stalls
+    }
+
+    /// One panic gets the other ranks killed, and one death makes the others panic, so the fewer came first.
+    fn deaths_before_panics(&self) -> Vec<usize> {
+        let has_died = |process: &usize| self.state(*process) == State::Died && !self.panics.contains_key(process);
+        let dead: Vec<_> = (0..self.run.processes().len()).filter(has_died).collect();
+        if dead.len() < self.panics.len() { dead } else { Vec::new() }
     }
 
     /// Whether a live process has been in one span of an overdue step for too long.

@@ -29,7 +29,9 @@ pub(super) struct Step {
     latest_end_ns: u64,
     /// About how much memory its events take when loaded.
     pub(super) weight: u64,
-    pub(super) is_unfinished: bool,
+    /// Its end is not known in some process.
+    pub(super) is_open: bool,
+    pub(super) has_failed: bool,
     /// Its id repeats in some process, so it stands for the one in `process` alone.
     pub(super) repeats: bool,
 }
@@ -37,6 +39,10 @@ pub(super) struct Step {
 impl Step {
     pub(super) fn duration_ns(&self) -> u64 {
         self.during_ns.end - self.during_ns.start
+    }
+
+    pub(super) fn is_unfinished(&self) -> bool {
+        self.is_open || self.has_failed
     }
 
     fn merge(&mut self, other: &Self) {
@@ -59,7 +65,8 @@ impl Step {
         self.weight += other.weight;
         self.latest_start_ns = self.latest_start_ns.max(other.latest_start_ns);
         self.latest_end_ns = self.latest_end_ns.max(other.latest_end_ns);
-        self.is_unfinished |= other.is_unfinished;
+        self.is_open |= other.is_open;
+        self.has_failed |= other.has_failed;
         self.repeats |= other.repeats;
     }
 }
@@ -115,7 +122,8 @@ impl StepCounter {
             last_process: process,
             latest_start_ns: span.start_ns(),
             latest_end_ns: span.end_ns(),
-            is_unfinished: span.status() != Status::Complete || span.failure().is_some(),
+            is_open: span.status() != Status::Complete,
+            has_failed: span.failure().is_some(),
             ..Step::default()
         });
     }
@@ -198,22 +206,29 @@ impl Steps {
         }
     }
 
-    /// The slowest steps of the main session. Unfinished ones have no time yet, and come last.
+    /// The slowest steps of the main session. Open ones have no time yet, and come last.
     pub(super) fn slowest(&self, count: usize) -> Vec<usize> {
         let mut steps: Vec<_> = self.of_session(self.main_session).collect();
-        steps.sort_by_cached_key(|&index| std::cmp::Reverse((!self.all[index].is_unfinished, self.own_ns(index))));
+        steps.sort_by_cached_key(|&index| std::cmp::Reverse((!self.all[index].is_open, self.own_ns(index))));
         steps.truncate(count);
         steps
     }
 
     /// The first step of the main session's unfinished tail, which is where a stalled job stopped.
     pub(super) fn stuck(&self) -> Option<usize> {
-        self.of_session(self.main_session).rev().take_while(|&index| self.all[index].is_unfinished).last()
+        self.of_session(self.main_session).rev().take_while(|&index| self.all[index].is_unfinished()).last()
+    }
+
+    /// How many steps failed, and the latest of them.
+    pub(super) fn failed(&self) -> Option<(u64, StepName)> {
+        let failed = || (0..self.all.len()).filter(|&index| self.all[index].has_failed);
+        let latest = failed().max_by_key(|&index| self.all[index].during_ns.end)?;
+        Some((failed().count() as u64, self.name(latest)))
     }
 
     pub(super) fn typical(&self, run: &Run, session: u64, but: Option<usize>) -> Option<Typical> {
         const EXAMPLES: usize = 5;
-        let is_other = |&index: &usize| Some(index) != but && !self.all[index].is_unfinished;
+        let is_other = |&index: &usize| Some(index) != but && !self.all[index].is_unfinished();
         let mut others: Vec<_> = self.of_session(session).filter(is_other).collect();
         let time = |index: usize| self.all[index].duration_ns();
         others.sort_unstable_by_key(|&index| (time(index), index));

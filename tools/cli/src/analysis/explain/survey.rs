@@ -2,12 +2,14 @@
 
 use rustc_hash::FxHashMap;
 use steptrace_decode::{EventKind, Point, Sink, Span, Status};
+use steptrace_format::key;
 
 use super::calls::Calls;
 use super::graph::{self, Role};
 use super::model::Awaited;
 use super::steps::{StepCounter, step_key};
 use crate::analysis::join_keys::{group_key, transfer_key};
+use crate::analysis::last_panic::LastPanic;
 
 /// A transfer or a collective that did not finish.
 #[derive(Clone, Debug)]
@@ -19,7 +21,7 @@ pub(super) struct Wait {
     pub(super) has_failed: bool,
 }
 
-/// A span that is open, or a wait that failed.
+/// A span that is open, a wait that failed, or a span that a panic ended.
 #[derive(Clone, Debug)]
 pub(super) struct Unfinished {
     pub(super) name: String,
@@ -41,6 +43,26 @@ pub(super) struct Ending {
     pub(super) failed: Vec<Unfinished>,
     /// When its last successful transfer or collective began. It got over any failure before that.
     pub(super) recovered_ns: u64,
+    /// By thread, for those that panicked last.
+    pub(super) panics: FxHashMap<u32, LastPanic<Unfinished>>,
+    /// By session, when its last successful step began.
+    pub(super) good_step_ns: FxHashMap<u64, u64>,
+}
+
+impl Ending {
+    fn add_panicked(&mut self, span: &Span<'_>, described: Unfinished) {
+        const MOST_THREADS: usize = 64;
+        self.panics.entry(described.thread).or_default().add(span, described);
+        if self.panics.len() > MOST_THREADS {
+            let earliest = self.panics.iter().map(|(&thread, panic)| (panic.at_ns(), thread)).min();
+            earliest.map(|(_, thread)| self.panics.remove(&thread));
+        }
+    }
+
+    fn add_good_step(&mut self, session: u64, start_ns: u64) {
+        let latest_ns = self.good_step_ns.entry(session).or_default();
+        *latest_ns = start_ns.max(*latest_ns);
+    }
 }
 
 #[derive(Default)]
@@ -84,6 +106,13 @@ impl Survey {
             wait: wait_of(span),
         };
         let ending = self.endings.entry(span.process().index()).or_default();
+        if span.has_panicked() {
+            ending.add_panicked(span, describe());
+            // A wait that a panic elsewhere cut short says nothing about the other side.
+            if span.attribute(key::FAILED).is_none() {
+                return;
+            }
+        }
         if is_open && ending.open.len() < MOST_OPEN {
             ending.open.push(describe());
         } else if has_failed {
@@ -93,6 +122,8 @@ impl Survey {
             ending.failed.push(describe());
         } else if is_communication && !is_open {
             ending.recovered_ns = ending.recovered_ns.max(span.start_ns());
+        } else if let Some(step) = span.step().filter(|_| !is_open && span.failure().is_none()) {
+            ending.add_good_step(step_key(span, &step).0, span.start_ns());
         }
     }
 
@@ -104,6 +135,8 @@ impl Survey {
             ending.open.extend(theirs.open);
             ending.failed.extend(theirs.failed);
             ending.recovered_ns = ending.recovered_ns.max(theirs.recovered_ns);
+            theirs.panics.into_iter().for_each(|(thread, panic)| ending.panics.entry(thread).or_default().merge(panic));
+            theirs.good_step_ns.into_iter().for_each(|(session, ns)| ending.add_good_step(session, ns));
         }
         self
     }
@@ -114,7 +147,7 @@ impl Sink for Survey {
     fn span(&mut self, span: &Span<'_>) {
         self.steps.count(span, span.start_ns(), span.end_ns(), graph::weight(span));
         let is_special = matches!(span.kind(), EventKind::Step | EventKind::Transfer | EventKind::Collective);
-        if is_special || span.status() == Status::Open {
+        if is_special || span.status() == Status::Open || span.has_panicked() {
             self.look_closer(span);
         }
     }

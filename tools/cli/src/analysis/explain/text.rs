@@ -25,6 +25,7 @@ pub(crate) fn write(out: &mut dyn Write, run: &Run, explanation: &Explanation) -
     }
     more.extend(wording::missing_ranks(&explanation.missing_ranks));
     more.extend(explanation.steps.iter().flat_map(|step| wording::caveats(run, step)));
+    more.extend(wording::failed_steps(explanation));
     more.retain(|text| *text != headline);
     if !more.is_empty() {
         writeln!(out)?;
@@ -46,15 +47,16 @@ fn write_path(out: &mut dyn Write, run: &Run, step: &StepExplanation) -> io::Res
     let rest = shown.split_off(shown.len().min(PARTS));
     shown.sort_by_key(|part| part.during_ns.start);
     let share = |ns: u64| format!("{:.1}%", 100.0 * ns as f64 / total_ns as f64);
-    let mut table = Table::new(&[">At", ">Time", ">Share", "Where", "What"]);
+    let mut table = Table::new(&[">At", ">Time", ">Share", "Where", "Thread", "What"]);
     for part in shown {
         let (at, ns) = (duration(part.during_ns.start - step.during_ns.start), part.duration_ns());
-        table.row([at, duration(ns), share(ns), who(run, part.place.process), what(run, &part.place)]);
+        let thread = part.thread_name.as_deref().unwrap_or("").to_owned();
+        table.row([at, duration(ns), share(ns), who(run, part.place.process), thread, what(run, &part.place)]);
     }
     if !rest.is_empty() {
         let (ns, what) =
             (rest.iter().map(|part| part.duration_ns()).sum(), count(rest.len() as u64) + " shorter parts");
-        table.row([String::new(), duration(ns), share(ns), String::new(), what]);
+        table.row([String::new(), duration(ns), share(ns), String::new(), String::new(), what]);
     }
     table.write(out)
 }

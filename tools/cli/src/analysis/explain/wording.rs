@@ -60,7 +60,7 @@ pub(crate) fn what(run: &Run, place: &Place) -> String {
 }
 
 fn blame(run: &Run, difference: &Difference, usually: &str) -> String {
-    let Difference { place, meanwhile, .. } = difference;
+    let Difference { place, meanwhile, ended_with, counts, .. } = difference;
     let (who, name) = (who(run, place.process), place.name.as_deref().unwrap_or(""));
     let time = format!("{} ({} {usually})", duration(difference.duration_ns), duration(difference.typical_ns));
     let text = match (place.kind, place.from) {
@@ -77,7 +77,21 @@ fn blame(run: &Run, difference: &Difference, usually: &str) -> String {
         (PartKind::LateStart, _) => format!("{who} began the step late by {time}"),
         (PartKind::Uncovered, _) => format!("{who} spent {time} in no span"),
     };
-    meanwhile.as_ref().map_or_else(|| text.clone(), |other| format!("{text}, while it ran {other}"))
+    // The count is worth a mention if it accounts for a good part of the added time.
+    let matters = |&(count, typical): &(u64, u64)| {
+        let (ratio, typical_ns) = (count as f64 / typical.max(1) as f64, difference.typical_ns as f64);
+        count > typical.max(1) && (typical == 0 || typical_ns * (ratio - 1.0) > difference.added_ns as f64 / 4.0)
+    };
+    let clauses = [
+        counts.filter(matters).map(|(count, typical)| {
+            format!(", and ran {} times ({} {usually})", units::count(count), units::count(typical))
+        }),
+        meanwhile.as_ref().map(|other| format!(", while it ran {other}")),
+        ended_with
+            .as_ref()
+            .map(|other| format!("; it may have waited for {other}, which ended with it on another thread")),
+    ];
+    clauses.into_iter().flatten().fold(text, |text, clause| text + &clause)
 }
 
 /// A sentence or two about one step.
@@ -142,6 +156,7 @@ fn stall(run: &Run, stall: &Stall) -> String {
             format!("The whole job is dead. {who} hung or died {inside}.")
         }
         (StallCause::Died, _) => format!("{who} died {inside}."),
+        (StallCause::Panicked, _) => format!("{who} panicked {inside}."),
         (StallCause::Hung, Some(doing)) => format!("{who} has been {inside} for {}.", duration(doing.duration_ns)),
         (StallCause::Hung, None) => format!("{who} is alive, but {inside}."),
         (StallCause::Exited, _) => format!("{who} has exited."),
@@ -214,7 +229,7 @@ pub(crate) fn headline(run: &Run, explanation: &Explanation) -> String {
     match (explanation.findings().first(), chosen.or(explanation.steps.first())) {
         (Some(&first), _) if chosen.is_none() => finding(run, first),
         (_, Some(first)) => step(run, first),
-        _ => "Nothing stands out, and the recording has no steps to explain; mark them with `step!`.".to_owned(),
+        _ => "The recording has no steps to explain. Mark them with `step!`, or see `steptrace summary`.".to_owned(),
     }
 }
 
@@ -223,14 +238,27 @@ pub(crate) fn missing_ranks(ranks: &[u64]) -> Option<String> {
     (!ranks.is_empty()).then(|| format!("There is no recording of {names}."))
 }
 
+pub(crate) fn failed_steps(explanation: &Explanation) -> Option<String> {
+    let (count, latest) = explanation.failed_steps.as_ref()?;
+    let is_shown = explanation.steps.iter().any(|step| step.name == *latest);
+    match count {
+        1 => (!is_shown).then(|| format!("{} failed.", step_title(latest))),
+        _ => Some(format!("{} failed last, of {} steps that failed.", step_title(latest), units::count(*count))),
+    }
+}
+
 /// Why a step's explanation may not be the whole story.
 pub(crate) fn caveats(run: &Run, step: &StepExplanation) -> Vec<String> {
     let (caveats, uncovered_ns) = (&step.caveats, step.path_ns(PartKind::Uncovered));
     let inferred = step.path.iter().filter(|part| part.is_inferred).count();
     let all = [
         (
-            step.verdict == Verdict::Unfinished,
-            "The step is incomplete: it failed or has not ended on some rank.".to_owned(),
+            step.verdict == Verdict::Unfinished && step.failure.is_none(),
+            "The step is incomplete: it has not ended on some rank.".to_owned(),
+        ),
+        (
+            step.failure.is_some(),
+            format!("The step is incomplete. It failed: {}", step.failure.as_deref().unwrap_or("")),
         ),
         (
             !caveats.lost_events.is_empty(),
