@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use steptrace_format::layout::SpanRef;
 use steptrace_format::slot::{self, Saved};
+use steptrace_format::writer::Need;
 
 use crate::collector::Audience;
 use crate::emit::{self, AMENDMENT_WORDS};
@@ -129,8 +130,8 @@ impl Open {
     #[cold]
     #[inline(never)]
     fn end_anyhow(&self) {
-        if std::thread::panicking() && !self.is_cleanup {
-            self.amend(&[emit::panicked()]);
+        if std::thread::panicking() {
+            self.amend(&[emit::panic_mark(self.is_cleanup)], Need::Closing);
         }
         let ended = thread::with_state(|state| {
             let ticks = clock::now_fenced();
@@ -142,13 +143,13 @@ impl Open {
         self.audience.iter().for_each(Audience::end);
     }
 
-    fn amend(&self, args: &[Arg<'_>]) {
+    fn amend(&self, args: &[Arg<'_>], need: Need) {
         thread::with_state(|state| {
             let mut buffer = [0; AMENDMENT_WORDS];
             let attributes = encode_to_fit(args, &mut buffer);
             for (lane, held) in self.held() {
                 let (writer, number) = (state.attached_writer(lane), held.amendments.load(Relaxed).saturating_add(1));
-                if writer.and_then(|writer| writer.amend_in_order(held.span, number, attributes)).is_some() {
+                if writer.and_then(|writer| writer.amend_in_order(held.span, number, attributes, need)).is_some() {
                     held.amendments.fetch_add(1, Relaxed);
                 }
             }
@@ -194,7 +195,7 @@ impl DetachedSpan {
 
     #[inline]
     pub(crate) fn amend(&self, args: impl Args) {
-        args.with_slice(|args| self.0.iter().for_each(|open| open.amend(args)));
+        args.with_slice(|args| self.0.iter().for_each(|open| open.amend(args, Need::Ordinary)));
     }
 
     fn amend_in_line(&self, args: impl Args) {

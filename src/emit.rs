@@ -8,6 +8,7 @@ use std::thread::panicking;
 use steptrace_format::key;
 use steptrace_format::layout::SpanRef;
 use steptrace_format::record::{MAX_BODY_WORDS, kind};
+use steptrace_format::writer::Need;
 
 use crate::collector::{self, Audience};
 use crate::gate::Route;
@@ -92,7 +93,7 @@ pub fn begin_after(site: &Site, route: Route, args: impl Args, previous: Span) -
                 Some(lane.token(position))
             },
         );
-        token.unwrap_or_else(|| general(site, route, args, previous))
+        token.map_or_else(|| general(site, route, args, previous), flag_cleanup)
     }
     #[cold]
     #[inline(never)]
@@ -189,9 +190,7 @@ pub(crate) fn end(token: u64) {
 #[cold]
 #[inline(never)]
 fn end_in_panic(token: u64) {
-    if !is_cleanup(token) {
-        any_amend(token, &[panicked()]);
-    }
+    any_amend(token, &[panic_mark(is_cleanup(token))], Need::Closing);
     any_end(token);
 }
 
@@ -205,9 +204,9 @@ pub(crate) fn is_cleanup(token: u64) -> bool {
     token & CLEANUP != 0
 }
 
-/// The mark of a span that a panic ends.
-pub(crate) fn panicked() -> Arg<'static> {
-    Arg::new(key::PANICKED, &true)
+/// The mark of a span that ends during a panic.
+pub(crate) fn panic_mark(is_cleanup: bool) -> Arg<'static> {
+    Arg::new(if is_cleanup { key::CLEANUP } else { key::PANICKED }, &true)
 }
 
 fn shared_index(token: u64) -> usize {
@@ -262,7 +261,7 @@ pub(crate) fn amend_in_line(token: u64, args: impl Args) {
     );
     if amended.flatten().is_none() {
         crate::gate::cold();
-        args.with_slice(|args| any_amend(token, args));
+        args.with_slice(|args| any_amend(token, args, Need::Ordinary));
     }
 }
 
@@ -270,7 +269,7 @@ pub(crate) fn amend_in_line(token: u64, args: impl Args) {
 pub(crate) const AMENDMENT_WORDS: usize = MAX_BODY_WORDS - SpanRef::WORDS;
 
 #[inline(never)]
-fn any_amend(token: u64, args: &[Arg<'_>]) {
+fn any_amend(token: u64, args: &[Arg<'_>], need: Need) {
     let audience = thread::with_state(|state| {
         let span = match token & SHARED {
             0 => take_span(state, token),
@@ -280,7 +279,8 @@ fn any_amend(token: u64, args: &[Arg<'_>]) {
             if let Some((writer, position)) = lane.resolve(token)
                 && writer.try_amend(position, |out| encode(&args, out)).is_none()
             {
-                writer.amend(writer.span_ref(position, 0), encode_to_fit(args, &mut [0; AMENDMENT_WORDS]));
+                let span = writer.span_ref(position, 0);
+                writer.amend_in_order(span, 0, encode_to_fit(args, &mut [0; AMENDMENT_WORDS]), need);
             }
         }
         span.audience

@@ -127,6 +127,8 @@ keys! {
     PERSISTENT_BYTES = 55 "persistent_bytes",
     /// True if a panic ended the span, by unwinding through its guard.
     PANICKED = 56 "panicked",
+    /// True if the span began and ended while its thread unwound, in a destructor.
+    CLEANUP = 57 "cleanup",
 
     /// In a description: the program's file name.
     PROGRAM = 96 "program",

@@ -3,7 +3,7 @@
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use steptrace::{Collector, Filter, Update, region, step, transfer};
+use steptrace::{Collector, Filter, Update, activity, region, step, transfer};
 use steptrace_decode::Status;
 
 use crate::support::{Launch, case, program, ticks};
@@ -23,7 +23,7 @@ struct Cleanup;
 
 impl Drop for Cleanup {
     fn drop(&mut self) {
-        let cleanup = region!("cleanup");
+        let cleanup = activity!("cleanup", "Free", after: region!("before cleanup"));
         transfer!("farewell", from: "a", to: "b").end();
         std::thread::spawn(|| region!("bystander").end()).join().unwrap();
         cleanup.field("done", true);
@@ -56,7 +56,22 @@ fn a_panic_marks_the_spans_that_it_ends_and_no_others() {
         };
         assert_eq!(["step", "outer", "pending", "inner"].map(is_marked), [true; 4], "{case}");
         assert_eq!(["survivor", "cleanup", "farewell", "bystander", "later"].map(is_marked), [false; 5], "{case}");
+        assert!(["cleanup", "farewell"].iter().all(|name| decoded.one(name).options.contains_key("cleanup")), "{case}");
         assert_eq!(decoded.one("outer").options["failed"], "bad shape");
         assert_eq!(decoded.one("cleanup").fields.len(), 1, "{case}");
     }
+}
+
+#[test]
+fn a_ring_that_has_stopped_still_takes_the_marks() {
+    let program = program(|| {
+        let _ = catch_unwind(|| {
+            let _guards = (region!("outer"), transfer!("pending", from: "a", to: "b"));
+            ticks(20_000);
+            panic!("on purpose");
+        });
+    });
+    let decoded = program.env("STEPTRACE_BUFFER", "64KiB").env("STEPTRACE_WHEN_FULL", "stop").finish().decode();
+    assert!(decoded.all("tick").count() < 20_000);
+    assert!(["outer", "pending"].iter().all(|name| decoded.one(name).options.contains_key("panicked")));
 }

@@ -142,7 +142,11 @@ impl<'a> Thread<'a> {
     pub fn amend(&mut self, open: &Open, attributes: &[(u32, Value<'_>)]) {
         let mut words = [0; MAX_BODY_WORDS - SpanRef::WORDS];
         let words = self.recording.encode(attributes, &mut words);
-        if open.span.and_then(|span| self.writer.amend_in_order(span, open.amendments.get() + 1, words)).is_some() {
+        if open
+            .span
+            .and_then(|span| self.writer.amend_in_order(span, open.amendments.get() + 1, words, Need::Ordinary))
+            .is_some()
+        {
             open.amendments.set(open.amendments.get() + 1);
         }
     }

@@ -5,15 +5,17 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Map, Value as Json, json};
 use steptrace_decode::{Category, Event, EventKind, Point, Report, Run, Selection, Sink, Span, SpanId, Status, Value};
 
-use super::last_panic::LastPanic;
+use super::last_panic::{LastPanic, stayed_on_its_thread};
 use crate::input;
 
 /// Of a thread's open spans, so many of the outermost are kept, and as many of the innermost.
 const DEPTH_AT_EACH_END: usize = 128;
+/// The panics of so many threads are kept for each process, the latest.
+const MOST_PANICKED_THREADS: usize = 16;
 /// Events are left out, and counted, once their copies take this much.
 const MOST_BYTES: usize = 32 << 20;
 
@@ -124,6 +126,10 @@ pub(crate) struct ProcessStacks {
     pub(crate) pending: Vec<Frame>,
     /// How many more of those there are.
     pub(crate) left_out: u64,
+    /// The serials of the threads that panicked, kept or not.
+    pub(crate) panicked_threads: FxHashSet<u32>,
+    /// When each thread whose panic is kept last panicked.
+    kept_panics: FxHashMap<u32, u64>,
 }
 
 pub(crate) struct Stacks {
@@ -200,9 +206,25 @@ impl OpenSpans<'_> {
     }
 
     fn panicked(&mut self, span: &Span<'_>) {
-        let Some(frame) = self.0.copy(span, span.start_ns(), Some(span.end_ns())) else { return };
-        for earlier in self.0.thread(span).panicked.add(span, frame) {
-            self.0.release(span, Some(earlier));
+        let (index, serial) = (span.process().index(), span.thread().serial);
+        let process = &mut self.0.processes[index];
+        process.panicked_threads.insert(serial);
+        process.kept_panics.insert(serial, span.end_ns());
+        let earliest = process.kept_panics.iter().map(|(&serial, &ns)| (ns, serial)).min();
+        if let Some((_, earliest)) = earliest.filter(|_| process.kept_panics.len() > MOST_PANICKED_THREADS) {
+            process.kept_panics.remove(&earliest);
+            let forgotten = process.threads.get_mut(&earliest).map(|stack| std::mem::take(&mut stack.panicked));
+            self.0.bytes[index] -= forgotten.unwrap_or_default().spans().map(Frame::bytes).sum::<usize>();
+        }
+        // Open spans come later and matter more, so half of the room is left to them.
+        let has_room = self.0.bytes[index] < self.0.bytes_each / 2;
+        if has_room
+            && self.0.processes[index].kept_panics.contains_key(&serial)
+            && let Some(frame) = self.0.copy(span, span.start_ns(), Some(span.end_ns()))
+        {
+            for earlier in self.0.thread(span).panicked.add(span, frame) {
+                self.0.release(span, Some(earlier));
+            }
         }
     }
 
@@ -230,7 +252,9 @@ impl Sink for OpenSpans<'_> {
             self.open(span);
         } else if is_past(span) {
             self.note_end(span, span.end_ns());
-            if span.has_panicked() {
+            if !span.has_panicked() {
+                self.0.thread(span).panicked.see(span);
+            } else if stayed_on_its_thread(span) {
                 self.panicked(span);
             }
         }

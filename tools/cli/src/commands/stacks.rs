@@ -144,6 +144,7 @@ impl Listed<'_> {
             "state": description.state.as_str(),
             "last_unix_ns": self.report.last_ns.to_string(),
             "exited_threads": self.exited_threads(),
+            "panicked_threads": self.stacks.panicked_threads.len(),
         });
         value["threads"] = threads.collect();
         value["pending"] = self.stacks.pending.iter().map(|frame| self.frame_json(frame, true)).collect();
@@ -169,6 +170,11 @@ impl Listed<'_> {
         if !self.stacks.pending.is_empty() || self.stacks.left_out > 0 {
             writeln!(out, "\n  Pending")?;
             self.write_open(out, "Oldest first", self.stacks.pending.iter(), self.stacks.left_out)?;
+        }
+        let panicked = self.stacks.panicked_threads.len() as u64;
+        let shown = self.stacks.threads.values().filter(|stack| stack.panicked.at_ns().is_some()).count() as u64;
+        if panicked > shown {
+            writeln!(out, "\n  {} panicked; {shown} of the latest are shown", units::counted(panicked, "thread"))?;
         }
         if self.exited_threads() > 0 && !self.is_filtered {
             let exited = units::counted(self.exited_threads(), "thread");

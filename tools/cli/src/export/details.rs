@@ -71,6 +71,7 @@ const OPTIONS: u64 = bits(&[
     key::LABEL,
     key::FAILED,
     key::PANICKED,
+    key::CLEANUP,
     key::CANCELLED,
     key::FROM,
     key::TO,

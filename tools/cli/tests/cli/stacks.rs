@@ -154,3 +154,24 @@ fn a_thread_that_panicked_shows_where_it_last_did() {
     let summary = json(&["summary"], &recorded.dir);
     assert_eq!(item(&summary["names"], "name", "request")["failed"], 2);
 }
+
+#[test]
+fn many_panics_leave_room_for_open_spans() {
+    let recorded = Scenario::new().run(|| {
+        std::panic::set_hook(Box::new(|_| {}));
+        let _stuck = steptrace::region!("stuck");
+        for request in 0..100 {
+            let handle = move || {
+                let _request = steptrace::region!("request", request = request);
+                panic!("on purpose");
+            };
+            assert!(spawn("handler", handle).join().is_err());
+        }
+        std::process::exit(0);
+    });
+    let process = &json(&["stacks"], &recorded.dir)["processes"][0];
+    let threads = items(&process["threads"]);
+    assert_eq!((&process["panicked_threads"], &threads[0]["open"][0]["name"]), (&json!(100), &json!("stuck")));
+    let requests = threads[1..].iter().map(|thread| thread["panicked"][0]["fields"]["request"].as_u64().unwrap());
+    assert!(requests.eq(84..100), "{process:#}");
+}

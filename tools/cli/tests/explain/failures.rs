@@ -4,7 +4,7 @@ use std::panic::catch_unwind;
 use std::time::{Duration, SystemTime};
 
 use serde_json::json;
-use steptrace::{activity, region, step};
+use steptrace::{FutureExt, activity, region, step};
 use steptrace_testkit::Scenario;
 
 use crate::job::*;
@@ -58,4 +58,86 @@ fn a_step_that_timed_out_is_explained_with_its_reason() {
     let step = &found["step"];
     assert_eq!([&step["failure"], &step["incomplete"]], [&json!("deadline exceeded"), &json!(true)]);
     assert_says(&recorded.dir, "It failed: deadline exceeded");
+}
+
+fn panic_in(name: &str) {
+    let _span = region!(name);
+    panic!("on purpose");
+}
+
+fn caught_panic() {
+    assert!(catch_unwind(|| panic_in("try")).is_err());
+}
+
+#[test]
+fn a_caught_panic_is_no_finding_and_hides_no_death() {
+    let mut running = Scenario::new().spawn(|| {
+        let _step = step!(1);
+        caught_panic();
+        let _op = region!("fallback");
+        println!("\nready");
+        std::io::stdin().lines().for_each(drop);
+    });
+    running.wait_for("ready");
+    assert_eq!(findings(&explain(&[], &running.kill().dir)), ["died null fallback"]);
+
+    let recorded = Scenario::new().run(|| {
+        let _step = step!(1);
+        caught_panic();
+    });
+    assert_eq!(explain(&[], &recorded.dir)["findings"], json!([]));
+}
+
+#[test]
+fn a_stack_goes_across_destructors_and_not_across_a_catch() {
+    struct Buffer;
+    impl Drop for Buffer {
+        fn drop(&mut self) {
+            region!("free").end();
+        }
+    }
+    let recorded = Scenario::new().run(|| {
+        let _ = catch_unwind(|| {
+            let (_outer, _buffer, _inner) = (region!("outer"), Buffer, region!("inner"));
+            caught_panic();
+            region!("fallback").end();
+            let _innermost = Buffer;
+            panic!("on purpose");
+        });
+    });
+    assert_eq!(explain(&[], &recorded.dir)["findings"][0]["stack"], json!(["outer", "inner"]));
+}
+
+#[test]
+fn of_many_failed_steps_the_first_is_blamed() {
+    let recorded = Scenario::new().run(|| {
+        std::panic::set_hook(Box::new(|_| {}));
+        for id in 0..400 {
+            let _ = catch_unwind(|| {
+                let _step = step!(id);
+                match id {
+                    ..200 if id % 2 == 1 => {}
+                    200 => panic_in("update"),
+                    _ => panic_in("lock"),
+                }
+            });
+        }
+    });
+    assert_says(&recorded.dir, "panicked in update in step 200.");
+}
+
+#[test]
+fn of_several_futures_the_one_that_panicked_is_named() {
+    let recorded = Scenario::new().run(|| {
+        let gather = async {
+            let bad = async { panic!("on purpose") }.in_span(region!("bad"));
+            let _innocent = async {}.in_span(region!("innocent"));
+            bad.await
+        };
+        let _ = catch_unwind(std::panic::AssertUnwindSafe(|| {
+            let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+            let _: std::task::Poll<()> = std::pin::pin!(gather.in_step(step!(1))).poll(&mut context);
+        }));
+    });
+    assert_eq!(explain(&[], &recorded.dir)["findings"][0]["stack"], json!(["bad"]));
 }

@@ -142,6 +142,15 @@ fn a_rank_that_panics_is_named_however_the_others_end() {
 }
 
 #[test]
+fn a_receive_that_a_panic_dropped_does_not_blame_its_sender() {
+    let dir = job(ALL, &[0, 1, 3], |number, main| match number {
+        2 => panic_in(main, Site::transfer("y"), 5, &route("gpu1", "gpu2")),
+        _ => _ = main.begin(Site::region("produce"), LAST_NS, &[]),
+    });
+    assert_eq!(findings(&explain(&[], &dir)), ["panicked 2 y"]);
+}
+
+#[test]
 fn a_death_comes_before_the_panics_that_it_causes() {
     for (site, attributes) in [(Site::collective("AllReduce"), &call(5, RANKS, 64)[..]), (Site::region("sync"), &[])] {
         let dir = job(ALL, &[1], |number, main| match number {

@@ -46,7 +46,7 @@ pub(crate) fn explain(run: &Run, selection: &Selection, count: usize) -> Result<
     let mut selection = selection.clone();
     let choice = selection.step.take();
     let (surveys, report) = input::decode_parallel(run, &selection, Survey::default);
-    let Survey { steps, calls, endings } = surveys.into_iter().reduce(Survey::merge).unwrap_or_default();
+    let Survey { steps, calls, endings, .. } = surveys.into_iter().reduce(Survey::merge).unwrap_or_default();
     let steps = steps.finish();
     let typical_ns = steps.typical(run, steps.main_session, None).map(|typical| typical.duration_ns);
 
@@ -65,7 +65,7 @@ pub(crate) fn explain(run: &Run, selection: &Selection, count: usize) -> Result<
             report: &report,
             calls: &calls,
             endings: &endings,
-            panics: &panics::lasting(run, &report, &endings, steps.main_session, patience_ns),
+            panics: &panics::lasting((run, &report), &endings, &steps, patience_ns),
             patience_ns,
             main_session: steps.main_session,
         }

@@ -206,7 +206,7 @@ pub(crate) enum Awaited {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum StallCause {
     Died,
-    /// One of its threads panicked, and it finished no later step.
+    /// A panic failed its step or stopped its thread, and no success followed.
     Panicked,
     /// It is alive, but has not arrived.
     Hung,

@@ -117,7 +117,10 @@ impl Job<'_> {
         let mut waiters = Vec::new();
         for (&process, ending) in self.endings {
             let for_good = ending.failed.iter().filter(|span| span.end_ns >= ending.recovered_ns);
-            let for_good = for_good.chain(self.panics.get(&process).map(|panic| panic.innermost));
+            // A receive is often posted ahead, so a panic need not have come from it unless it took long.
+            let was_waiting =
+                |span: &&Unfinished| span.role == Role::Collective || span.end_ns - span.start_ns > self.patience_ns;
+            let for_good = for_good.chain(self.panics.get(&process).map(|panic| panic.innermost).filter(was_waiting));
             for (span, wait) in ending.open.iter().chain(for_good).filter_map(|span| Some((span, span.wait.as_ref()?)))
             {
                 let is_stuck = match self.state(process) {
@@ -263,11 +266,6 @@ impl Job<'_> {
         };
         let mut roots: Vec<_> = suspects.keys().copied().filter(is_root).collect();
         let is_unexplained = roots.is_empty();
-        let first_panic = self.panics.iter().min_by_key(|(_, panic)| panic.innermost.end_ns).map(|(&at, _)| at);
-        roots.extend(first_panic.map(Suspect::Process).filter(|root| !roots.contains(root)));
-        if is_unexplained {
-            roots.extend(self.deaths_before_panics().into_iter().map(Suspect::Process));
-        }
         if roots.is_empty() {
             // One that works while its own transfer is pending is not blocked by it.
             let is_working =
@@ -284,6 +282,14 @@ impl Job<'_> {
                 _ => waiters.is_empty() && self.is_stuck_alone(process, is_overdue),
             };
             roots.extend(all.filter(has_stopped).map(Suspect::Process));
+        }
+        if let Some((&first, _)) = self.panics.iter().min_by_key(|(_, panic)| panic.innermost.end_ns) {
+            if is_unexplained {
+                let has_gone = |root: &Suspect| matches!(*root, Suspect::Process(at) if self.state(at) == State::Died);
+                roots.retain(|root| !has_gone(root));
+                roots.extend(self.deaths_before_panics().into_iter().map(Suspect::Process));
+            }
+            roots.extend(Some(Suspect::Process(first)).filter(|root| !roots.contains(root)));
         }
         let everyone: Vec<_> = waiters.iter().collect();
         let waits_for = |suspect: &Suspect| {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use steptrace_decode::{Event, EventKind, Run, Span, Status, StepChoice, StepRef};
 
 use super::model::StepName;
@@ -153,7 +153,8 @@ impl StepCounter {
         let mut all = self.repeats;
         all.extend(self.steps.into_values());
         all.sort_unstable_by_key(|step| (step.key.0, step.during_ns.end, step.key.1));
-        Steps { all, sessions: self.sessions, main_session }
+        let failed = all.iter().filter(|step| step.has_failed).map(|step| step.key).collect();
+        Steps { all, failed, sessions: self.sessions, main_session }
     }
 }
 
@@ -169,6 +170,7 @@ pub(super) struct Typical {
 pub(super) struct Steps {
     /// By session, and then in order of time.
     pub(super) all: Vec<Step>,
+    failed: FxHashSet<StepKey>,
     sessions: FxHashMap<u64, Option<String>>,
     /// The session that records most. Others, such as that of an input thread, mostly wait for it.
     pub(super) main_session: u64,
@@ -217,6 +219,10 @@ impl Steps {
     /// The first step of the main session's unfinished tail, which is where a stalled job stopped.
     pub(super) fn stuck(&self) -> Option<usize> {
         self.of_session(self.main_session).rev().take_while(|&index| self.all[index].is_unfinished()).last()
+    }
+
+    pub(super) fn has_failed(&self, key: StepKey) -> bool {
+        self.failed.contains(&key)
     }
 
     /// How many steps failed, and the latest of them.

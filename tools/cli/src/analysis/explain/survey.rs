@@ -7,9 +7,9 @@ use steptrace_format::key;
 use super::calls::Calls;
 use super::graph::{self, Role};
 use super::model::Awaited;
+use super::panics::Panics;
 use super::steps::{StepCounter, step_key};
 use crate::analysis::join_keys::{group_key, transfer_key};
-use crate::analysis::last_panic::LastPanic;
 
 /// A transfer or a collective that did not finish.
 #[derive(Clone, Debug)]
@@ -43,26 +43,7 @@ pub(super) struct Ending {
     pub(super) failed: Vec<Unfinished>,
     /// When its last successful transfer or collective began. It got over any failure before that.
     pub(super) recovered_ns: u64,
-    /// By thread, for those that panicked last.
-    pub(super) panics: FxHashMap<u32, LastPanic<Unfinished>>,
-    /// By session, when its last successful step began.
-    pub(super) good_step_ns: FxHashMap<u64, u64>,
-}
-
-impl Ending {
-    fn add_panicked(&mut self, span: &Span<'_>, described: Unfinished) {
-        const MOST_THREADS: usize = 64;
-        self.panics.entry(described.thread).or_default().add(span, described);
-        if self.panics.len() > MOST_THREADS {
-            let earliest = self.panics.iter().map(|(&thread, panic)| (panic.at_ns(), thread)).min();
-            earliest.map(|(_, thread)| self.panics.remove(&thread));
-        }
-    }
-
-    fn add_good_step(&mut self, session: u64, start_ns: u64) {
-        let latest_ns = self.good_step_ns.entry(session).or_default();
-        *latest_ns = start_ns.max(*latest_ns);
-    }
+    pub(super) panics: Panics,
 }
 
 #[derive(Default)]
@@ -70,6 +51,8 @@ pub(super) struct Survey {
     pub(super) steps: StepCounter,
     pub(super) calls: Calls,
     pub(super) endings: FxHashMap<usize, Ending>,
+    /// After a panic, any span can show that its thread went on.
+    has_seen_panic: bool,
 }
 
 fn wait_of(span: &Span<'_>) -> Option<Wait> {
@@ -107,7 +90,11 @@ impl Survey {
         };
         let ending = self.endings.entry(span.process().index()).or_default();
         if span.has_panicked() {
-            ending.add_panicked(span, describe());
+            self.has_seen_panic = true;
+            // A cancelled future was only dropped by the panic of another.
+            if !span.is_cancelled() {
+                ending.panics.add(span, describe());
+            }
             // A wait that a panic elsewhere cut short says nothing about the other side.
             if span.attribute(key::FAILED).is_none() {
                 return;
@@ -122,8 +109,16 @@ impl Survey {
             ending.failed.push(describe());
         } else if is_communication && !is_open {
             ending.recovered_ns = ending.recovered_ns.max(span.start_ns());
-        } else if let Some(step) = span.step().filter(|_| !is_open && span.failure().is_none()) {
-            ending.add_good_step(step_key(span, &step).0, span.start_ns());
+        } else if let Some(step) = span.step().filter(|_| !is_open && span.failure().is_none() && !span.is_cancelled())
+        {
+            ending.panics.add_good_step(step_key(span, &step).0, span.end_ns());
+        }
+    }
+
+    #[inline(never)]
+    fn see_after_panic(&mut self, span: &Span<'_>) {
+        if let Some(ending) = self.endings.get_mut(&span.process().index()) {
+            ending.panics.see(span);
         }
     }
 
@@ -135,8 +130,7 @@ impl Survey {
             ending.open.extend(theirs.open);
             ending.failed.extend(theirs.failed);
             ending.recovered_ns = ending.recovered_ns.max(theirs.recovered_ns);
-            theirs.panics.into_iter().for_each(|(thread, panic)| ending.panics.entry(thread).or_default().merge(panic));
-            theirs.good_step_ns.into_iter().for_each(|(session, ns)| ending.add_good_step(session, ns));
+            ending.panics.merge(theirs.panics);
         }
         self
     }
@@ -147,6 +141,9 @@ impl Sink for Survey {
     fn span(&mut self, span: &Span<'_>) {
         self.steps.count(span, span.start_ns(), span.end_ns(), graph::weight(span));
         let is_special = matches!(span.kind(), EventKind::Step | EventKind::Transfer | EventKind::Collective);
+        if self.has_seen_panic {
+            self.see_after_panic(span);
+        }
         if is_special || span.status() == Status::Open || span.has_panicked() {
             self.look_closer(span);
         }
