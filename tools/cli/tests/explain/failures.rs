@@ -75,6 +75,8 @@ fn a_caught_panic_is_no_finding_and_hides_no_death() {
         let _step = step!(1);
         caught_panic();
         let _op = region!("fallback");
+        // Whoever decodes this ring finishes last, and so gets the open spans of both.
+        std::thread::spawn(|| (0..100_000).for_each(|_| region!("busy").end())).join().unwrap();
         println!("\nready");
         std::io::stdin().lines().for_each(drop);
     });

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use steptrace_decode::{Report, Run, Span, State};
+use steptrace_decode::{Report, Run, Span, State, Status};
 
 use super::graph::Role;
 use super::model::Doing;
@@ -53,6 +53,10 @@ impl Panics {
 
     /// Takes a span that comes after some panic.
     pub(super) fn see(&mut self, span: &Span<'_>) {
+        // These can reach any of the decoding's sinks, so they would count only by chance.
+        if span.is_detached() || span.status() != Status::Complete {
+            return;
+        }
         let thread = Some(span.thread().serial);
         let of_thread = self.kept.range_mut((thread, None)..).take_while(|(scope, _)| scope.0 == thread);
         of_thread.for_each(|(_, panic)| panic.see(span));
@@ -87,9 +91,10 @@ fn first_lasting<'a>(ending: &'a Ending, steps: &Steps) -> Option<Panic<'a>> {
         let (innermost, session) = (panic.spans().next_back()?, step.map_or(steps.main_session, |step| step.0));
         let is_overcome = ending.panics.good_step_ns.get(&session).is_some_and(|&ns| ns >= innermost.end_ns);
         let is_its_step = |open: &Unfinished| open.role == Role::Step && open.session.zip(open.step) == step;
+        let is_later = |open: &Unfinished| Some(open.thread) == thread && open.start_ns >= innermost.end_ns;
         let lasts = match step {
             Some(step) if steps.has_failed(step) => !is_overcome,
-            _ if thread.is_none() || panic.went_on() => false,
+            _ if thread.is_none() || panic.went_on() || ending.open.iter().any(is_later) => false,
             // Later steps can overtake the one that lost its thread.
             _ => ending.open.iter().any(is_its_step) || !is_overcome && ending.recovered_ns < innermost.end_ns,
         };
