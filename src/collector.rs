@@ -160,7 +160,7 @@ impl<'a> Update<'a> {
     }
 
     /// A fact that a method of the guard gave, such as `bytes`, `failed` or `shape`. A span that
-    /// a panic ends gets `panicked` first.
+    /// ends during a panic first gets `panicked`, or `cleanup` if it also began during it.
     pub fn option(&self, name: &str) -> Option<Value<'a>> {
         option(self.args, name)
     }

@@ -149,7 +149,7 @@ impl Open {
             let attributes = encode_to_fit(args, &mut buffer);
             for (lane, held) in self.held() {
                 let (writer, number) = (state.attached_writer(lane), held.amendments.load(Relaxed).saturating_add(1));
-                if writer.and_then(|writer| writer.amend_in_order(held.span, number, attributes, need)).is_some() {
+                if writer.and_then(|writer| writer.amend(held.span, number, attributes, need)).is_some() {
                     held.amendments.fetch_add(1, Relaxed);
                 }
             }

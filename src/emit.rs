@@ -280,7 +280,7 @@ fn any_amend(token: u64, args: &[Arg<'_>], need: Need) {
                 && writer.try_amend(position, |out| encode(&args, out)).is_none()
             {
                 let span = writer.span_ref(position, 0);
-                writer.amend_in_order(span, 0, encode_to_fit(args, &mut [0; AMENDMENT_WORDS]), need);
+                writer.amend(span, 0, encode_to_fit(args, &mut [0; AMENDMENT_WORDS]), need);
             }
         }
         span.audience

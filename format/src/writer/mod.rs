@@ -274,12 +274,8 @@ impl<H: Host> Writer<H> {
     }
 
     /// Adds attributes to any open span. They must leave room for a [`SpanRef`] in a record.
-    pub fn amend(&mut self, span: SpanRef, attributes: &[u64]) -> Option<()> {
-        self.amend_in_order(span, 0, attributes, Need::Ordinary)
-    }
-
-    /// Does as [`Self::amend`]. `number`, from 1, orders a detached span's amendments across rings.
-    pub fn amend_in_order(&mut self, span: SpanRef, number: u32, attributes: &[u64], need: Need) -> Option<()> {
+    /// `number` orders a detached span's amendments across rings, from 1. For other spans it is 0.
+    pub fn amend(&mut self, span: SpanRef, number: u32, attributes: &[u64], need: Need) -> Option<()> {
         self.make_room(1 + SpanRef::WORDS + attributes.len(), need)?;
         self.append_words(kind::AMEND, 0, number as i32, [&span.words(), attributes]).map(drop)
     }

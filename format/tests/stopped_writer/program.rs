@@ -246,11 +246,10 @@ impl Program {
         let span = self.writers[open.ring].span_ref(open.position, flags);
         match &mut open.detached {
             Some((_, count)) => {
-                *count += u32::from(
-                    self.writers[other_ring].amend_in_order(span, *count + 1, &attributes, Need::Ordinary).is_some(),
-                )
+                *count +=
+                    u32::from(self.writers[other_ring].amend(span, *count + 1, &attributes, Need::Ordinary).is_some())
             }
-            None => _ = self.writers[open.ring].amend(span, &attributes),
+            None => _ = self.writers[open.ring].amend(span, 0, &attributes, Need::Ordinary),
         }
     }
 }

@@ -144,7 +144,7 @@ impl<'a> Thread<'a> {
         let words = self.recording.encode(attributes, &mut words);
         if open
             .span
-            .and_then(|span| self.writer.amend_in_order(span, open.amendments.get() + 1, words, Need::Ordinary))
+            .and_then(|span| self.writer.amend(span, open.amendments.get() + 1, words, Need::Ordinary))
             .is_some()
         {
             open.amendments.set(open.amendments.get() + 1);
