@@ -111,7 +111,7 @@ pub(crate) struct ThreadStack {
     pub(crate) open: BTreeMap<SpanId, Frame>,
     /// How many more are open.
     pub(crate) left_out: u64,
-    pub(crate) panicked: LastPanic<Frame>,
+    pub(crate) last_panic: LastPanic<Frame>,
     /// In the order in which they ended.
     pub(crate) last: Vec<Frame>,
     /// The ends of the latest events, in order.
@@ -164,7 +164,7 @@ impl Stacks {
             let process = &mut stacks.processes[process];
             process.pending.sort_by_key(|frame| frame.start_ns);
             // A thread that has exited in good order says nothing about a hang, unless it was asked for.
-            let is_tidy = |stack: &ThreadStack| stack.open.is_empty() && stack.panicked.at_ns().is_none();
+            let is_tidy = |stack: &ThreadStack| stack.open.is_empty() && stack.last_panic.at_ns().is_none();
             for thread in found.threads.iter().filter(|thread| thread.exited && selection.threads.is_empty()) {
                 if process.threads.get(&thread.serial).is_some_and(is_tidy) {
                     process.threads.remove(&thread.serial);
@@ -213,7 +213,7 @@ impl OpenSpans<'_> {
         let earliest = process.kept_panics.iter().map(|(&serial, &ns)| (ns, serial)).min();
         if let Some((_, earliest)) = earliest.filter(|_| process.kept_panics.len() > MOST_PANICKED_THREADS) {
             process.kept_panics.remove(&earliest);
-            let forgotten = process.threads.get_mut(&earliest).map(|stack| std::mem::take(&mut stack.panicked));
+            let forgotten = process.threads.get_mut(&earliest).map(|stack| std::mem::take(&mut stack.last_panic));
             self.0.bytes[index] -= forgotten.unwrap_or_default().spans().map(Frame::bytes).sum::<usize>();
         }
         // Open spans come later and matter more, so half of the room is left to them.
@@ -222,7 +222,7 @@ impl OpenSpans<'_> {
             && self.0.processes[index].kept_panics.contains_key(&serial)
             && let Some(frame) = self.0.copy(span, span.start_ns(), Some(span.end_ns()))
         {
-            for earlier in self.0.thread(span).panicked.add(span, frame) {
+            for earlier in self.0.thread(span).last_panic.add(span, frame) {
                 self.0.release(span, Some(earlier));
             }
         }
@@ -253,7 +253,7 @@ impl Sink for OpenSpans<'_> {
         } else if is_past(span) {
             self.note_end(span, span.end_ns());
             if !span.has_panicked() {
-                self.0.thread(span).panicked.see(span);
+                self.0.thread(span).last_panic.see(span);
             } else if stayed_on_its_thread(span) {
                 self.panicked(span);
             }

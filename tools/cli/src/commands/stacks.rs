@@ -131,7 +131,7 @@ impl Listed<'_> {
                 json!({"serial": thread.serial, "tid": thread.os_id, "name": thread.name, "exited": thread.exited});
             value["open"] = stack.open.values().map(|frame| self.frame_json(frame, true)).collect();
             value["open_left_out"] = stack.left_out.into();
-            value["panicked"] = stack.panicked.spans().map(|frame| self.frame_json(frame, false)).collect();
+            value["last_panic"] = stack.last_panic.spans().map(|frame| self.frame_json(frame, false)).collect();
             value["last"] = stack.last.iter().map(|frame| self.frame_json(frame, false)).collect();
             value
         });
@@ -172,7 +172,7 @@ impl Listed<'_> {
             self.write_open(out, "Oldest first", self.stacks.pending.iter(), self.stacks.left_out)?;
         }
         let panicked = self.stacks.panicked_threads.len() as u64;
-        let shown = self.stacks.threads.values().filter(|stack| stack.panicked.at_ns().is_some()).count() as u64;
+        let shown = self.stacks.threads.values().filter(|stack| stack.last_panic.at_ns().is_some()).count() as u64;
         if panicked > shown {
             writeln!(out, "\n  {} panicked; {shown} of the latest are shown", units::counted(panicked, "thread"))?;
         }
@@ -208,9 +208,9 @@ impl Listed<'_> {
         } else {
             self.write_open(out, "Outermost first", stack.open.values(), stack.left_out)?;
         }
-        if stack.panicked.at_ns().is_some() {
+        if stack.last_panic.at_ns().is_some() {
             let mut table = Table::new(&[">   Ended ago", "Last panic, outermost first", "Source"]);
-            for frame in stack.panicked.spans() {
+            for frame in stack.last_panic.spans() {
                 let location = frame.location.clone().unwrap_or_default();
                 table.row([units::duration(self.since(frame.end_ns)), describe(frame), location]);
             }

@@ -147,7 +147,7 @@ fn a_thread_that_panicked_shows_where_it_last_did() {
         assert!(worker.join().is_err());
     });
     let stacks = json(&["stacks"], &recorded.dir);
-    let panicked = &item(&stacks["processes"][0]["threads"], "name", "worker")["panicked"];
+    let panicked = &item(&stacks["processes"][0]["threads"], "name", "worker")["last_panic"];
     assert_eq!(column(panicked, "name"), json!(["serve", "request", "fatal"]));
     assert_has(&panicked[2], json!({"fields": {"rows": 3}, "options": {"panicked": true}}));
     assert!(steptrace(&["stacks"], &recorded.dir).exits(0).stdout.contains("fatal  panicked  rows=3"));
@@ -172,6 +172,6 @@ fn many_panics_leave_room_for_open_spans() {
     let process = &json(&["stacks"], &recorded.dir)["processes"][0];
     let threads = items(&process["threads"]);
     assert_eq!((&process["panicked_threads"], &threads[0]["open"][0]["name"]), (&json!(100), &json!("stuck")));
-    let requests = threads[1..].iter().map(|thread| thread["panicked"][0]["fields"]["request"].as_u64().unwrap());
+    let requests = threads[1..].iter().map(|thread| thread["last_panic"][0]["fields"]["request"].as_u64().unwrap());
     assert!(requests.eq(84..100), "{process:#}");
 }
