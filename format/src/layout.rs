@@ -180,8 +180,10 @@ layout! {
         dropped: u64,
         /// 1 once a detached span has found no free slot.
         slots_ran_out: u64,
+        /// 1 once the process has taken a step or joined a collective, without which it holds no rank.
+        took_part: u64,
         /// Zeros.
-        reserved: [u64; 14],
+        reserved: [u64; 13],
     }
 }
 

@@ -12,9 +12,13 @@
 
 mod decoded;
 pub mod floor;
+#[cfg(target_os = "linux")]
+pub mod mounts;
+mod needs;
 pub mod packed;
 mod scenario;
 pub mod synthetic;
 
 pub use decoded::{Decoded, OwnedEvent};
+pub use needs::{announce, lacks, wait_until};
 pub use scenario::{Recorded, Running, Scenario, command};

@@ -6,9 +6,11 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
-use super::{lacks, wait_until};
+use crate::{lacks, wait_until};
 
+/// A mounted file system. Dropping this unmounts it.
 pub struct Mount {
+    /// Where it is mounted.
     pub path: PathBuf,
     server: Option<Child>,
     scratch: TempDir,
@@ -36,12 +38,14 @@ impl Mount {
         self.path.metadata().unwrap().dev() != self.scratch.path().metadata().unwrap().dev()
     }
 
+    /// A tmpfs with these mount options.
     pub fn tmpfs(options: &str) -> Option<Self> {
         let mount = Self::point()?;
         let mounted = succeeds(Command::new("mount").args(["-t", "tmpfs", "-o", options, "tmpfs"]).arg(&mount.path));
         (!lacks(mounted, "a tmpfs mount")).then_some(mount)
     }
 
+    /// A FUSE file system, served by `bindfs`.
     pub fn fuse() -> Option<Self> {
         let mut mount = Self::point()?;
         let below = mount.scratch.path().join("below");
