@@ -2,6 +2,8 @@
 
 #[cfg(unix)]
 mod data_folder;
+#[cfg(unix)]
+mod life_lock;
 mod mapping;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(not(unix), path = "portable.rs")]
@@ -16,6 +18,8 @@ use std::io::{self, Write};
 
 #[cfg(unix)]
 pub(crate) use data_folder::{have_one_owner, prepare_data_folder};
+#[cfg(unix)]
+pub(crate) use life_lock::LifeLock;
 pub(crate) use mapping::Mapping;
 pub(crate) use os::*;
 pub(crate) use tuned::*;

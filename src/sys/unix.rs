@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, OsStr, OsString, c_void};
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, RawFd};
+use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -90,7 +90,7 @@ pub(super) fn check_file_size(bytes: u64) -> io::Result<()> {
     if bytes as libc::rlim_t > limit.rlim_cur { Err(io::Error::from_raw_os_error(libc::EFBIG)) } else { Ok(()) }
 }
 
-fn status(descriptor: RawFd) -> Option<libc::stat> {
+pub(super) fn status(descriptor: RawFd) -> Option<libc::stat> {
     let mut status = MaybeUninit::uninit();
     // SAFETY: `fstat` accepts any number, and has filled `status` when it returns 0.
     unsafe { (libc::fstat(descriptor, status.as_mut_ptr()) == 0).then(|| status.assume_init()) }
@@ -156,31 +156,6 @@ impl KnownFile {
 /// A mapping may reach past the end of its file, so there is nothing to do.
 pub(super) fn prepare_to_map(_: &File, _bytes: u64) -> io::Result<()> {
     Ok(())
-}
-
-/// The lock that shows that this process lives. It lasts until the process exits or execs.
-pub(crate) struct LifeLock {
-    /// The descriptor and its file's inode, where nothing else can hold the lock.
-    open: Option<(RawFd, libc::ino_t)>,
-}
-
-impl LifeLock {
-    pub(crate) fn hold(file: File) -> io::Result<Self> {
-        file.try_lock()?;
-        let inode = status(file.as_raw_fd()).ok_or_else(io::Error::last_os_error)?.st_ino;
-        Ok(Self { open: (!super::hold_open_through_mapping(&file)).then(|| (file.into_raw_fd(), inode)) })
-    }
-
-    /// Keeps a forked child from making its dead parent look alive.
-    pub(crate) fn abandon(&self) {
-        // The host may have closed the descriptor and reused its number.
-        if let Some((descriptor, inode)) = self.open
-            && status(descriptor).is_some_and(|status| status.st_ino == inode && status.st_size == 0)
-        {
-            // SAFETY: the descriptor is the lock's, and nothing uses it again.
-            unsafe { libc::close(descriptor) };
-        }
-    }
 }
 
 /// Has `in_child` called in each forked child, and `at_exit` at a normal exit.
