@@ -222,7 +222,7 @@ layout! {
         block_words: u64,
         /// How many slots the ring has.
         slots: u64,
-        /// How many blocks the ring has. It grows only until the ring first wraps.
+        /// How many blocks the ring has. It grows only when the newest block is the last in the file.
         blocks: u64,
         /// The sequence number of the newest block, or of the one before it.
         newest: u64,
@@ -231,7 +231,11 @@ layout! {
         /// When the ring filled up in `stop` mode, on the monotonic clock, or 0.
         stopped_ns: u64,
         /// Zeros.
-        reserved: [u64; 7],
+        reserved: [u64; 5],
+        /// How many blocks had been overwritten when the ring last grew.
+        skipped: u64,
+        /// The [`Shortage`](crate::shortage::Shortage) that last kept the ring from growing, as a set.
+        shortage: u64,
     }
 }
 
@@ -242,8 +246,10 @@ impl RingHeader {
     pub const MAX_BLOCK_WORDS: usize = 4096;
     /// The most slots that this version gives a ring.
     pub const MAX_SLOTS: usize = 128;
-    /// The slots of a ring that is made when the budget is nearly spent.
+    /// The slots that share a page with the header. They are all that a seed uses.
     pub const FEW_SLOTS: usize = 12;
+    /// The words of a block that lie in its first page. They are all that a seed uses.
+    pub const SEED_BLOCK_WORDS: usize = 496;
 
     /// The word where the block with this index starts.
     pub const fn block_at(&self, index: u64) -> usize {
@@ -252,7 +258,12 @@ impl RingHeader {
 
     /// The index of the block that holds, or held, this sequence number.
     pub fn index_of(&self, sequence: u64) -> u64 {
-        sequence.wrapping_sub(1) % self.blocks.max(1)
+        sequence.wrapping_sub(1).wrapping_sub(self.skipped) % self.blocks.max(1)
+    }
+
+    /// The sequence number of the oldest block that the ring holds beside the `newest`.
+    pub fn oldest(&self, newest: u64) -> u64 {
+        newest.saturating_sub(self.blocks).max(self.skipped).saturating_add(1)
     }
 }
 

@@ -20,6 +20,7 @@ pub mod memory;
 pub mod names;
 pub mod reader;
 pub mod record;
+pub mod shortage;
 pub mod slot;
 pub mod syntax;
 pub mod text;

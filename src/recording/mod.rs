@@ -7,6 +7,7 @@ mod detached_slots;
 mod folder;
 mod location;
 mod ring;
+mod ring_memory;
 mod space;
 
 use std::io;

@@ -3,17 +3,34 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::{fmt, io};
 
+use steptrace_format::handoff;
+use steptrace_format::shortage::Shortage;
+
 use crate::sys::{self, Mapping};
 
-/// How much of the budget may be in use after a request. The rest is kept for more urgent ones.
+/// How many thirty-seconds of the budget may be in use after a request. The rest is kept for more
+/// urgent ones.
 #[derive(Clone, Copy)]
 pub(super) enum Share {
-    /// More blocks for a ring that could wrap instead.
-    Growth = 12,
-    /// The first ring of a thread.
-    NewRing = 15,
+    /// More blocks for a ring that has its window.
+    Growth = 24,
+    /// Blocks up to a ring's window, so that a thread has one however late it gets busy.
+    Window = 30,
+    /// The first pages of a thread's ring.
+    NewRing = 31,
     /// Names and slots, without which events are lost whole.
-    Tables = 16,
+    Tables = 32,
+}
+
+fn shortage_of(error: &io::Error) -> Shortage {
+    match (error.kind(), error.raw_os_error()) {
+        (io::ErrorKind::NotFound, _) => Shortage::Files,
+        (io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded, _) => Shortage::FileSystem,
+        (io::ErrorKind::PermissionDenied, _) => Shortage::Permission,
+        #[cfg(unix)]
+        (_, Some(libc::EMFILE | libc::ENFILE)) => Shortage::Descriptors,
+        _ => Shortage::System,
+    }
 }
 
 /// Says what an error means here. Its own text would allocate.
@@ -21,13 +38,12 @@ struct Cause<'a>(&'a io::Error);
 
 impl fmt::Display for Cause<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.0.kind(), self.0.raw_os_error()) {
-            (io::ErrorKind::NotFound, _) => formatter.write_str("its files have been moved or removed"),
-            (io::ErrorKind::StorageFull, _) => formatter.write_str("its file system is nearly full"),
-            #[cfg(unix)]
-            (_, Some(libc::EMFILE | libc::ENFILE)) => formatter.write_str("too many open files"),
-            (kind, Some(code)) => write!(formatter, "{kind}, os error {code}"),
-            (kind, None) => kind.fmt(formatter),
+        match (shortage_of(self.0), self.0.raw_os_error()) {
+            (Shortage::Files, _) => formatter.write_str("its files have been moved or removed"),
+            (Shortage::FileSystem, _) => formatter.write_str("its file system is nearly full"),
+            (Shortage::Descriptors, _) => formatter.write_str("too many open files"),
+            (_, Some(code)) => write!(formatter, "{}, os error {code}", self.0.kind()),
+            (_, None) => self.0.kind().fmt(formatter),
         }
     }
 }
@@ -35,28 +51,74 @@ impl fmt::Display for Cause<'_> {
 pub(super) struct Space {
     budget_words: u64,
     used_words: AtomicU64,
+    /// How many threads are making or growing a file, or [`Self::FROZEN`].
+    growers: AtomicU64,
     may_warn: AtomicBool,
 }
 
 impl Space {
+    const FROZEN: u64 = u64::MAX;
+
     pub(super) fn new(budget_bytes: u64, used_words: usize) -> Self {
-        Self { budget_words: budget_bytes / 8, used_words: (used_words as u64).into(), may_warn: false.into() }
+        let (budget_words, used_words) = (budget_bytes / 8, (used_words as u64).into());
+        Self { budget_words, used_words, growers: 0.into(), may_warn: false.into() }
+    }
+
+    /// The words of blocks that a ring gets before any ring gets more.
+    pub(super) fn window_words(&self) -> u64 {
+        self.budget_words / 100
+    }
+
+    fn limit(&self, share: Share) -> u64 {
+        self.budget_words / Share::Tables as u64 * share as u64
     }
 
     /// How many words a request of this kind could get.
     pub(super) fn available(&self, share: Share) -> usize {
-        (self.budget_words / 16 * share as u64).saturating_sub(self.used_words.load(Relaxed)) as usize
+        self.limit(share).saturating_sub(self.used_words.load(Relaxed)) as usize
     }
 
     /// Charges `words` to the budget and calls `reserve`. Refunds them if it fails.
-    pub(super) fn spend<T>(&self, words: usize, share: Share, reserve: impl FnOnce() -> io::Result<T>) -> Option<T> {
-        let (words, limit) = (words as u64, self.budget_words / 16 * share as u64);
-        self.used_words.fetch_update(Relaxed, Relaxed, |used| Some(used + words).filter(|&used| used <= limit)).ok()?;
-        let failed = |error: &io::Error| {
+    pub(super) fn spend<T>(
+        &self,
+        words: usize,
+        share: Share,
+        reserve: impl FnOnce() -> io::Result<T>,
+    ) -> Result<T, Shortage> {
+        let words = words as u64;
+        let charge = |used| Some(used + words).filter(|&used| used <= self.limit(share));
+        self.used_words.fetch_update(Relaxed, Relaxed, charge).map_err(|_| Shortage::Budget)?;
+        let reserved = self.unless_frozen(reserve).ok_or(Shortage::System).and_then(|reserved| {
+            reserved.map_err(|error| {
+                self.warn_once(format_args!("cannot get more space for the recording ({})", Cause(&error)));
+                shortage_of(&error)
+            })
+        });
+        if reserved.is_err() {
             self.used_words.fetch_sub(words, Relaxed);
-            self.warn_once(format_args!("cannot get more space for the recording ({})", Cause(error)));
+        }
+        reserved
+    }
+
+    fn unless_frozen<T>(&self, grow: impl FnOnce() -> T) -> Option<T> {
+        let change = |by: i64| loop {
+            let growers = Some(handoff::observe(&self.growers)).filter(|&growers| growers != Self::FROZEN)?;
+            if handoff::publish_if(&self.growers, growers, growers.wrapping_add_signed(by)) {
+                return Some(());
+            }
         };
-        reserve().inspect_err(failed).ok()
+        change(1)?;
+        let grown = grow();
+        change(-1);
+        Some(grown)
+    }
+
+    /// Runs `shrink` while no file grows, or not at all if one is growing. Nobody waits.
+    pub(super) fn frozen(&self, shrink: impl FnOnce()) {
+        if handoff::acquire_as(&self.growers, Self::FROZEN) {
+            shrink();
+            handoff::release(&self.growers);
+        }
     }
 
     /// Until this is called, the caller reports failures itself.
@@ -65,8 +127,8 @@ impl Space {
     }
 
     pub(super) fn warn_once(&self, cause: fmt::Arguments<'_>) {
-        if self.may_warn.load(Relaxed) && self.may_warn.swap(false, Relaxed) {
-            sys::warn(format_args!("{cause}; the events that are lost will be counted"));
+        if self.may_warn.load(Relaxed) {
+            sys::warn_about_space(format_args!("{cause}; the events that are lost will be counted"));
         }
     }
 }
@@ -105,7 +167,7 @@ impl Region {
         let target = generous.min(self.mapping.capacity()).max(words);
         let mut added = 0;
         let reserve = || self.mapping.reserve(target).map(|words| added = words);
-        if space.spend(target - reserved, Share::Tables, reserve).is_none() {
+        if space.spend(target - reserved, Share::Tables, reserve).is_err() {
             self.refusals_left.store(Self::REFUSALS, Relaxed);
             return None;
         }

@@ -2,14 +2,12 @@
 
 use std::ffi::{CStr, CString};
 use std::fs::{self, File};
-use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use memmap2::{Advice, MmapOptions, MmapRaw, RemapOptions};
+use memmap2::{Advice, MmapOptions};
 use steptrace_format::layout::mix;
 
 pub(crate) fn kernel_trusts_counter() -> bool {
@@ -40,71 +38,6 @@ pub(crate) fn is_safe_to_map(path: &Path) -> bool {
 #[used]
 #[unsafe(link_section = ".fini_array.00101")]
 static AFTER_EXIT_HANDLERS: extern "C" fn() = crate::lifecycle::after_exit_handlers;
-
-/// Whether taking `bytes` more leaves others a quarter of the file system, or 256 MiB. The host may
-/// need a small one such as `/dev/shm` for mappings of its own.
-pub(super) fn can_spare(file: &File, bytes: u64) -> bool {
-    let mut status = MaybeUninit::uninit();
-    // SAFETY: the descriptor is open, and the call has filled `status` when it returns 0.
-    let status = unsafe { (libc::fstatfs(file.as_raw_fd(), status.as_mut_ptr()) == 0).then(|| status.assume_init()) };
-    // A file system without a limit has no blocks.
-    status.filter(|status| status.f_blocks != 0).is_none_or(|status| {
-        let [all, free] = [status.f_blocks, status.f_bavail].map(|blocks| blocks as u128 * status.f_bsize as u128);
-        free >= u128::from(bytes) + (all / 4).min(256 << 20)
-    })
-}
-
-/// Gives the file real space from `from` to `to`, so that a store to it cannot raise SIGBUS.
-pub(super) fn reserve_space(file: &File, from: u64, to: u64) -> io::Result<()> {
-    // Frequent signals can interrupt every attempt, and then writing takes over.
-    for _ in 0..8 {
-        // SAFETY: the descriptor is open, and the call touches no memory.
-        if unsafe { libc::fallocate(file.as_raw_fd(), 0, from as libc::off_t, (to - from) as libc::off_t) } == 0 {
-            return Ok(());
-        }
-        let error = io::Error::last_os_error();
-        match error.raw_os_error() {
-            Some(libc::EINTR) => {}
-            Some(libc::EOPNOTSUPP | libc::ENOSYS) => break,
-            _ => return Err(error),
-        }
-    }
-    super::append_zeros(file, to)
-}
-
-/// Writes the zeros from `from` to `to` of a file that only the caller grows. On a disk that makes a
-/// few large pages, which fault in at a third of the cost of small ones. Failing does no harm.
-pub(super) fn prefill(file: &File, from: u64, to: u64) {
-    const PAGES: usize = 64;
-    // SAFETY: a zeroed `statfs` is valid, and the call only fills it.
-    let is_in_memory = unsafe {
-        let mut system: libc::statfs = std::mem::zeroed();
-        libc::fstatfs(file.as_raw_fd(), &mut system) != 0 || system.f_type as u32 == libc::TMPFS_MAGIC as u32
-    };
-    if is_in_memory || !file.metadata().is_ok_and(|metadata| metadata.len() == from) {
-        return;
-    }
-    let pages = [io::IoSlice::new(&super::ZEROS); PAGES];
-    let count = (to.saturating_sub(from) as usize / super::ZEROS.len()).min(PAGES);
-    // SAFETY: the descriptor is open, and the call touches no memory.
-    if unsafe {
-        libc::fallocate(file.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, from as libc::off_t, (to - from) as libc::off_t)
-    } == 0
-    {
-        let _ = io::Write::write_vectored(&mut &*file, &pages[..count]);
-    }
-}
-
-/// Faults pages in with one call, which is cheaper than one fault each.
-pub(super) fn populate(map: &MmapRaw, from: usize, to: usize) {
-    let _ = map.advise_range(Advice::PopulateWrite, from, to - from);
-}
-
-/// Lengthens a mapping, which may move it. `&mut` proves that nothing points into it.
-pub(super) fn lengthen(map: &mut MmapRaw, _: &File, bytes: usize) -> io::Result<()> {
-    // SAFETY: `Mapping` hands out only the words that have space in the file.
-    unsafe { map.remap(bytes, RemapOptions::new().may_move(true)) }
-}
 
 /// Keeps the file's lock without a descriptor, which a daemon would close and a child would inherit.
 /// Returns whether it could.

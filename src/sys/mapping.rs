@@ -1,16 +1,21 @@
 //! Shared words in a mapped file or in anonymous memory.
+//!
+//! Words are **reserved** once the file has space for them. Any other part of a file is a hole, and
+//! touching one through a mapping can raise SIGBUS. **Headroom** is a hole at the end of a file. It
+//! lets a process that can no longer open the file go on reserving words, through the mapping.
 
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use memmap2::{MmapOptions, MmapRaw};
 use steptrace_format::handoff;
 
-use super::{KnownFile, check_file_size, file_options};
+use super::{KnownFile, Reopened, check_file_size, file_options};
 
-/// Hands out only words that have space reserved, so that no store to them can fault.
+/// Hands out only words that are reserved, so that no store to them can fault.
 ///
 /// It keeps no descriptor: a host may close those, and thousands of threads would use them up.
 pub(crate) struct Mapping {
@@ -21,12 +26,18 @@ pub(crate) struct Mapping {
     reserved_words: AtomicU64,
     map: MmapRaw,
     file: Option<KnownFile>,
+    /// Where the file's headroom ends, or 0.
+    headroom_words: usize,
 }
 
 // SAFETY: the pointers lead into `map`, which is `Send`, and only atomics are reached through them.
 unsafe impl Send for Mapping {}
 // SAFETY: as above.
 unsafe impl Sync for Mapping {}
+
+/// What may still be taken from a file system that the process cannot see any more: half of what it
+/// had to spare at the last look.
+static UNSEEN_SPARE_BYTES: AtomicU64 = AtomicU64::new(0);
 
 fn prefetch(_word: &AtomicU64) {
     #[cfg(target_arch = "x86_64")]
@@ -36,19 +47,24 @@ fn prefetch(_word: &AtomicU64) {
     };
 }
 
+fn bytes(words: &Range<usize>) -> Range<usize> {
+    words.start * 8..words.end * 8
+}
+
 impl Mapping {
     fn new(map: MmapRaw, file: Option<KnownFile>) -> Self {
-        Self { start: map.as_ptr().cast(), selected: &[], reserved_words: AtomicU64::new(0), map, file }
+        let start = map.as_ptr().cast();
+        Self { start, selected: &[], reserved_words: AtomicU64::new(0), map, file, headroom_words: 0 }
     }
 
     pub(crate) fn anonymous(capacity_words: usize) -> io::Result<Self> {
         Ok(Self::new(MmapOptions::new().len(capacity_words * 8).map_anon()?.into(), None))
     }
 
-    /// Creates a file with `words` reserved. If that fails, no file is left.
-    pub(crate) fn create(path: PathBuf, words: usize, capacity_words: usize) -> io::Result<Self> {
-        let file = file_options().create_new(true).open(&path)?;
-        Self::map(&file, path.clone(), words, capacity_words).inspect_err(|_| _ = std::fs::remove_file(&path))
+    /// Creates a file with nothing reserved. If that fails, no file is left.
+    pub(crate) fn create(path: PathBuf, capacity_words: usize) -> io::Result<Self> {
+        let file = super::create_file_with(&path, &[])?;
+        Self::map(&file, path.clone(), 0, capacity_words).inspect_err(|_| _ = std::fs::remove_file(&path))
     }
 
     /// Maps a file that was just written, with all of it reserved.
@@ -61,15 +77,32 @@ impl Mapping {
         super::prepare_to_map(file, capacity_words as u64 * 8)?;
         let map = MmapOptions::new().len(capacity_words * 8).map_raw(file)?;
         let mapping = Self::new(map, Some(KnownFile::new(path, file)?));
-        mapping.reserve_in(Some(file), words)?;
+        mapping.reserved_words.store(words.min(capacity_words) as u64, Relaxed);
+        super::close_off(&mapping.map, words * 8);
         Ok(mapping)
     }
 
-    /// Maps all of a file that another mapping writes.
-    pub(crate) fn open(path: &Path) -> io::Result<Self> {
-        let mapping = Self::new(MmapOptions::new().map_raw(&file_options().open(path)?)?, None);
-        mapping.reserve(mapping.capacity())?;
-        Ok(mapping)
+    /// Makes the file `words` long, while no other thread can use it.
+    pub(crate) fn add_headroom(&mut self, words: usize) -> io::Result<()> {
+        check_file_size(words as u64 * 8)?;
+        if let Some(file) = self.file.as_ref().filter(|_| words > self.words().len()) {
+            let file = file.reopen()?;
+            file.set_len(words as u64 * 8)?;
+            UNSEEN_SPARE_BYTES.store(super::room_around(&file).spare_bytes() / 2, Relaxed);
+            self.headroom_words = words;
+        }
+        Ok(())
+    }
+
+    /// Cuts the headroom off, while no thread reserves any.
+    pub(crate) fn trim(&self) {
+        if let Some(Ok(file)) = self.file.as_ref().filter(|_| self.has_headroom()).map(KnownFile::reopen) {
+            let _ = file.set_len(self.words().len() as u64 * 8);
+        }
+    }
+
+    pub(crate) fn has_headroom(&self) -> bool {
+        self.headroom_words > 0
     }
 
     pub(crate) fn capacity(&self) -> usize {
@@ -83,7 +116,7 @@ impl Mapping {
         unsafe { std::slice::from_raw_parts(self.start, handoff::observe(&self.reserved_words) as usize) }
     }
 
-    pub(crate) fn select(&mut self, words: std::ops::Range<usize>) {
+    pub(crate) fn select(&mut self, words: Range<usize>) {
         self.selected = self.words().get(words).unwrap_or(&[]);
     }
 
@@ -110,24 +143,20 @@ impl Mapping {
         self.file.is_none().then(|| unsafe { std::slice::from_raw_parts(self.start, self.capacity()) })
     }
 
-    fn reopen(&self) -> io::Result<Option<File>> {
-        self.file.as_ref().map(KnownFile::reopen).transpose()
-    }
-
     /// Reserves the first `words`, within the capacity. Several threads may do so at once.
     /// Returns how many words this call added.
     pub(crate) fn reserve(&self, words: usize) -> io::Result<usize> {
-        self.reserve_in(self.reopen()?.as_ref(), words)
-    }
-
-    fn reserve_in(&self, file: Option<&File>, words: usize) -> io::Result<usize> {
         if words > self.capacity() {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
         let mut reserved = self.words().len();
-        if let Some(file) = file.filter(|_| words > reserved) {
-            check_file_size(words as u64 * 8)?;
-            super::reserve_space(file, reserved as u64 * 8, words as u64 * 8)?;
+        if words > reserved {
+            let added = bytes(&(reserved..words));
+            let file = self.ask_for(added.len(), words, 0)?;
+            if let Some(file) = &file {
+                super::reserve_space(file, added.start as u64, added.end as u64)?;
+            }
+            self.fault_in(added, file.is_some())?;
         }
         while reserved < words && !handoff::publish_if(&self.reserved_words, reserved as u64, words as u64) {
             reserved = self.reserved_words.load(Relaxed) as usize;
@@ -135,26 +164,87 @@ impl Mapping {
         Ok(words.saturating_sub(reserved))
     }
 
-    /// Reserves the first `words` and faults them in. A file's mapping doubles to hold them, up to
-    /// `most_words`, and can move. Anonymous memory never moves.
+    /// Reserves the first `words`. A file's mapping doubles to hold them, up to `most_words`, and
+    /// can move. Anonymous memory never moves.
     pub(crate) fn grow(&mut self, words: usize, most_words: usize) -> io::Result<()> {
-        let (file, before) = (self.reopen()?, self.words().len());
-        if file.as_ref().is_some_and(|file| !super::can_spare(file, words.saturating_sub(before) as u64 * 8)) {
-            return Err(io::ErrorKind::StorageFull.into());
-        }
-        if let Some(file) = file.as_ref().filter(|_| words > self.capacity()) {
-            let capacity = (self.capacity() * 2).min(most_words).max(words);
-            super::lengthen(&mut self.map, file, capacity * 8)?;
-            let first = self.selected.addr().wrapping_sub(self.start.addr()) / 8;
-            self.start = self.map.as_ptr().cast();
-            self.select(first..first + self.selected.len());
+        let added = self.words().len().min(words)..words;
+        self.reserve_pieces(&[added], words, most_words)
+    }
+
+    /// Does as [`Self::grow`], but reserves only these `pieces`, which nothing has been stored in.
+    /// The caller must keep off the holes between them, until it has reserved those too.
+    pub(crate) fn reserve_pieces(
+        &mut self,
+        pieces: &[Range<usize>],
+        words: usize,
+        most_words: usize,
+    ) -> io::Result<()> {
+        let before = self.words().len();
+        let held = if words > before { before as u64 * 8 } else { 0 };
+        let file = self.ask_for(pieces.iter().map(|piece| piece.len() * 8).sum(), words, held)?;
+        if self.file.is_some() && words > self.capacity() {
+            self.lengthen(file.as_deref(), (self.capacity() * 2).min(most_words).max(words))?;
         }
         if let Some(file) = &file {
-            check_file_size(words as u64 * 8)?;
-            super::prefill(file, before as u64 * 8, words as u64 * 8);
+            if before == 0 && words > self.headroom_words {
+                file.set_len(words as u64 * 8)?;
+            }
+            let mut filled = pieces.iter().map(|piece| super::fill(file, bytes(piece)));
+            if let Err(error) = filled.try_for_each(|it| it).and_then(|()| super::room_around(file).allow_growth(0, 0))
+            {
+                pieces.iter().for_each(|piece| super::give_back(file, bytes(piece)));
+                return Err(error);
+            }
         }
-        self.reserve_in(file.as_ref(), words)?;
-        super::populate(&self.map, before * 8, words.max(before) * 8);
+        pieces.iter().try_for_each(|piece| self.fault_in(bytes(piece), file.is_some()))?;
+        if self.file.is_some() {
+            super::open_up(&self.map, words * 8)?;
+        }
+        self.reserved_words.store(words.max(before) as u64, Relaxed);
         Ok(())
+    }
+
+    /// Checks that the file may take `more` bytes and be `words` long. Returns it, unless there is
+    /// none, or the bytes have to come from its headroom.
+    fn ask_for(&self, more: usize, words: usize, held: u64) -> io::Result<Option<Reopened>> {
+        let Some(known) = &self.file else { return Ok(None) };
+        let (file, room) = match known.reopen() {
+            Ok(file) => {
+                check_file_size(words as u64 * 8)?;
+                let room = super::room_around(&file);
+                (Some(file), Some(room))
+            }
+            Err(error) if words <= self.headroom_words && super::can_use_headroom(&error) => (None, known.room_above()),
+            Err(error) => return Err(error),
+        };
+        if let Some(room) = room {
+            UNSEEN_SPARE_BYTES.store(room.spare_bytes() / 2, Relaxed);
+            return room.allow_growth(held, more as u64).map(|()| file);
+        }
+        let taken = UNSEEN_SPARE_BYTES.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(more as u64));
+        taken.map(|_| None).map_err(|_| io::ErrorKind::StorageFull.into())
+    }
+
+    /// Faults pages in with one call, which is cheaper than one fault each. It also reserves them,
+    /// and fails where a store would raise SIGBUS.
+    fn fault_in(&self, bytes: Range<usize>, has_space: bool) -> io::Result<()> {
+        if self.file.is_none() {
+            let _ = super::populate(&self.map, bytes, false);
+            return Ok(());
+        }
+        super::open_up(&self.map, bytes.end)?;
+        match super::populate(&self.map, bytes, self.has_headroom()) {
+            Err(error) if has_space && error.kind() != io::ErrorKind::StorageFull => Ok(()),
+            populated => populated,
+        }
+    }
+
+    fn lengthen(&mut self, file: Option<&File>, capacity: usize) -> io::Result<()> {
+        let lengthened = super::lengthen(&mut self.map, file, capacity * 8);
+        let first = self.selected.addr().wrapping_sub(self.start.addr()) / 8;
+        self.start = self.map.as_ptr().cast();
+        self.select(first..first + self.selected.len());
+        super::close_off(&self.map, self.words().len() * 8);
+        lengthened
     }
 }

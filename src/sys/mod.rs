@@ -2,27 +2,40 @@
 
 #[cfg(unix)]
 mod data_folder;
+#[cfg_attr(target_os = "linux", path = "linux_files.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "plain_files.rs")]
+mod files;
+#[cfg(unix)]
+mod known_file;
 #[cfg(unix)]
 mod life_lock;
 mod mapping;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(not(unix), path = "portable.rs")]
 mod os;
+mod reserve;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "not_linux.rs")]
 mod tuned;
+mod word_file;
 
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 #[cfg(unix)]
 pub(crate) use data_folder::{have_one_owner, prepare_data_folder};
+pub(crate) use files::*;
+#[cfg(unix)]
+use known_file::{KnownFile, Reopened};
 #[cfg(unix)]
 pub(crate) use life_lock::LifeLock;
 pub(crate) use mapping::Mapping;
 pub(crate) use os::*;
+pub(crate) use reserve::{create_file_with, create_private_folder, has_inodes_to_spare, write_new_file};
 pub(crate) use tuned::*;
+pub(crate) use word_file::WordFile;
 
 static ZEROS: [u8; 4096] = [0; 4096];
 
@@ -37,24 +50,25 @@ pub(crate) fn warn(message: fmt::Arguments<'_>) {
     write_stderr(&line[..=length]);
 }
 
-/// Grows a file opened for appending to at least `bytes`. Several threads may do so at once.
+/// Warns that the recorder lacks space or cannot reach it. Only the first such warning is written.
+pub(crate) fn warn_about_space(message: fmt::Arguments<'_>) {
+    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+    if !HAS_WARNED.swap(true, Relaxed) {
+        warn(message);
+    }
+}
+
+/// Grows a file to at least `bytes`. Several threads may do so at once.
 fn append_zeros(mut file: &File, bytes: u64) -> io::Result<()> {
+    #[cfg(unix)]
+    // SAFETY: the call takes only numbers.
+    if unsafe { libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(file), libc::F_SETFL, libc::O_APPEND) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
     loop {
         match bytes.saturating_sub(file.metadata()?.len()) {
             0 => return Ok(()),
             missing => file.write_all(&ZEROS[..missing.min(4096) as usize])?,
         }
     }
-}
-
-/// Creates a private file with this content, without raising SIGXFSZ.
-pub(crate) fn write_new_file(path: &std::path::Path, content: &[u8]) -> io::Result<()> {
-    create_file_with(path, content).map(drop)
-}
-
-/// Does as [`write_new_file`], and returns the file.
-pub(crate) fn create_file_with(path: &std::path::Path, content: &[u8]) -> io::Result<File> {
-    check_file_size(content.len() as u64)?;
-    let mut file = file_options().create_new(true).open(path)?;
-    file.write_all(content).map(|()| file)
 }

@@ -1,10 +1,8 @@
 //! Plain mappings and the OS clock, for systems other than Linux.
 
+#[cfg(unix)]
 use std::fs::File;
-use std::io;
 use std::path::Path;
-
-use memmap2::{MmapOptions, MmapRaw};
 
 pub(crate) fn kernel_trusts_counter() -> bool {
     false
@@ -12,24 +10,6 @@ pub(crate) fn kernel_trusts_counter() -> bool {
 
 pub(crate) fn is_safe_to_map(_: &Path) -> bool {
     true
-}
-
-pub(super) fn can_spare(_: &File, _bytes: u64) -> bool {
-    true
-}
-
-pub(super) fn reserve_space(file: &File, _from: u64, to: u64) -> io::Result<()> {
-    super::append_zeros(file, to)
-}
-
-pub(super) fn prefill(_: &File, _from: u64, _to: u64) {}
-
-pub(super) fn populate(_: &MmapRaw, _from: usize, _to: usize) {}
-
-pub(super) fn lengthen(map: &mut MmapRaw, file: &File, bytes: usize) -> io::Result<()> {
-    super::prepare_to_map(file, bytes as u64)?;
-    *map = MmapOptions::new().len(bytes).map_raw(file)?;
-    Ok(())
 }
 
 #[cfg(unix)]

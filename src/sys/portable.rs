@@ -36,7 +36,7 @@ pub(super) fn write_stderr(line: &[u8]) {
     let _ = io::stderr().write_all(line);
 }
 
-pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
+pub(super) fn create_folder(path: &Path) -> io::Result<()> {
     fs::create_dir(path)
 }
 
@@ -62,10 +62,16 @@ impl KnownFile {
         Ok(Self(path))
     }
 
-    pub(super) fn reopen(&self) -> io::Result<File> {
-        file_options().open(&self.0)
+    pub(super) fn reopen(&self) -> io::Result<Reopened> {
+        file_options().open(&self.0).map(Box::new)
+    }
+
+    pub(super) fn room_above(&self) -> Option<super::reserve::Room> {
+        None
     }
 }
+
+pub(super) type Reopened = Box<File>;
 
 /// A mapping cannot be longer than its file here.
 pub(super) fn prepare_to_map(file: &File, bytes: u64) -> io::Result<()> {

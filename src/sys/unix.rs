@@ -4,10 +4,10 @@ use std::ffi::{CStr, CString, OsStr, OsString, c_void};
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{FromRawFd, RawFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -113,7 +113,7 @@ pub(super) fn write_stderr(line: &[u8]) {
 }
 
 /// Creates a folder that only its owner can open.
-pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
+pub(super) fn create_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().mode(0o700).create(path)
 }
 
@@ -122,35 +122,6 @@ pub(crate) fn file_options() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.read(true).append(true).mode(0o600).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
     options
-}
-
-/// The way back to a file that has been closed.
-pub(super) struct KnownFile {
-    path: CString,
-    /// Tells the file from another that later takes its path.
-    identity: (u64, u64),
-}
-
-fn identity(file: &File) -> io::Result<(u64, u64)> {
-    file.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
-}
-
-impl KnownFile {
-    pub(super) fn new(path: PathBuf, file: &File) -> io::Result<Self> {
-        Ok(Self { path: CString::new(path.into_os_string().into_vec())?, identity: identity(file)? })
-    }
-
-    /// A signal handler may call this. The standard library would allocate for a long path.
-    pub(super) fn reopen(&self) -> io::Result<File> {
-        let flags = libc::O_RDWR | libc::O_APPEND | libc::O_CLOEXEC | libc::O_NOFOLLOW | libc::O_NONBLOCK;
-        // SAFETY: the path is a C string, and the new descriptor has no other owner.
-        let file = match unsafe { libc::open(self.path.as_ptr(), flags) } {
-            -1 => return Err(io::Error::last_os_error()),
-            // SAFETY: as above.
-            descriptor => unsafe { File::from_raw_fd(descriptor) },
-        };
-        if identity(&file)? == self.identity { Ok(file) } else { Err(io::ErrorKind::NotFound.into()) }
-    }
 }
 
 /// A mapping may reach past the end of its file, so there is nothing to do.

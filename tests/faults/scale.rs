@@ -7,6 +7,13 @@ use steptrace::{instant, region};
 
 use crate::support::{Launch, bytes_in, entries, is_emulated, os, program, sized, ticks, written};
 
+/// How many rings this process has mapped, besides the spares that root has.
+fn mapped_rings() -> u64 {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let numbers = maps.lines().filter_map(|line| line.rsplit_once("/ring-")?.1.parse().ok());
+    numbers.filter(|&number: &u32| number < 1_000_000_000).collect::<HashSet<_>>().len() as u64
+}
+
 #[test]
 fn threads_that_race_for_the_first_event_share_one_recording() {
     let program = program(|| {
@@ -32,7 +39,7 @@ fn short_threads_share_a_few_rings_and_stay_distinct() {
             let spawn = |index: u64| std::thread::spawn(move || region!("life", thread = 4 * batch + index).end());
             [0, 1, 2, 3].map(spawn).into_iter().for_each(|thread| thread.join().unwrap());
         }
-        assert!(os::descriptors() == descriptors && os::mappings("/ring-") <= 4);
+        assert!(os::descriptors() == descriptors && mapped_rings() <= 4);
     })
     .finish();
     let (decoded, folder) = (recorded.decode(), &entries(&recorded.dir)[0]);
@@ -60,7 +67,7 @@ fn a_busy_thread_records_beside_thousands_of_idle_ones_within_the_budget() {
             }
             all.wait();
             ticks(50_000);
-            let used = (os::descriptors(), os::mappings("/ring-") as u64);
+            let used = (os::descriptors(), mapped_rings());
             all.wait();
             assert_eq!(used, (descriptors, idle + 1));
         });
@@ -127,4 +134,25 @@ fn endless_field_names_sessions_and_filters_leave_room_for_new_call_sites() {
     .finish();
     let decoded = recorded.decode();
     assert_eq!((decoded.one("late").number("n"), decoded.counts().3), (1, 0));
+}
+
+#[test]
+fn a_fork_with_one_span_takes_little_and_one_that_lives_on_gets_a_whole_ring() {
+    let recorded = program(|| {
+        ticks(1);
+        let short = || {
+            region!("short").end();
+            assert!(bytes_in(steptrace::recording_folder().unwrap()) <= 44 << 10);
+        };
+        let long = || {
+            std::mem::forget((0..128u64).map(|depth| region!("nested", depth = depth)).collect::<Vec<_>>());
+            ticks(100_000);
+        };
+        assert!(os::wait(os::fork(short)).success() && os::wait(os::fork(long)).success());
+    })
+    .env("STEPTRACE_BUFFER", "512K")
+    .finish();
+    let decoded = recorded.decode();
+    assert_eq!((decoded.all("short").count(), decoded.all("nested").count()), (1, 128));
+    assert!((30_000..33_000).contains(&decoded.all("tick").count()));
 }

@@ -89,7 +89,7 @@ fn an_unusable_folder_gets_one_warning() {
     refuses(circle, "symbolic links");
     refuses(scratch.path().join("n".repeat(300)), "too long");
     assert_eq!(std::fs::read_to_string(file).unwrap(), "kept");
-    for (options, why) in [("ro", "Read-only"), ("size=4k", "No space"), ("size=8k", "no room")] {
+    for (options, why) in [("ro", "Read-only"), ("size=8k", "nearly full"), ("nr_inodes=4", "nearly full")] {
         let Some(mount) = Mount::tmpfs(options) else { return };
         refuses(mount.path.clone(), why);
         assert!(entries(&mount.path).is_empty(), "{options} left something behind");

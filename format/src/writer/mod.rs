@@ -2,17 +2,19 @@
 //!
 //! The `try_` methods are the hot path: they only append to the current block, and decline when
 //! that is not enough. Their counterparts also change blocks and write anchors.
+//!
+//! A ring can start as a **seed**, which has space only for its header's page and for the first page
+//! of each block. It works as any ring does, with few slots and short blocks, until it **sprouts**.
 
 mod open_spans;
 
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use crate::block;
 use crate::layout::{Anchor, BlockHeader, RingHeader, SpanRef, StepState, ThreadState};
 use crate::memory::{Word, store_all};
 use crate::record::{Head, MAX_BODY_WORDS, kind};
-use crate::word_of;
+use crate::{block, handoff, word_of};
 
 /// What a writer needs from its surroundings.
 pub trait Host {
@@ -30,6 +32,14 @@ pub trait Host {
     fn block(&self, block: Range<usize>) -> &[Self::Word] {
         self.words().get(block).unwrap_or(&[])
     }
+
+    /// Whether the ring is a seed.
+    fn is_seed(&self) -> bool {
+        false
+    }
+
+    /// Tries to give a seed the rest of its slots and blocks.
+    fn sprout(&mut self, _need: Need) {}
 
     /// Tries to add to the ring's `blocks`, and returns how many it has now.
     fn grow(&mut self, blocks: u64, need: Need) -> u64;
@@ -74,6 +84,8 @@ pub struct Writer<H> {
     context: Context,
     host: H,
     header: RingHeader,
+    /// How many words of a block can be used.
+    room: usize,
     overwrite: bool,
     context_changed_at: usize,
     /// The position of the span in each slot, or 0.
@@ -95,6 +107,7 @@ impl<H: Host> Writer<H> {
             events: 0,
             window: 0,
             context: Context { thread, ..Context::default() },
+            room: if host.is_seed() { RingHeader::SEED_BLOCK_WORDS } else { header.block_words as usize },
             host,
             header,
             overwrite,
@@ -310,10 +323,22 @@ impl<H: Host> Writer<H> {
         if self.is_stopped() && need == Need::Ordinary {
             return None;
         }
-        if self.used + words > self.header.block_words as usize {
-            self.next_block(need)?;
+        if self.used + words > self.room {
+            self.find_room(words, need)?;
         }
         Some(())
+    }
+
+    #[cold]
+    fn find_room(&mut self, words: usize, need: Need) -> Option<()> {
+        if self.host.is_seed() {
+            self.host.sprout(need);
+            if !self.host.is_seed() {
+                self.room = self.header.block_words as usize;
+                self.select_block();
+            }
+        }
+        if self.used + words > self.room { self.next_block(need) } else { Some(()) }
     }
 
     /// Also makes sure of an anchor near `ticks`, and returns their distance from it.
@@ -339,7 +364,6 @@ impl<H: Host> Writer<H> {
         self.window = if self.is_stopped() { 0 } else { window.into() };
     }
 
-    #[cold]
     fn next_block(&mut self, need: Need) -> Option<()> {
         if !self.is_stopped() && !self.has_unused_block(Need::Ordinary) && !self.overwrite {
             self.header.stopped_ns = self.host.anchor().0.monotonic_ns.max(1);
@@ -357,19 +381,31 @@ impl<H: Host> Writer<H> {
 
     /// Whether the next block overwrites none, after growing the ring if that helps.
     fn has_unused_block(&mut self, need: Need) -> bool {
-        if self.header.newest == self.header.blocks {
-            self.header.blocks = self.host.grow(self.header.blocks, need);
-            store_all(self.host.words(), word_of!(RingHeader, blocks), &[self.header.blocks]);
+        let RingHeader { newest, blocks, .. } = self.header;
+        if self.header.index_of(newest) + 1 == blocks && !self.host.is_seed() {
+            self.header.blocks = self.host.grow(blocks, need);
         }
-        self.header.newest < self.header.blocks
+        if self.header.blocks > blocks {
+            // A ring that has wrapped goes on as if it had begun with the blocks that it holds.
+            self.header.skipped = newest - blocks;
+            let words = self.host.words();
+            store_all(words, word_of!(RingHeader, skipped), &[self.header.skipped]);
+            // A kill must not leave the new count of blocks without the store above.
+            words.get(word_of!(RingHeader, blocks)).inspect(|word| handoff::publish(*word, self.header.blocks));
+        }
+        newest - self.header.skipped < self.header.blocks
+    }
+
+    fn select_block(&mut self) {
+        self.start = self.header.block_at(self.header.index_of(self.header.newest));
+        self.end = self.start + self.room;
+        self.host.select_block(self.start..self.end);
     }
 
     fn open_block(&mut self) {
         let sequence = self.header.newest + 1;
         self.header.newest = sequence;
-        self.start = self.header.block_at(self.header.index_of(sequence));
-        self.end = self.start + self.header.block_words as usize;
-        self.host.select_block(self.start..self.end);
+        self.select_block();
         self.used = BlockHeader::WORDS;
         self.base = sequence * self.header.block_words;
         self.context_changed_at = 0;

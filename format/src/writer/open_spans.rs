@@ -144,7 +144,8 @@ impl<H: Host> Writer<H> {
 
     fn save(&mut self, offset: usize, context: &Context) {
         self.mark(offset, 0);
-        let slots = self.slots.get(..self.header.slots as usize).unwrap_or(&[]);
+        let usable = if self.host.is_seed() { RingHeader::FEW_SLOTS } else { self.header.slots as usize };
+        let slots = self.slots.get(..usable).unwrap_or(&[]);
         let free = slots.iter().position(|&position| position == 0);
         // A span that an exited thread leaked gives way to a live thread's.
         let leaked = || slots.iter().position(|&position| position < self.adopted_at);

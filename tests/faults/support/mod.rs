@@ -99,6 +99,8 @@ pub fn entries(dir: impl AsRef<Path>) -> Vec<PathBuf> {
     std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 
+/// The space that a folder's files take on their file system.
 pub fn bytes_in(folder: &Path) -> u64 {
-    entries(folder).iter().map(|file| file.metadata().unwrap().len()).sum()
+    use std::os::unix::fs::MetadataExt;
+    entries(folder).iter().map(|file| file.metadata().unwrap().blocks() * 512).sum()
 }

@@ -135,7 +135,7 @@ impl LiveRing {
     /// Moves on to the oldest block that is left. The next block's header tells how much was lost.
     fn catch_up(&mut self, file: &WordFile) {
         let Some(header) = reader::read_header(file) else { return };
-        let oldest = header.newest.saturating_sub(header.blocks).saturating_add(1);
+        let oldest = header.oldest(header.newest);
         // Next to a writer that keeps overtaking, each chunk would be one block between two gaps.
         let is_overtaking = reader::read_header(file).is_some_and(|later| later.newest != header.newest);
         let margin = if is_overtaking { header.blocks / 8 } else { 0 };

@@ -76,7 +76,8 @@ fn guess_geometry(
     let is_whole = |ring: &RingHeader, index| matches!(examine(source, ring, index), Ok(Some(_)));
     let starts_whole = |ring: &RingHeader| {
         ring.block_at(ring.blocks) <= words
-            && (0..ring.newest.min(ring.blocks).clamp(1, SAMPLE_BLOCKS)).all(|index| is_whole(ring, index))
+            && (0..ring.newest.saturating_sub(ring.skipped).min(ring.blocks).clamp(1, SAMPLE_BLOCKS))
+                .all(|index| is_whole(ring, index))
     };
     if stated.as_ref().is_some_and(starts_whole) {
         return stated;
@@ -178,7 +179,7 @@ impl Indexer {
             return;
         }
         let newest = places.last().map_or(0, |last| last.sequence).max(header.newest);
-        let oldest = if newest >= header.blocks { (newest - header.blocks).saturating_add(2) } else { 1 };
+        let oldest = header.oldest(newest.saturating_add(1));
         let mut expected = places.first().map_or(oldest, |first| first.sequence.min(oldest));
         for sequence in places.iter().map(|place| place.sequence).chain([newest.saturating_add(1)]) {
             if sequence > expected {
