@@ -44,6 +44,7 @@ mod flow;
 mod future;
 mod gate;
 mod grammar;
+mod left_out;
 mod lifecycle;
 mod macros;
 mod name;

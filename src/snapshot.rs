@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fs, io};
 
-use steptrace_format::layout::{NAMES_FILE, PROCESS_FILE, RING_FILE_PREFIX, RingHeader};
+use steptrace_format::layout::{NAMES_FILE, PROCESS_FILE, ProcessHeader, RING_FILE_PREFIX, RingHeader};
 
 use crate::recording::Recording;
 use crate::settings::Error;
+use crate::value::{Arg, encode_to_fit};
 use crate::{lifecycle, name, sys};
 
 /// Copies what this process has recorded to a new `folder`, which the tool reads like any recording.
@@ -34,7 +35,7 @@ pub fn snapshot(folder: impl AsRef<Path>, last: Option<Duration>) -> Result<(), 
         let folder = std::path::absolute(folder)?;
         let (parent, name) = folder.parent().zip(folder.file_name()).ok_or(io::ErrorKind::AlreadyExists)?;
         let folder = sys::prepare_data_folder(parent)?.join(name);
-        Snapshot::write(recording, &folder, since_ns, u64::MAX)?.finish()
+        Snapshot::write(recording, &folder, since_ns, u64::MAX, &[])?.finish()
     })();
     written.map(drop).map_err(|error| Error::io(folder, error))
 }
@@ -64,11 +65,31 @@ fn hidden_beside(path: &Path) -> PathBuf {
     ))
 }
 
+/// Removes a snapshot so that no reader finds a part of it.
+pub(crate) fn remove(path: &Path) {
+    let hidden = hidden_beside(path);
+    let _ = fs::rename(path, &hidden).and_then(|()| steptrace_folder::remove(&hidden));
+}
+
+fn add_to_description(process: &mut [u64], about: &[Arg<'_>]) {
+    let Some(mut header) = ProcessHeader::from_words(process) else { return };
+    let end = ProcessHeader::WORDS + header.description_words as usize;
+    let Some(room) = process.get_mut(end..ProcessHeader::SLOTS_AT) else { return };
+    header.description_words += encode_to_fit(about, room).len() as u64;
+    process[..ProcessHeader::WORDS].copy_from_slice(&header.words());
+}
+
 impl Snapshot {
     /// Copies one ring at a time, which bounds the memory. To stay within `most_bytes`, it leaves
-    /// out the oldest blocks of the rings that are over their share.
-    pub(crate) fn write(recording: &Recording, path: &Path, since_ns: u64, most_bytes: u64) -> io::Result<Self> {
-        let over_budget = || io::Error::other("STEPTRACE_CAPTURE_BUDGET is spent");
+    /// out the oldest blocks of the rings that are over their share. `about` is added to the description.
+    pub(crate) fn write(
+        recording: &Recording,
+        path: &Path,
+        since_ns: u64,
+        most_bytes: u64,
+        about: &[Arg<'_>],
+    ) -> io::Result<Self> {
+        let over_budget = || io::Error::other("STEPTRACE_CAPTURE_BUDGET has no room for it");
         let hidden = hidden_beside(path);
         sys::create_private_folder(&hidden)?;
         let mut snapshot = Self { hidden, path: path.to_owned(), written: Written::default() };
@@ -92,7 +113,9 @@ impl Snapshot {
             rings_left = rings_left.saturating_sub(1);
         }
         // A ring whose file could not be opened shows as missing.
-        snapshot.add(PROCESS_FILE, &recording.copy_process(rings.max(snapshot.written.oldest.len())))?;
+        let mut process = recording.copy_process(rings.max(snapshot.written.oldest.len()));
+        add_to_description(&mut process, about);
+        snapshot.add(PROCESS_FILE, &process)?;
         snapshot.add(NAMES_FILE, &name::copy_table())?;
         if snapshot.written.bytes > most_bytes { Err(over_budget()) } else { Ok(snapshot) }
     }

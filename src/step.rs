@@ -8,6 +8,7 @@ use steptrace_format::layout::StepState;
 use steptrace_format::{Category, MAX_LEVEL};
 
 use crate::gate::{COMPILED_IN, Gate, Lease, Policy, Route};
+use crate::left_out::LeftOut;
 use crate::site::Site;
 use crate::value::{Arg, Args, Value, name_id};
 use crate::watch::Watched;
@@ -137,8 +138,26 @@ pub struct Step {
     span: Span,
     entered: Entered,
     lease: Option<Lease>,
-    watched: Option<Watched>,
+    watch: Watch,
     context: StepContext,
+}
+
+/// What follows a step besides its span.
+#[derive(Debug, Default)]
+enum Watch {
+    #[default]
+    Nothing,
+    Timed(Watched),
+    LeftOut(LeftOut),
+}
+
+impl Watch {
+    #[inline]
+    fn fail(&self, reason: &str) {
+        if let Self::Timed(watched) = self {
+            watched.fail(reason);
+        }
+    }
 }
 
 /// Enters a new step, and says who wants its span. The macro evaluates the fields only then.
@@ -166,7 +185,7 @@ pub fn begin_step(site: &Site, id: u64, session: Option<Value<'_>>, level: Optio
 
 impl Step {
     fn enter(context: StepContext, lease: Option<Lease>) -> (Self, Route) {
-        let mut step = Self { span: Span::default(), entered: context.enter(), lease, watched: None, context };
+        let mut step = Self { span: Span::default(), entered: context.enter(), lease, watch: Watch::Nothing, context };
         let route = Gate::load(Category::Step).route(Category::Step, 1);
         if !route.is_on() {
             step.watch();
@@ -176,9 +195,14 @@ impl Step {
 
     /// This comes after the step's span has begun, so that no capture of the step lacks it.
     fn watch(&mut self) {
-        // A step that is not sampled has nothing to save.
-        self.watched =
-            (self.context.level != 1).then(|| Watched::begin(self.context.id, self.context.session)).flatten();
+        // A step that is left out has nothing to save.
+        let watch = match self.context.level {
+            1 => LeftOut::begin(self.context.state()).map(Watch::LeftOut),
+            _ => Watched::begin(&self.context).map(Watch::Timed),
+        };
+        if let Some(watch) = watch {
+            self.watch = watch;
+        }
     }
 
     pub(crate) fn begin(site: &Site, context: StepContext, lease: Option<Lease>, args: &[Arg<'_>]) -> Self {
@@ -198,14 +222,17 @@ impl Step {
     pub fn detach(self) -> DetachedStep {
         let span = self.span.detach();
         drop(self.entered);
-        DetachedStep { span, _lease: self.lease, watched: self.watched, context: self.context }
+        if let Watch::LeftOut(left_out) = &self.watch {
+            left_out.detach();
+        }
+        DetachedStep { span, _lease: self.lease, watch: self.watch, context: self.context }
     }
 
     /// Marks the step as failed, which also has `STEPTRACE_SLOW_STEP` save it.
     #[inline]
     pub fn fail(&self, reason: &str) {
         self.span.fail(reason);
-        self.watched.iter().for_each(Watched::fail);
+        self.watch.fail(reason);
     }
 
     /// Ends the step now, as dropping the guard does.
@@ -227,7 +254,7 @@ impl Deref for Step {
 pub struct DetachedStep {
     span: DetachedSpan,
     _lease: Option<Lease>,
-    watched: Option<Watched>,
+    watch: Watch,
     context: StepContext,
 }
 
@@ -242,7 +269,7 @@ impl DetachedStep {
     #[inline]
     pub fn fail(&self, reason: &str) {
         self.span.fail(reason);
-        self.watched.iter().for_each(Watched::fail);
+        self.watch.fail(reason);
     }
 
     /// Ends the step now, as dropping the guard does.

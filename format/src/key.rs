@@ -156,6 +156,14 @@ keys! {
     MUTED = 107 "muted",
     /// In a note: when it was made, on the monotonic clock.
     NOTED_AT = 108 "noted_at",
+    /// In a description: which steps are recorded, as `STEPTRACE_SAMPLE` spells it, unless all are.
+    SAMPLING = 119 "sampling",
+    /// In a capture's description: the id and the serial of the step that it is for.
+    CAPTURED_STEP = 120 "captured_step",
+    /// In a capture's description: `slow`, `failed`, or `open` if the step had not ended.
+    CAPTURED_AS = 121 "captured_as",
+    /// In a capture's description: the nanoseconds that the step had taken.
+    CAPTURED_NS = 122 "captured_ns",
 }
 
 /// Key `SITE_FIELD + n` is the field that the site names `n`th.

@@ -319,6 +319,8 @@ impl SpanRef {
     pub const DETACHED: u32 = 1;
     /// The attributes after this `Origin` are fewer or shorter than those of the begin record.
     pub const SHORTENED: u32 = 2;
+    /// Only in a slot of the process: this is no span, but a step that is left out of the recording.
+    pub const LEFT_OUT: u32 = 4;
 }
 
 layout! {

@@ -164,6 +164,12 @@ impl Gate {
         self.0 >= u32::from(level) << LEVEL_SHIFT
     }
 
+    /// Whether the category goes to the files, in the steps that are sampled.
+    #[inline]
+    pub(crate) fn is_recorded(self) -> bool {
+        self.0 & RECORDER_LEVEL != 0
+    }
+
     /// Reads the environment if nobody has yet, and returns the word as it is then.
     #[inline]
     pub fn settled(self, category: Category) -> Self {

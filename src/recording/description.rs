@@ -31,6 +31,7 @@ pub(super) fn process_start(
     let (program, boot_id, lineage) = (program(), sys::boot_id(), sys::lineage());
     let host = settings.host.clone().or_else(sys::host_name);
     let categories: Vec<_> = Category::ALL.iter().map(|category| category.as_str()).collect();
+    let sampling = settings.sampling.rule();
     let mut args = vec![
         Arg::new(key::PROGRAM, &program),
         Arg::uint(key::PID, std::process::id().into()),
@@ -43,6 +44,7 @@ pub(super) fn process_start(
         Arg::new(key::PARENT, &parent),
         Arg::new(key::CLOCK, clock::name()),
         Arg::new(key::STORAGE, &storage),
+        Arg::new(key::SAMPLING, &sampling),
     ];
     args.extend(categories.iter().map(|name| Arg::new(key::CATEGORY_NAME, name)));
     let mut words = vec![0; ProcessHeader::SLOTS_AT];

@@ -82,6 +82,17 @@ impl Sampling {
         }
     }
 
+    /// The rule as `STEPTRACE_SAMPLE` spells it, unless it records every step.
+    pub(crate) fn rule(&self) -> Option<String> {
+        match *self {
+            Self::All | Self::Every(1) => None,
+            Self::Every(period) => Some(period.to_string()),
+            Self::Schedule(Schedule { skip_first, closed, ready, record, repeat }) => {
+                Some(format!("skip={skip_first},closed={closed},ready={ready},record={record},repeat={repeat}"))
+            }
+        }
+    }
+
     pub(super) fn parse(text: &str) -> Result<Self, Expected> {
         const FORMS: Expected =
             Expected("a period such as 10, or a schedule such as skip=1,closed=5,ready=1,record=2,repeat=3");

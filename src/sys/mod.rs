@@ -14,6 +14,7 @@ mod mapping;
 #[cfg_attr(not(unix), path = "portable.rs")]
 mod os;
 mod reserve;
+mod shared_words;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "not_linux.rs")]
 mod tuned;
@@ -34,6 +35,7 @@ pub(crate) use life_lock::LifeLock;
 pub(crate) use mapping::Mapping;
 pub(crate) use os::*;
 pub(crate) use reserve::{create_file_with, create_private_folder, has_inodes_to_spare, write_new_file};
+pub(crate) use shared_words::words_shared_with_forks;
 pub(crate) use tuned::*;
 pub(crate) use word_file::WordFile;
 

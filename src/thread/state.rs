@@ -90,19 +90,26 @@ impl State {
 
     #[cold]
     fn attach(&mut self, lane: usize) {
-        static THREADS: AtomicU32 = AtomicU32::new(0);
         let Some(recording) = lane::recording(lane) else { return };
         let _errno = sys::KeepErrno::new();
         self.prepare();
+        self.identify();
+        self.lanes[lane].attach(recording, self.identity);
+        self.lanes[lane].sync(&self.identity, &self.step.state());
+    }
+
+    /// The thread's identity, which it gets when it first needs one.
+    pub(crate) fn identify(&mut self) -> ThreadState {
+        static THREADS: AtomicU32 = AtomicU32::new(0);
         if self.identity.serial == 0 {
+            let _errno = sys::KeepErrno::new();
             self.identity.serial = THREADS.fetch_add(1, Relaxed) % u32::MAX + 1;
             self.identity.os_id = sys::thread_id();
             if self.identity.name == 0 {
                 self.identity.name = sys::with_thread_name(name::intern_dynamic).unwrap_or(0);
             }
         }
-        self.lanes[lane].attach(recording, self.identity);
-        self.lanes[lane].sync(&self.identity, &self.step.state());
+        self.identity
     }
 
     pub(super) fn change_identity(&mut self, change: impl FnOnce(&mut ThreadState)) {

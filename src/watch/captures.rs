@@ -1,112 +1,198 @@
 //! Saving slow and failed steps before the rings overwrite them.
 //!
-//! A step is saved as soon as it is noticed. That copy is replaced by a longer one when the step
-//! ends, and again when the next step has, as long as the rings still hold all that it held.
+//! A step that the [`policy`] chooses is saved as soon as it is noticed. That copy is replaced by a
+//! longer one when the step ends, and again when the next step has, as long as the rings still hold
+//! all that it held.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use steptrace_format::control::CAPTURES_FOLDER;
+use steptrace_format::key;
 
-use super::steps::{self, Cause, Incident};
+use super::ledger::{Ledger, MOST_CAPTURES, Ticket};
+use super::policy::{self, Caps, Cause, Incident, Outlier, Relation, Weight};
+use super::steps;
 use crate::recording::Recording;
-use crate::snapshot::{Snapshot, Written};
-use crate::sys;
+use crate::snapshot::{self, Snapshot, Written};
+use crate::value::Arg;
+use crate::{name, sys};
 
-/// A capture that may still be replaced by a longer one.
-struct Unfinished {
+/// After a capture could not be written, only a worse step is tried before this has passed.
+const RETRY_AFTER_NS: u64 = 1_000_000_000;
+
+/// One of this process's captures.
+struct Capture {
     incident: Incident,
     path: PathBuf,
     written: Written,
+    ticket: Ticket,
+    /// How long its step had taken when it was written.
+    written_ns: u64,
+    /// It is to be lengthened once the next step has ended.
+    awaits_successor: bool,
 }
 
 pub(super) struct Captures {
     recording: &'static Recording,
     folder: PathBuf,
-    unfinished: Vec<Unfinished>,
-    count: u64,
-    bytes: u64,
-    has_stopped: bool,
+    caps: Caps,
+    ledger: &'static Ledger,
+    kept: Vec<Capture>,
+    last_number: u64,
+    last_bytes: u64,
+    /// When the last write failed, and how long its step had taken.
+    setback: Option<(u64, u64)>,
 }
 
 impl Captures {
     pub(super) fn new(recording: &'static Recording) -> Option<Self> {
-        let folder = recording.home()?.join(CAPTURES_FOLDER);
-        Some(Self { recording, folder, unfinished: Vec::new(), count: 0, bytes: 0, has_stopped: false })
+        let (home, settings) = (recording.home()?, recording.settings());
+        let caps = Caps { count: settings.captures.min(MOST_CAPTURES as u64) as usize, bytes: settings.capture_budget };
+        let ledger = Ledger::join(home, caps.count);
+        let ledger = ledger.inspect_err(|error| sys::warn(format_args!("no captures: {error}"))).ok()?;
+        let folder = home.join(CAPTURES_FOLDER);
+        Some(Self { recording, folder, caps, ledger, kept: Vec::new(), last_number: 0, last_bytes: 0, setback: None })
     }
 
     pub(super) fn poll(&mut self) {
         steps::then_let_exit(|| {
-            for incident in steps::incidents() {
-                let is_same = |known: &Unfinished| {
-                    (known.incident.start_ns, known.incident.id) == (incident.start_ns, incident.id)
-                };
-                match self.unfinished.iter().position(is_same) {
-                    Some(_) if incident.cause == Cause::StillOpen => {}
-                    Some(index) => {
-                        let mut known = self.unfinished.swap_remove(index);
-                        known.incident = incident;
-                        // If the rings have moved on, the step's end goes into a capture of its own.
-                        if self.lengthen(&mut known) { self.unfinished.push(known) } else { self.save(incident) }
-                    }
-                    None => self.save(incident),
-                }
-            }
-            let is_due =
-                |known: &mut Unfinished| known.incident.cause != Cause::StillOpen && known.incident.has_successor();
-            for mut known in self.unfinished.extract_if(.., is_due).collect::<Vec<_>>() {
-                self.lengthen(&mut known);
+            steps::outliers().iter().for_each(|step| self.consider(step));
+            let is_due = |capture: &Capture| capture.awaits_successor && steps::has_successor(&capture.incident.worst);
+            while let Some(index) = self.kept.iter().position(is_due) {
+                self.kept[index].awaits_successor = false;
+                self.lengthen(index);
             }
         });
     }
 
-    fn room(&self) -> u64 {
-        self.recording.settings().capture_budget.saturating_sub(self.bytes)
+    fn consider(&mut self, step: &Outlier) {
+        self.kept.retain(|capture| self.ledger.has(capture.ticket));
+        match policy::relate(self.kept.iter_mut().map(|capture| &mut capture.incident).enumerate(), step) {
+            Relation::Covered => {}
+            Relation::New => self.save(step, None),
+            Relation::Worse(index) => self.save(step, Some(index)),
+            Relation::Captured(index) => {
+                let capture = &mut self.kept[index];
+                self.ledger.reweigh(capture.ticket, Weight::new(step, capture.written.bytes));
+                capture.awaits_successor = !step.is_open();
+                if !step.is_open() && !self.lengthen(index) {
+                    // The rings have moved on. What led up to the step stays, for as long as there is room.
+                    let start = self.kept.swap_remove(index);
+                    let weight =
+                        Weight { has_failed: false, duration_ns: start.written_ns, bytes: start.written.bytes };
+                    self.ledger.reweigh(start.ticket, weight);
+                    self.save(step, None);
+                }
+            }
+        }
     }
 
-    fn save(&mut self, incident: Incident) {
-        if self.has_stopped {
-            return;
-        }
-        let path = self.folder.join(format!("{}-step-{}", self.count + 1, incident.id));
-        let saved = (|| {
-            if self.count >= self.recording.settings().captures {
-                return Err(io::Error::other("STEPTRACE_CAPTURES is reached"));
-            }
-            if !self.folder.is_dir() {
-                sys::create_private_folder(&self.folder)?;
-            }
-            Snapshot::write(self.recording, &path, incident.since_ns, self.room())?.finish()
-        })();
-        let (id, took) = (incident.id, Duration::from_nanos(incident.duration_ns));
-        let what = match incident.cause {
-            Cause::StillOpen => "is still open after",
-            Cause::Slow => "took",
-            Cause::Failed => "failed after",
+    /// How large a capture of `step` may be, in the place of the one at `replaced` if there is one.
+    fn room(&self, step: &Outlier, replaced: Option<usize>) -> Option<u64> {
+        let replaced = replaced.map(|index| &self.kept[index]);
+        let (_, others) = self.ledger.list(replaced.map(|capture| capture.ticket));
+        self.caps.room(step, &others, replaced.map_or(0, |capture| capture.written.bytes), self.last_bytes)
+    }
+
+    fn write(&self, step: &Outlier, path: &Path, room: u64) -> io::Result<Snapshot> {
+        let (which, session) = ([step.id, step.serial], (step.session != 0).then(|| name::text_of(step.session)));
+        let cause = match step.cause {
+            Cause::StillOpen => "open",
+            Cause::Slow => "slow",
+            Cause::Failed(_) => "failed",
         };
+        let about = [
+            Arg::new(key::CAPTURED_STEP, &which[..]),
+            Arg::new(key::CAPTURED_AS, cause),
+            Arg::uint(key::CAPTURED_NS, step.duration_ns),
+            Arg::new(key::SESSION, &session),
+        ];
+        if !self.folder.is_dir() {
+            sys::create_private_folder(&self.folder)?;
+        }
+        Snapshot::write(self.recording, path, step.since_ns, room, &about)
+    }
+
+    /// Makes a new capture if it is worth its place. Only then does it remove `replaced`, and any surplus.
+    fn save(&mut self, step: &Outlier, replaced: Option<usize>) {
+        let is_too_soon = |(at_ns, duration_ns): (u64, u64)| {
+            sys::monotonic_ns() < at_ns + RETRY_AFTER_NS && !policy::is_worse(step.duration_ns, duration_ns)
+        };
+        let Some(room) = self.room(step, replaced).filter(|_| !self.setback.is_some_and(is_too_soon)) else { return };
+        let path = self.folder.join(format!("{}-step-{}", self.last_number + 1, step.id));
+        let saved = self.write(step, &path, room).and_then(Snapshot::finish).and_then(|written| {
+            let ticket = self.ledger.add(&path, Weight::new(step, written.bytes));
+            Ok((written, ticket.ok_or_else(|| io::Error::other("too many are being saved at once"))?))
+        });
         match saved {
-            Ok(written) => {
-                sys::warn(format_args!("step {id} {what} {took:.1?}; saved to {}", path.display()));
-                (self.count, self.bytes) = (self.count + 1, self.bytes + written.bytes);
-                self.unfinished.push(Unfinished { incident, path, written });
+            Ok((written, ticket)) => {
+                (self.last_number, self.last_bytes) = (self.last_number + 1, written.bytes);
+                if self.ledger.may_announce(step.duration_ns) {
+                    tell(step, format_args!("; saved to {}", path.display()));
+                }
+                if let Some(index) = replaced {
+                    let earlier = self.kept.swap_remove(index);
+                    self.remove(earlier.ticket);
+                }
+                let (incident, written_ns, awaits_successor) =
+                    (Incident::new(*step), step.duration_ns, !step.is_open());
+                self.kept.push(Capture { incident, path, written, ticket, written_ns, awaits_successor });
+                self.remove_surplus();
             }
             Err(error) => {
-                sys::warn(format_args!("step {id} {what} {took:.1?}, but no more steps are saved: {error}"));
-                self.has_stopped = true;
+                discard(&path);
+                self.setback = Some((sys::monotonic_ns(), step.duration_ns));
+                if self.ledger.may_warn() {
+                    tell(step, format_args!(", but cannot be saved: {error}"));
+                }
             }
         }
     }
 
     /// Replaces a capture by one that reaches to the present, if that loses nothing.
-    fn lengthen(&mut self, known: &mut Unfinished) -> bool {
-        let longer = Snapshot::write(self.recording, &known.path, known.incident.since_ns, self.room());
-        let Some(Ok(written)) = longer.ok().filter(|longer| longer.covers(&known.written)).map(Snapshot::replace)
-        else {
+    fn lengthen(&mut self, index: usize) -> bool {
+        let Capture { incident: Incident { worst, .. }, path, written, ticket, .. } = &self.kept[index];
+        let room = self.room(worst, Some(index)).filter(|_| self.ledger.has(*ticket));
+        let longer = room.and_then(|room| self.write(worst, path, room).ok());
+        let Some(Ok(written)) = longer.filter(|longer| longer.covers(written)).map(Snapshot::replace) else {
             return false;
         };
-        self.bytes = self.bytes - known.written.bytes + written.bytes;
-        known.written = written;
+        self.ledger.reweigh(*ticket, Weight::new(worst, written.bytes));
+        // A fork may have given it up meanwhile.
+        if !self.ledger.has(*ticket) {
+            discard(path);
+        }
+        self.kept[index].written = written;
+        self.remove_surplus();
         true
     }
+
+    fn remove(&self, ticket: Ticket) {
+        self.ledger.take(ticket).iter().for_each(|path| discard(path));
+    }
+
+    fn remove_surplus(&self) {
+        while let (tickets, weights) = self.ledger.list(None)
+            && let Some(index) = self.caps.surplus(&weights)
+        {
+            self.remove(tickets[index]);
+        }
+    }
+}
+
+/// Removes a capture, and with the last one their folder, which would keep a fork from being recycled.
+fn discard(capture: &Path) {
+    snapshot::remove(capture);
+    let _ = capture.parent().map(std::fs::remove_dir);
+}
+
+fn tell(step: &Outlier, outcome: std::fmt::Arguments<'_>) {
+    let what = match step.cause {
+        Cause::StillOpen => "is still open after",
+        Cause::Slow => "took",
+        Cause::Failed(_) => "failed after",
+    };
+    sys::warn(format_args!("step {} {what} {:.1?}{outcome}", step.id, Duration::from_nanos(step.duration_ns)));
 }

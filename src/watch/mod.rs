@@ -2,6 +2,8 @@
 
 mod captures;
 mod control;
+mod ledger;
+mod policy;
 mod steps;
 
 use std::time::Duration;

@@ -2,15 +2,16 @@
 //!
 //! A step's thread only writes atomics and, for a step worth saving, wakes the watcher.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::Thread;
 use std::time::Duration;
 
 use steptrace_format::handoff;
 
+use super::policy::{Cause, Outlier, kind_of_failure};
 use crate::published::Published;
 use crate::settings::SlowStep;
-use crate::{lifecycle, sys};
+use crate::{StepContext, lifecycle, sys};
 
 /// More steps than this in flight at once are not watched.
 const SLOTS: usize = 256;
@@ -24,16 +25,21 @@ const STEPS_BEFORE: u64 = 3;
 
 /// A slot's state is its step's start, times eight, plus one of these. It is 0 while it is free.
 const OPEN: u64 = 2;
-const SLOW: u64 = 3;
-const FAILED: u64 = 4;
+const ENDED: u64 = 3;
+/// The kind of failure that all panics are. That of a reason is odd.
+const PANIC: u64 = 2;
 
 #[derive(Default)]
 struct Slot {
     state: AtomicU64,
     id: AtomicU64,
+    serial: AtomicU64,
     session: AtomicU64,
     since_ns: AtomicU64,
+    /// These three are set when it ends slow or failed.
     duration_ns: AtomicU64,
+    place: AtomicU64,
+    failure: AtomicU64,
 }
 
 /// The latest steps of one session. Its words are only statistics, so races do no harm.
@@ -76,6 +82,16 @@ pub(super) fn abandon() {
     BOARD.set(None);
 }
 
+impl Board {
+    fn history(&self, session: u32) -> &History {
+        let name = u64::from(session) + 1;
+        let is_ours = |history: &&History| {
+            history.session.compare_exchange(0, name, Relaxed, Relaxed).err().is_none_or(|held| held == name)
+        };
+        self.histories.iter().find(is_ours).unwrap_or(&self.histories[SESSIONS - 1])
+    }
+}
+
 impl History {
     /// Returns how many steps have ended.
     fn add(&self, start_ns: u64, duration_ns: u64) -> u64 {
@@ -111,31 +127,28 @@ pub(crate) struct Watched {
     slot: &'static Slot,
     history: &'static History,
     start_ns: u64,
-    failed: AtomicBool,
+    /// The kind of its failure, or 0.
+    failure: AtomicU64,
     generation: u32,
 }
 
 impl Watched {
     #[inline]
-    pub(crate) fn begin(id: u64, session: u32) -> Option<Self> {
-        let board = BOARD.get()?;
-        let name = u64::from(session) + 1;
-        let is_ours = |history: &History| {
-            history.session.compare_exchange(0, name, Relaxed, Relaxed).err().is_none_or(|held| held == name)
-        };
-        let session = board.histories.iter().position(is_ours).unwrap_or(SESSIONS - 1);
-        let (history, start_ns) = (&board.histories[session % SESSIONS], sys::monotonic_ns());
+    pub(crate) fn begin(context: &StepContext) -> Option<Self> {
+        let (board, step) = (BOARD.get()?, context.state());
+        let (history, start_ns) = (board.history(step.session), sys::monotonic_ns());
         let slot = board.slots.iter().find(|slot| handoff::acquire(&slot.state))?;
         // Each is published, so that a watcher that reads a later step's word also sees the state change.
-        handoff::publish(&slot.id, id);
-        handoff::publish(&slot.session, session as u64);
+        handoff::publish(&slot.id, step.id);
+        handoff::publish(&slot.serial, step.serial);
+        handoff::publish(&slot.session, step.session.into());
         handoff::publish(&slot.since_ns, history.since_ns());
         handoff::publish(&slot.state, start_ns << 3 | OPEN);
-        Some(Self { board, slot, history, start_ns, failed: false.into(), generation: lifecycle::generation() })
+        Some(Self { board, slot, history, start_ns, failure: 0.into(), generation: lifecycle::generation() })
     }
 
-    pub(crate) fn fail(&self) {
-        self.failed.store(true, Relaxed);
+    pub(crate) fn fail(&self, reason: &str) {
+        self.failure.store(kind_of_failure(reason), Relaxed);
     }
 }
 
@@ -145,13 +158,15 @@ impl Drop for Watched {
             return;
         }
         let duration_ns = sys::monotonic_ns().saturating_sub(self.start_ns);
-        let (failed, is_slow) =
-            (*self.failed.get_mut() || std::thread::panicking(), duration_ns > self.history.limit_ns.load(Relaxed));
+        let failure = if std::thread::panicking() { PANIC } else { *self.failure.get_mut() };
+        let is_slow = duration_ns > self.history.limit_ns.load(Relaxed);
         let count = self.history.add(self.start_ns, duration_ns);
-        if failed || is_slow {
+        if failure != 0 || is_slow {
             let _errno = sys::KeepErrno::new();
             self.slot.duration_ns.store(duration_ns, Relaxed);
-            handoff::publish(&self.slot.state, self.start_ns << 3 | if failed { FAILED } else { SLOW });
+            self.slot.place.store(count, Relaxed);
+            self.slot.failure.store(failure, Relaxed);
+            handoff::publish(&self.slot.state, self.start_ns << 3 | ENDED);
             self.board.watcher.unpark();
         } else {
             handoff::release(&self.slot.state);
@@ -167,59 +182,37 @@ impl std::fmt::Debug for Watched {
     }
 }
 
-/// Why a step is worth saving.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Cause {
-    StillOpen,
-    Slow,
-    Failed,
-}
-
-/// A step that is worth saving.
-#[derive(Clone, Copy)]
-pub(super) struct Incident {
-    pub(super) id: u64,
-    pub(super) cause: Cause,
-    pub(super) start_ns: u64,
-    pub(super) duration_ns: u64,
-    /// Where its capture starts.
-    pub(super) since_ns: u64,
-    session: usize,
-}
-
-impl Incident {
-    /// Whether a later step of its session has ended.
-    pub(super) fn has_successor(&self) -> bool {
-        let starts = BOARD.get().into_iter().flat_map(|board| &board.histories[self.session % SESSIONS].starts_ns);
-        starts.into_iter().any(|start_ns| start_ns.load(Relaxed) > self.start_ns)
-    }
+/// Whether a later step of its session has ended.
+pub(super) fn has_successor(step: &Outlier) -> bool {
+    let starts = BOARD.get().into_iter().flat_map(|board| &board.history(step.session).starts_ns);
+    starts.into_iter().any(|start_ns| start_ns.load(Relaxed) > step.start_ns)
 }
 
 /// Takes the steps that have ended slow or failed, and lists those that are open past the limit.
-pub(super) fn incidents() -> Vec<Incident> {
+pub(super) fn outliers() -> Vec<Outlier> {
     let Some(board) = BOARD.get() else { return Vec::new() };
     let now_ns = sys::monotonic_ns();
     let read = |slot: &Slot| {
-        let state = handoff::observe(&slot.state);
-        let start_ns = state >> 3;
-        let (cause, duration_ns) = match state & 7 {
-            OPEN => (Cause::StillOpen, now_ns.saturating_sub(start_ns)),
-            SLOW => (Cause::Slow, slot.duration_ns.load(Relaxed)),
-            FAILED => (Cause::Failed, slot.duration_ns.load(Relaxed)),
-            _ => return None,
-        };
-        let [id, session, since_ns] = [&slot.id, &slot.session, &slot.since_ns].map(handoff::observe);
-        let incident = Incident { id, cause, start_ns, duration_ns, since_ns, session: session as usize };
-        if cause != Cause::StillOpen {
+        let state = Some(handoff::observe(&slot.state)).filter(|state| matches!(state & 7, OPEN | ENDED))?;
+        let [id, serial, session, since_ns] =
+            [&slot.id, &slot.serial, &slot.session, &slot.since_ns].map(handoff::observe);
+        let (session, start_ns) = (session as u32, state >> 3);
+        let outlier =
+            |cause, duration_ns, place| Outlier { id, serial, session, place, cause, start_ns, duration_ns, since_ns };
+        if state & 7 == ENDED {
+            let [failure, duration_ns, place] =
+                [&slot.failure, &slot.duration_ns, &slot.place].map(|word| word.load(Relaxed));
             handoff::release(&slot.state);
-            return Some(incident);
+            return Some(outlier(if failure == 0 { Cause::Slow } else { Cause::Failed(failure) }, duration_ns, place));
         }
-        let limit_ns = handoff::observe(&board.histories[incident.session % SESSIONS].limit_ns);
-        (duration_ns > limit_ns && slot.state.load(Relaxed) == state).then_some(incident)
+        let (history, duration_ns) = (board.history(session), now_ns.saturating_sub(start_ns));
+        let (limit_ns, place) = (handoff::observe(&history.limit_ns), history.ended.load(Relaxed));
+        (duration_ns > limit_ns && slot.state.load(Relaxed) == state)
+            .then(|| outlier(Cause::StillOpen, duration_ns, place))
     };
-    let mut incidents: Vec<_> = board.slots.iter().filter_map(read).collect();
-    incidents.sort_by_key(|incident| incident.start_ns);
-    incidents
+    let mut outliers: Vec<_> = board.slots.iter().filter_map(read).collect();
+    outliers.sort_by_key(|outlier| outlier.start_ns);
+    outliers
 }
 
 /// Runs `save`, and then lets go an exit that was waiting before it began.

@@ -1,5 +1,5 @@
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use steptrace::{SlowStep, instant, region, step};
 use steptrace_decode::{Catalog, State, Status};
@@ -94,25 +94,132 @@ fn a_multiple_of_the_median_is_judged_for_each_session() {
     assert!(step.end_ns - step.start_ns >= 29_000_000);
 }
 
+/// The ids of the steps that the captures in a data folder are for, in order.
+fn saved_ids(recorded: &Recorded) -> Vec<u64> {
+    let run = recorded.run();
+    let captures = run.processes().iter().flat_map(|process| process.description().captures());
+    let mut ids: Vec<_> = captures.map(|capture| capture.captured().unwrap().step.id).collect();
+    ids.sort_unstable();
+    ids
+}
+
+/// In the child: a step that fails for a reason of its own, and takes at least this long.
+fn fail_after(id: u64, time: Duration) {
+    let step = step!(id);
+    (0..5000).for_each(|_| instant!("tick"));
+    std::thread::sleep(time);
+    step.fail(&"x".repeat(id as usize + 1));
+}
+
+/// In the child: fails a step that is far longer than all since then, and waits for its capture.
+fn fail_worse_than(since: Instant, id: u64) {
+    fail_after(id, since.elapsed() * 2);
+    wait_for_capture(|decoded| has_step(decoded, id, Status::Complete));
+}
+
 #[test]
-fn captures_are_capped_in_number_and_in_size() {
+fn a_worse_step_takes_the_place_of_a_lesser_one_under_either_cap() {
     let fail_often = || {
-        for id in 0..20 {
-            let step = step!(id);
-            (0..20_000).for_each(|_| instant!("tick"));
-            step.fail("again");
-        }
+        let start = Instant::now();
+        (0..30).for_each(|id| fail_after(id, Duration::from_millis(id)));
+        fail_worse_than(start, 30);
+        (31..40).for_each(|id| fail_after(id, Duration::ZERO));
     };
     let few = Scenario::new().env("STEPTRACE_SLOW_STEP", NEVER).env("STEPTRACE_CAPTURES", "3").run(fail_often);
-    assert_eq!(captures(&few).len(), 3);
-    assert_eq!(few.stderr.matches("no more steps are saved: STEPTRACE_CAPTURES").count(), 1, "{}", few.stderr);
-    let small = Scenario::new().env("STEPTRACE_SLOW_STEP", NEVER).env("STEPTRACE_CAPTURE_BUDGET", "1M").run(fail_often);
+    assert!(saved_ids(&few).len() == 3 && saved_ids(&few).contains(&30), "{}", few.stderr);
+    assert!(few.stderr.lines().count() < 20 && few.stderr.contains("step 30 failed after"), "{}", few.stderr);
+    let small = Scenario::new().env("STEPTRACE_SLOW_STEP", NEVER).env("STEPTRACE_CAPTURE_BUDGET", "4M").run(fail_often);
     let files = captures(&small)
         .into_iter()
         .inspect(|capture| _ = decode(capture))
         .flat_map(|capture| std::fs::read_dir(capture).unwrap());
     let bytes: u64 = files.map(|file| file.unwrap().metadata().unwrap().len()).sum();
-    assert!((1..=1 << 20).contains(&bytes) && small.stderr.contains("STEPTRACE_CAPTURE_BUDGET"), "{bytes}");
+    assert!(bytes <= 4 << 20 && saved_ids(&small).contains(&30), "{bytes}: {}", small.stderr);
+}
+
+#[test]
+fn a_budget_that_holds_no_capture_gives_one_warning() {
+    let scenario = Scenario::new().env("STEPTRACE_SLOW_STEP", NEVER).env("STEPTRACE_CAPTURE_BUDGET", "8K");
+    let recorded = scenario.run(|| (0..20).for_each(|id| fail_after(id, Duration::ZERO)));
+    assert!(recorded.stderr.lines().count() == 1 && recorded.stderr.contains("STEPTRACE_CAPTURE_BUDGET"));
+    assert!(!recorded.run().processes()[0].description().path.join("captures").exists());
+}
+
+#[test]
+fn steps_that_keep_failing_for_one_reason_are_one_capture() {
+    let recorded = Scenario::new().env("STEPTRACE_SLOW_STEP", NEVER).run(|| {
+        for id in 0..10_000 {
+            let step = step!(id);
+            if id % 100 == 0 {
+                step.fail(&format!("request {id} was refused"));
+            }
+        }
+    });
+    assert_eq!(saved_ids(&recorded).len(), 1, "{}", recorded.stderr);
+}
+
+#[test]
+fn one_stall_of_nine_requests_is_one_capture() {
+    let recorded = Scenario::new().env("STEPTRACE_SLOW_STEP", "50ms").run(|| {
+        let requests: Vec<_> = (0..9).map(|id| step!(id).detach()).collect();
+        wait_for_capture(|decoded| has_step(decoded, 0, Status::Open));
+        drop(requests);
+    });
+    assert_eq!(saved_ids(&recorded).len(), 1, "{}", recorded.stderr);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_process_and_its_forks_share_the_caps() {
+    let in_fork = |body: &dyn Fn()| {
+        // SAFETY: the child only records and exits, and the parent waits for it.
+        unsafe {
+            match libc::fork() {
+                0 => {
+                    body();
+                    libc::exit(0)
+                }
+                child => assert_eq!(libc::waitpid(child, &mut 0, 0), child),
+            }
+        }
+    };
+    let recorded = Scenario::new().env("STEPTRACE_SLOW_STEP", NEVER).env("STEPTRACE_CAPTURES", "3").run(|| {
+        instant!("serving");
+        let start = Instant::now();
+        (0..30).for_each(|id| in_fork(&|| fail_after(id, Duration::ZERO)));
+        in_fork(&|| fail_worse_than(start, 30));
+    });
+    assert!(saved_ids(&recorded).len() == 3 && saved_ids(&recorded).contains(&30), "{}", recorded.stderr);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn captures_and_snapshots_leave_the_file_systems_reserve() {
+    use steptrace_testkit::mounts::Mount;
+    for options in ["size=2m", "size=64m,nr_inodes=40"] {
+        let mount = if Scenario::is_child() { None } else { Mount::tmpfs(options) };
+        let Some(dir) = mount.as_ref().map(|mount| mount.path.clone()).or(Scenario::is_child().then(PathBuf::new))
+        else {
+            return;
+        };
+        let scenario = Scenario::new().dir(dir.join("data")).env("STEPTRACE_BUFFER", "256K");
+        let recorded = scenario.env("STEPTRACE_SLOW_STEP", NEVER).env("STEPTRACE_CAPTURES", "100").run(|| {
+            (0..40).for_each(|id| fail_after(id, Duration::from_millis(5)));
+            let copy = |number: u32| {
+                steptrace::snapshot(steptrace::recording_folder().unwrap().join(number.to_string()), None)
+            };
+            assert!((0..100).any(|number| copy(number).is_err()));
+        });
+        assert_eq!(recorded.stderr.matches("cannot be saved").count(), 1, "{}", recorded.stderr);
+        let path = std::ffi::CString::new(dir.to_str().unwrap()).unwrap();
+        // SAFETY: all zeros are a valid `statvfs`, which the call only fills.
+        let found = unsafe {
+            let mut found: libc::statvfs = std::mem::zeroed();
+            assert_eq!(libc::statvfs(path.as_ptr(), &mut found), 0);
+            found
+        };
+        assert!(found.f_bavail * 5 >= found.f_blocks && found.f_favail * 5 >= found.f_files, "{options}");
+    }
 }
 
 #[test]

@@ -102,6 +102,7 @@ pub(crate) fn conclude(report: &Report) -> Outcome {
             units::count(events.dropped)
         ));
     }
+    output::sampling::text(report).iter().for_each(|text| note(format_args!("{text}")));
     report.damage.iter().take(SHOWN).for_each(|damage| note(format_args!("damaged: {damage}")));
     if report.damaged > SHOWN as u64 {
         note(format_args!("damaged in {} more places", units::count(report.damaged - SHOWN as u64)));

@@ -160,6 +160,11 @@ impl Catalog {
         let mut gathered = Gathered::default();
         for path in paths {
             let path = path.as_ref();
+            #[cfg(feature = "archive")]
+            if let Some(file) = archive::archive_above(path) {
+                gathered.add_archive(archive::open_capture(file, path)?);
+                continue;
+            }
             match path.metadata().map_err(|error| Error::io(path, error))? {
                 metadata if metadata.is_dir() => gathered.add_folder(path)?,
                 #[cfg(feature = "archive")]

@@ -6,6 +6,7 @@ use steptrace_format::attribute::{Attributes, Raw};
 use steptrace_format::key;
 use steptrace_format::layout::{MAJOR_VERSION, ProcessHeader};
 
+use crate::captures::{Capture, CapturedStep};
 use crate::error::{Cause, Error};
 
 /// What became of a process.
@@ -68,6 +69,11 @@ pub struct Description {
     pub state: State,
     /// When recording started, in Unix nanoseconds on the host's own clock.
     pub started_ns: u64,
+    /// Which steps it recorded, as `STEPTRACE_SAMPLE` spells it, unless that is all or is not known.
+    pub sampling: Option<String>,
+    /// If the recording is a capture, the step that it is for.
+    pub captured: Option<CapturedStep>,
+    pub(crate) archived_captures: Vec<Capture>,
     /// Where the files are, if `path` holds only a pointer to them.
     pub(crate) storage: Option<PathBuf>,
     pub(crate) boot_id: String,
@@ -99,6 +105,8 @@ impl Description {
         for attribute in Attributes(attributes.get(..header.description_words as usize).unwrap_or(attributes)) {
             description.take(attribute.key, attribute.value);
         }
+        let named = || CapturedStep::from_name(path).filter(|_| header.copied.unix_ns != 0);
+        description.captured = CapturedStep::from_description(attributes).or_else(named);
         Ok(description)
     }
 
@@ -111,6 +119,7 @@ impl Description {
             (key::BOOT_ID, Raw::Text(bytes)) => self.boot_id = text(bytes),
             (key::CLOCK, Raw::Text(bytes)) => self.clock = text(bytes),
             (key::STORAGE, Raw::Text(bytes)) => self.storage = Some(text(bytes).into()),
+            (key::SAMPLING, Raw::Text(bytes)) => self.sampling = Some(text(bytes)),
             (key::PID, Raw::Uint(pid)) => self.pid = pid,
             (key::RANK, Raw::Uint(rank)) => self.rank = Some(rank),
             (key::SIZE, Raw::Uint(ranks)) => self.ranks = Some(ranks),

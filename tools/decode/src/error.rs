@@ -20,6 +20,8 @@ pub(crate) enum Cause {
     EmptyArchive {
         is_damaged: bool,
     },
+    #[cfg(feature = "archive")]
+    NoSuchCapture,
     #[cfg(not(feature = "archive"))]
     NoArchives,
     Foreign,
@@ -61,6 +63,10 @@ impl fmt::Display for Error {
             Cause::EmptyArchive { is_damaged } => {
                 let why = if *is_damaged { "is damaged or cut short before" } else { "ends before" };
                 write!(formatter, "{path} is an archive that {why} its first process")
+            }
+            #[cfg(feature = "archive")]
+            Cause::NoSuchCapture => {
+                write!(formatter, "{path} is no capture in its archive; `steptrace info --all-runs` lists their paths")
             }
             #[cfg(not(feature = "archive"))]
             Cause::NoArchives => {

@@ -25,11 +25,13 @@
 #[cfg(feature = "archive")]
 #[doc(hidden)]
 pub mod archive;
+mod captures;
 mod catalog;
 mod clock;
 mod description;
 mod error;
 mod event;
+mod left_out;
 mod names;
 #[cfg_attr(not(feature = "archive"), expect(dead_code, reason = "only archives hold lists"))]
 mod numbers;
@@ -44,11 +46,13 @@ mod value;
 #[doc(hidden)]
 pub mod wire;
 
+pub use captures::{Capture, CapturedStep};
 pub use catalog::{Catalog, RunEntry};
 pub use clock::{ClockBreak, ClockBreakKind, Correction};
 pub use description::{Description, State};
 pub use error::{Damage, Error};
 pub use event::{Collective, Event, Point, Sink, Span, SpanId, Status, StepRef, Thread, Transfer};
+pub use left_out::LeftOutStep;
 pub use names::GraphNode;
 #[doc(hidden)]
 pub use names::Text;

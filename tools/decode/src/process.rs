@@ -35,6 +35,8 @@ pub struct Process {
     pub(crate) names: Names,
     pub(crate) rings: Vec<RingIndex>,
     pub(crate) slots: Vec<Occupied>,
+    /// The slots that hold no span, but a step that is left out.
+    pub(crate) left_out: Vec<Occupied>,
     pub(crate) anchors: Vec<Anchor>,
     pub(crate) store: Box<dyn Store>,
     pub(crate) damage: DamageLog,
@@ -66,6 +68,7 @@ fn losses(rings: &[RingIndex]) -> Vec<Range<u64>> {
 impl Process {
     pub(crate) fn new(run: String, contents: Contents) -> Self {
         let Contents { description, names, rings, slots, mut anchors, store, damage, .. } = contents;
+        let (left_out, slots) = slots.into_iter().partition(crate::left_out::is_in);
         let header = description.header;
         anchors.extend(
             [header.started, header.exited, header.copied]
@@ -81,6 +84,7 @@ impl Process {
             losses: losses(&rings),
             rings,
             slots,
+            left_out,
             anchors,
             store,
             damage,

@@ -96,6 +96,9 @@ pub struct ProcessReport {
     pub last_ns: u64,
     /// How often a thread's clock ran backwards. The times were held still until it caught up.
     pub clock_reversals: u64,
+    /// Which steps it recorded, unless that is all: the rule as `STEPTRACE_SAMPLE` spells it, or
+    /// `unknown` if the recording has none and shows that steps were left out.
+    pub sampling: Option<String>,
 }
 
 /// What decoding found in the selected processes.

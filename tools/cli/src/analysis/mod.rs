@@ -1,6 +1,7 @@
 //! What several commands work out from the events.
 
 pub(crate) mod align;
+pub(crate) mod captured;
 pub(crate) mod coverage;
 pub(crate) mod diff;
 pub(crate) mod distribution;

@@ -7,7 +7,11 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Map, Value as Json, json};
-use steptrace_decode::{Category, Event, EventKind, Point, Report, Run, Selection, Sink, Span, SpanId, Status, Value};
+use steptrace_decode::{
+    Category, Event, EventKind, LeftOutStep, Point, ProcessReport, Report, Run, Selection, Sink, Span, SpanId, Status,
+    Value,
+};
+use steptrace_format::syntax::glob_matches;
 
 use super::last_panic::{LastPanic, stayed_on_its_thread};
 use crate::input;
@@ -31,6 +35,8 @@ pub(crate) struct Frame {
     pub(crate) start_ns: u64,
     pub(crate) end_ns: u64,
     pub(crate) is_point: bool,
+    /// It is no event, but a step that sampling left out.
+    pub(crate) is_left_out: bool,
     /// The macro's options that say what it is waiting for or how it ended.
     pub(crate) options: Map<String, Json>,
     pub(crate) fields: Map<String, Json>,
@@ -83,9 +89,28 @@ impl Frame {
             start_ns,
             end_ns: end_ns.unwrap_or(start_ns),
             is_point: end_ns.is_none(),
+            is_left_out: false,
             options: options(event),
             fields,
             location: event.location().map(|(file, line)| format!("{file}:{line}")),
+        }
+    }
+
+    fn of_left_out(step: &LeftOutStep<'_>, last_ns: u64) -> Self {
+        Self {
+            name: "step".to_owned(),
+            op_type: None,
+            kind: EventKind::Step,
+            category: Category::Step,
+            step: Some((step.session.map(str::to_owned), step.id)),
+            thread: step.thread,
+            start_ns: step.start_ns,
+            end_ns: step.panicked_ns.unwrap_or(last_ns),
+            is_point: false,
+            is_left_out: true,
+            options: step.panicked_ns.map(|_| ("panicked".to_owned(), true.into())).into_iter().collect(),
+            fields: Map::new(),
+            location: None,
         }
     }
 
@@ -116,6 +141,30 @@ pub(crate) struct ThreadStack {
     pub(crate) last: Vec<Frame>,
     /// The ends of the latest events, in order.
     last_ns: Vec<u64>,
+    /// The steps that sampling left out: those that are open, and one that a panic ended.
+    unsampled: Vec<Frame>,
+    unsampled_panic: Option<Frame>,
+}
+
+impl ThreadStack {
+    /// All that is open, from the outside in.
+    pub(crate) fn open_frames(&self) -> impl Iterator<Item = &Frame> {
+        let mut frames: Vec<_> = self.open.values().collect();
+        for step in &self.unsampled {
+            frames
+                .insert(frames.iter().rposition(|frame| frame.start_ns <= step.start_ns).map_or(0, |at| at + 1), step);
+        }
+        frames.into_iter()
+    }
+
+    /// What the last panic ended, from the outside in.
+    pub(crate) fn panic_frames(&self) -> impl Iterator<Item = &Frame> {
+        let is_latest =
+            |step: &&Frame| self.last_panic.spans().next().is_none_or(|outer| outer.start_ns <= step.end_ns);
+        let step = self.unsampled_panic.as_ref().filter(is_latest);
+        let is_same_panic = move |frame: &&Frame| step.is_none_or(|step| frame.end_ns >= step.start_ns);
+        self.last_panic.spans().filter(is_same_panic).chain(step)
+    }
 }
 
 #[derive(Default)]
@@ -130,6 +179,41 @@ pub(crate) struct ProcessStacks {
     pub(crate) panicked_threads: FxHashSet<u32>,
     /// When each thread whose panic is kept last panicked.
     kept_panics: FxHashMap<u32, u64>,
+}
+
+impl ProcessStacks {
+    fn add_left_out(&mut self, step: &LeftOutStep<'_>, last_ns: u64) {
+        let frame = Frame::of_left_out(step, last_ns);
+        match (step.is_detached, step.panicked_ns) {
+            (true, None) => self.pending.push(frame),
+            (true, Some(_)) => {}
+            (false, None) => self.threads.entry(step.thread).or_default().unsampled.push(frame),
+            (false, Some(_)) => {
+                self.panicked_threads.insert(step.thread);
+                self.threads.entry(step.thread).or_default().unsampled_panic = Some(frame);
+            }
+        }
+    }
+}
+
+/// Whether the filters would keep the step's span, if it had one.
+fn is_selected(step: &LeftOutStep<'_>, process: &ProcessReport, selection: &Selection) -> bool {
+    let Selection { step: choice, from_ns, to_ns, threads, categories, names, min_duration_ns, .. } = selection;
+    let (end_ns, thread) = (
+        step.panicked_ns.unwrap_or(process.last_ns),
+        process.threads.iter().find(|thread| thread.serial == step.thread),
+    );
+    let names_thread = |glob: &String| {
+        thread.is_some_and(|thread| glob_matches(glob, &thread.name) || glob.parse() == Ok(thread.os_id))
+    };
+    choice.as_ref().is_none_or(|choice| {
+        choice.id == step.id && (choice.session.is_none() || choice.session.as_deref() == step.session)
+    }) && from_ns.is_none_or(|from_ns| end_ns >= from_ns)
+        && to_ns.is_none_or(|to_ns| step.start_ns <= to_ns)
+        && end_ns.saturating_sub(step.start_ns) >= *min_duration_ns
+        && (threads.is_empty() || threads.iter().any(names_thread))
+        && (categories.is_empty() || categories.contains(&Category::Step))
+        && (names.is_empty() || names.iter().any(|glob| glob_matches(glob, "step")))
 }
 
 pub(crate) struct Stacks {
@@ -161,10 +245,14 @@ impl Stacks {
         };
         stacks.report = input::decode(run, selection, &mut OpenSpans(&mut stacks));
         for (process, found) in stacks.report.processes.iter().map(|found| (found.index, found)) {
+            let steps = run.processes()[process].left_out_steps();
             let process = &mut stacks.processes[process];
+            for step in steps.iter().filter(|step| is_selected(step, found, selection)) {
+                process.add_left_out(step, found.last_ns);
+            }
             process.pending.sort_by_key(|frame| frame.start_ns);
             // A thread that has exited in good order says nothing about a hang, unless it was asked for.
-            let is_tidy = |stack: &ThreadStack| stack.open.is_empty() && stack.last_panic.at_ns().is_none();
+            let is_tidy = |stack: &ThreadStack| stack.open_frames().chain(stack.panic_frames()).next().is_none();
             for thread in found.threads.iter().filter(|thread| thread.exited && selection.threads.is_empty()) {
                 if process.threads.get(&thread.serial).is_some_and(is_tidy) {
                     process.threads.remove(&thread.serial);

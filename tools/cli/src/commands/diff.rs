@@ -65,13 +65,17 @@ impl Diff {
 
     fn side(&self, operand: &Path) -> Result<Side> {
         let (folder, step) = (self.path.as_deref(), self.filters.step.clone());
-        let Some(text) = operand.to_str().filter(|_| !operand.exists()) else {
+        let Some(text) =
+            operand.to_str().filter(|text| !operand.exists() && (text.contains('@') || !is_in_archive(operand)))
+        else {
             return Ok(Side { input: self.input(Some(operand), None), step });
         };
         if let Some((source, Ok(step))) = text.rsplit_once('@').map(|(source, step)| (source, parse_step(step))) {
             let input = match source {
                 "" => self.input(folder, None),
-                _ if Path::new(source).exists() => self.input(Some(Path::new(source)), None),
+                _ if Path::new(source).exists() || is_in_archive(Path::new(source)) => {
+                    self.input(Some(Path::new(source)), None)
+                }
                 _ => self.input(folder, Some(source)),
             };
             return Ok(Side { input, step: Some(step) });
@@ -134,6 +138,11 @@ impl Diff {
     }
 }
 
+/// Whether the path leads through a file, as that of a capture in an archive does.
+fn is_in_archive(path: &Path) -> bool {
+    path.ancestors().any(Path::is_file)
+}
+
 /// Each side's run and step.
 type Names<'a> = [(&'a str, Option<u64>); 2];
 
@@ -169,6 +178,7 @@ fn to_json(diff: &diff::Diff, names: Names<'_>, has_failed: bool) -> Value {
             "steps": diff.steps[side][0],
             "steps_left_out": diff.steps[side][1],
             "events": output::events_json(diff.reports[side].events),
+            "sampling": output::sampling::json(&diff.reports[side]),
             "damaged": diff.reports[side].damaged,
         })
     });

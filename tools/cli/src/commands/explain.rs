@@ -8,7 +8,7 @@ use crate::selection::Filters;
 
 /// Say why a step was slow, or who a hung or dead job is waiting for
 ///
-/// Without --step, it explains the slowest step. The wording can change in any release; the keys of
+/// Without --step, it explains the slowest step, or in a capture the one that it is for. The wording can change in any release; the keys of
 /// --json do not.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  steptrace explain --step 7")]
@@ -29,6 +29,7 @@ impl Explain {
         if self.json {
             let mut value = json::explanation(&run, &explanation);
             value["events"] = output::events_json(report.events);
+            value["sampling"] = output::sampling::json(&report);
             value["damaged"] = report.damaged.into();
             output::print_json(&value)?;
         } else {

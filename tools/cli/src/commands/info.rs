@@ -70,6 +70,7 @@ fn write_json(out: &mut dyn Write, catalog: &Catalog, run: &Run, report: &Report
     );
     let head = json!({
         "events": output::events_json(report.events),
+        "sampling": output::sampling::json(report),
         "selected": selected,
         "damaged": report.damaged,
         "damage": damage.collect::<Value>(),
@@ -169,6 +170,9 @@ fn process_json(run: &Run, found: &ProcessReport) -> Value {
         },
         "settings": changes.collect::<Value>(),
         "events": output::events_json(found.events),
+        "sampling": found.sampling,
+        "captured": output::captures::captured_json(description.captured.as_ref()),
+        "captures": output::captures::json(description),
         "gaps": gaps.collect::<Value>(),
     })
 }
@@ -236,6 +240,8 @@ fn write_process(out: &mut dyn Write, run: &Run, found: &ProcessReport) -> io::R
         let setting = change.filter.map(|filter| ("Filter", filter.to_owned())).or(muted);
         lines.extend(setting.map(|(label, value)| (label, format!("{value} from {}", since_start(change.at_ns)))));
     }
+    lines.extend(found.sampling.as_deref().map(|rule| ("Sampled", output::sampling::rule_text(rule))));
+    lines.extend(output::captures::lines(description));
     lines.push(("Events", equation(found.events)));
     writeln!(out, "\n{} ({})", plain(&description.label()), description.state.as_str())?;
     lines.iter().try_for_each(|(label, text)| writeln!(out, "  {label:<7} {}", plain(text)))?;

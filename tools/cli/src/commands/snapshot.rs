@@ -12,7 +12,7 @@ use crate::output::{self, file, note, units};
 use crate::runs::Runs;
 use crate::{Outcome, WrongUsage};
 
-/// Save what a running or dead program has recorded to one archive
+/// Save what a running or dead program has recorded, with its captures, to one archive
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  steptrace snapshot --last 10s -o hang.steptrace")]
 pub(crate) struct Snapshot {
@@ -21,7 +21,7 @@ pub(crate) struct Snapshot {
     /// The archive to write, or - for stdout
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Only this much of the end of the run, such as 10s, rounded up to whole blocks. Open spans are all kept
+    /// Only this much of the end of the run, such as 10s, rounded up to whole blocks. Open spans and captures are all kept
     #[arg(long, value_name = "DURATION", value_parser = syntax::parse_duration, allow_hyphen_values = true)]
     last: Option<u64>,
 }
@@ -44,8 +44,13 @@ impl Snapshot {
 /// Says what has been written, and what was damaged.
 pub(super) fn announce(path: &Path, copied: Copied) -> Outcome {
     let plural = if copied.processes == 1 { "" } else { "es" };
+    let captures = match copied.captures {
+        0 => String::new(),
+        count => format!(" with {}", units::counted(count as u64, "capture")),
+    };
+    let sampled = if copied.is_sampled { ", sampled" } else { "" };
     note(format_args!(
-        "wrote {}: {} process{plural}, {}",
+        "wrote {}: {} process{plural}{captures}{sampled}, {}",
         path.display(),
         copied.processes,
         units::bytes(copied.bytes)

@@ -49,7 +49,7 @@ impl Stacks {
             is_filtered: selection != Default::default(),
         });
         if self.json {
-            let head = json!({"events": output::events_json(stacks.report.events), "damaged": stacks.report.damaged});
+            let head = json!({"events": output::events_json(stacks.report.events), "sampling": output::sampling::json(&stacks.report), "damaged": stacks.report.damaged});
             output::print_json_with_list(&head, "processes", listed.map(|listed| listed.to_json()))?;
         } else {
             let mut separator = "";
@@ -84,6 +84,7 @@ fn describe(frame: &Frame) -> String {
     words.extend(frame.options.iter().map(option));
     words.extend(frame.fields.iter().map(|(name, value)| format!("{name}={}", text(value))));
     words.extend(step.filter(|_| frame.kind != EventKind::Step).map(|step| format!("[step {step}]")));
+    words.extend(frame.is_left_out.then(|| "(not sampled: what ran in it is not recorded)".to_owned()));
     words.join("  ")
 }
 
@@ -110,6 +111,7 @@ impl Listed<'_> {
             "category": frame.category.as_str(),
             "step": frame.step.as_ref().map(|(_, id)| id.to_string()),
             "session": frame.step.as_ref().and_then(|(session, _)| session.as_ref()),
+            "sampled": !frame.is_left_out,
             "thread": frame.thread,
             "location": frame.location,
             "options": frame.options,
@@ -129,9 +131,9 @@ impl Listed<'_> {
             let stack = stack.unwrap_or(&idle);
             let mut value =
                 json!({"serial": thread.serial, "tid": thread.os_id, "name": thread.name, "exited": thread.exited});
-            value["open"] = stack.open.values().map(|frame| self.frame_json(frame, true)).collect();
+            value["open"] = stack.open_frames().map(|frame| self.frame_json(frame, true)).collect();
             value["open_left_out"] = stack.left_out.into();
-            value["last_panic"] = stack.last_panic.spans().map(|frame| self.frame_json(frame, false)).collect();
+            value["last_panic"] = stack.panic_frames().map(|frame| self.frame_json(frame, false)).collect();
             value["last"] = stack.last.iter().map(|frame| self.frame_json(frame, false)).collect();
             value
         });
@@ -172,7 +174,7 @@ impl Listed<'_> {
             self.write_open(out, "Oldest first", self.stacks.pending.iter(), self.stacks.left_out)?;
         }
         let panicked = self.stacks.panicked_threads.len() as u64;
-        let shown = self.stacks.threads.values().filter(|stack| stack.last_panic.at_ns().is_some()).count() as u64;
+        let shown = self.stacks.threads.values().filter(|stack| stack.panic_frames().next().is_some()).count() as u64;
         if panicked > shown {
             writeln!(out, "\n  {} panicked; {shown} of the latest are shown", units::counted(panicked, "thread"))?;
         }
@@ -203,14 +205,14 @@ impl Listed<'_> {
     }
 
     fn write_thread(&self, out: &mut dyn Write, stack: &ThreadStack) -> io::Result<()> {
-        if stack.open.is_empty() && stack.left_out == 0 {
+        if stack.open_frames().next().is_none() && stack.left_out == 0 {
             writeln!(out, "    No open span")?;
         } else {
-            self.write_open(out, "Outermost first", stack.open.values(), stack.left_out)?;
+            self.write_open(out, "Outermost first", stack.open_frames(), stack.left_out)?;
         }
-        if stack.last_panic.at_ns().is_some() {
+        if stack.panic_frames().next().is_some() {
             let mut table = Table::new(&[">   Ended ago", "Last panic, outermost first", "Source"]);
-            for frame in stack.last_panic.spans() {
+            for frame in stack.panic_frames() {
                 let location = frame.location.clone().unwrap_or_default();
                 table.row([units::duration(self.since(frame.end_ns)), describe(frame), location]);
             }

@@ -37,11 +37,15 @@ impl Steps {
         let found = steps::Steps::of(&run, &selection);
         let steps = found.list();
         if self.json {
-            let head = json!({"events": output::events_json(found.report.events), "damaged": found.report.damaged});
+            let head = json!({"events": output::events_json(found.report.events), "sampling": output::sampling::json(&found.report), "damaged": found.report.damaged});
             output::print_json_with_list(&head, "steps", steps.iter().map(|step| to_json(&run, step)))?;
         } else if steps.is_empty() {
             let is_filtered = selection != Default::default();
-            let text = if is_filtered { "No step matches the filters." } else { "No steps; `step!(id)` marks one." };
+            let text = match output::sampling::text(&found.report) {
+                _ if is_filtered => "No step matches the filters.",
+                Some(_) => "No step was sampled.",
+                None => "No steps; `step!(id)` marks one.",
+            };
             output::print(|out| writeln!(out, "{text}"))?;
         } else {
             output::print(|out| write_text(out, &run, &steps))?;

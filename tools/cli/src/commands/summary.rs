@@ -95,7 +95,12 @@ fn to_json(summary: &summary::Summary) -> Value {
     let op_types = summary.op_types().into_iter().map(|(op_type, row)| with_row(json!({"op_type": op_type}), &row));
     let categories = summary.categories().into_iter().map(|(category, row, covered)| {
         with_row(
-            json!({"category": category.as_str(), "active_ns": covered.ns, "estimated": covered.is_estimate}),
+            json!({
+                "category": category.as_str(),
+                "active_ns": covered.ns,
+                "share": summary.times.share(category),
+                "estimated": covered.is_estimate,
+            }),
             &row,
         )
     });
@@ -103,7 +108,9 @@ fn to_json(summary: &summary::Summary) -> Value {
     let mut value = json!({
         "events": output::events_json(summary.report.events),
         "damaged": summary.report.damaged,
+        "sampling": output::sampling::json(&summary.report),
         "wall_ns": times.wall_ns,
+        "sampled_ns": times.sampled_ns(),
         "overlap": {
             "communication_ns": times.communication().ns,
             "computation_ns": times.computation.ns,
@@ -197,6 +204,9 @@ fn write_text(out: &mut dyn Write, summary: &summary::Summary, top: usize) -> io
     let processes = report.processes.len();
     let noun = if processes == 1 { "process" } else { "processes" };
     writeln!(out, "{} recorded by {processes} {noun}", units::counted(report.events.decoded, "event"))?;
+    if let Some(ns) = summary.times.sampled_ns() {
+        writeln!(out, "The sampled steps took {} of {}.", units::duration(ns), units::duration(summary.times.wall_ns))?;
+    }
     if summary.rows.is_empty() && report.events.decoded > 0 {
         writeln!(out, "None matches the filters.")?;
     }
@@ -233,9 +243,10 @@ fn write_times(printer: &mut Printer<'_>, summary: &summary::Summary) -> io::Res
     let share = |part: u64, whole: u64| format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64);
     let categories = summary.categories().into_iter().map(|(category, row, covered)| {
         let (count, self_time) = (units::count(row.durations.count()), units::duration(row.self_ns));
-        vec![category.to_string(), count, time(covered), share(covered.ns, times.wall_ns), self_time]
+        vec![category.to_string(), count, time(covered), format!("{:.1}%", 100.0 * times.share(category)), self_time]
     });
-    printer.table(&["Category", ">Count", ">Active", ">Of wall time", ">Self"], categories)?;
+    let whole = if times.sampled_ns().is_some() { ">Of sampled steps" } else { ">Of wall time" };
+    printer.table(&["Category", ">Count", ">Active", whole, ">Self"], categories)?;
     if times.communication().ns > 0 {
         writeln!(
             printer.out,

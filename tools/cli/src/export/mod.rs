@@ -71,7 +71,9 @@ fn grow_to<T: Default>(items: &mut Vec<T>, index: u32) -> &mut T {
 
 /// Perfetto shows only what follows the last `/` in it.
 fn process_name(process: &Process) -> String {
-    format!("{} on {}", process.description().label(), process.description().host).replace('/', "_")
+    let description = process.description();
+    let sampled = description.sampling.as_ref().map(|rule| format!(" (sampled: {rule})")).unwrap_or_default();
+    format!("{} on {}{sampled}", description.label(), description.host).replace('/', "_")
 }
 
 fn thread_name(name: &str, os_id: u32) -> String {

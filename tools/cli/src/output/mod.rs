@@ -1,6 +1,8 @@
 //! What the tool prints and writes. Results go to stdout; notes and progress go to stderr.
 
+pub(crate) mod captures;
 pub(crate) mod file;
+pub(crate) mod sampling;
 pub(crate) mod table;
 pub(crate) mod units;
 

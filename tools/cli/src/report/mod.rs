@@ -42,6 +42,9 @@ pub(crate) fn write(out: &mut dyn Write, run: &Run, selection: &Selection) -> an
     writeln!(out, "<header><h1>{}</h1><span class=note>run {id} · {started}{filtered}</span>", name(title))?;
     writeln!(out, "<nav><a href=#ops>Ops</a><a href=#transfers>Transfers</a><a href=#loss>Loss</a></nav></header>")?;
     write_findings(out, run, &explanation)?;
+    if let Some(text) = crate::output::sampling::text(&report) {
+        html::note(out, &format!("Note that {text}."))?;
+    }
     write_steps(out, run, selection, &explanation, &report)?;
     if !explanation.steps.is_empty() {
         slow_steps::write(out, run, &explanation)?;

@@ -1,6 +1,7 @@
 //! Tests of the real `steptrace` binary.
 
 mod archive;
+mod captures;
 mod clean;
 mod completions;
 mod control;
@@ -13,6 +14,7 @@ mod input;
 mod limits;
 mod record;
 mod report;
+mod sampling;
 mod stacks;
 mod steps;
 mod stepstats;

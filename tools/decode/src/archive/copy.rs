@@ -1,6 +1,6 @@
 //! Archiving a process that the decoder has loaded: a snapshot, or the last of a drained process.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::io::{self, Write};
 use std::ops::Range;
@@ -8,6 +8,7 @@ use std::ops::Range;
 use steptrace_format::layout::{BlockHeader, ProcessHeader, SpanRef};
 use steptrace_format::slot::Occupied;
 
+use super::captures::Added;
 use super::frame::{FileHeader, kind};
 use super::live_names::place_of;
 use super::writer::{Blocks, CHUNK_WORDS, Framer, state_words};
@@ -28,6 +29,10 @@ pub(super) struct Cursor {
 pub struct Copied {
     /// How many processes.
     pub processes: usize,
+    /// How many captures.
+    pub captures: usize,
+    /// Whether a process recorded only some steps.
+    pub is_sampled: bool,
     /// The archive's size.
     pub bytes: u64,
     /// In how many places the input was damaged.
@@ -44,6 +49,9 @@ pub(super) struct Output<W> {
     /// Frames that wait for the next [`Output::flush`].
     pub(super) frames: Vec<u8>,
     pub(super) damage: DamageLog,
+    /// The process and the name of each capture so far.
+    pub(super) captures: HashSet<(u64, String)>,
+    pub(super) is_sampled: bool,
     chunk_words: usize,
     bytes: u64,
 }
@@ -52,7 +60,17 @@ impl<W: Write> Output<W> {
     pub(super) fn start(out: W, flags: u32) -> io::Result<Self> {
         let (frames, damage) = (bytemuck::bytes_of(&FileHeader::new(flags)).to_vec(), DamageLog::default());
         let (framer, blocks) = (Framer::new()?, Blocks::default());
-        let mut output = Self { out, framer, blocks, frames, damage, chunk_words: CHUNK_WORDS, bytes: 0 };
+        let mut output = Self {
+            out,
+            framer,
+            blocks,
+            frames,
+            damage,
+            captures: HashSet::new(),
+            is_sampled: false,
+            chunk_words: CHUNK_WORDS,
+            bytes: 0,
+        };
         output.flush()?;
         Ok(output)
     }
@@ -71,7 +89,14 @@ impl<W: Write> Output<W> {
     pub(super) fn end(&mut self, processes: usize) -> io::Result<Copied> {
         self.framer.end(&mut self.frames);
         self.flush()?;
-        Ok(Copied { processes, bytes: self.bytes, damaged: self.damage.count, damage: self.damage.listed.clone() })
+        Ok(Copied {
+            processes,
+            captures: self.captures.len(),
+            is_sampled: self.is_sampled,
+            bytes: self.bytes,
+            damaged: self.damage.count,
+            damage: self.damage.listed.clone(),
+        })
     }
 
     /// Adds these parts of the name table, the process's state, and each ring from its cursor on.
@@ -189,7 +214,7 @@ impl Default for Options {
     }
 }
 
-/// Writes an archive of these runs.
+/// Writes an archive of these runs, with all their captures.
 ///
 /// # Errors
 ///
@@ -200,7 +225,8 @@ pub fn snapshot(catalog: &Catalog, runs: &[&RunEntry], options: Options, out: im
     output.damage.merge(&catalog.damage);
     for run in runs {
         let since_unix_ns = last_ns.map(|last_ns| run.last_seen_ns().saturating_sub(last_ns));
-        for contents in run.contents() {
+        for (description, contents) in run.processes().zip(run.contents()) {
+            output.is_sampled |= description.sampling.is_some();
             // The latest anchor is the best guide, should the wall clock have been set.
             let latest = contents.anchors.iter().max_by_key(|anchor| anchor.monotonic_ns);
             let since_ns = since_unix_ns
@@ -209,6 +235,8 @@ pub fn snapshot(catalog: &Catalog, runs: &[&RunEntry], options: Options, out: im
             let sequence = |ring: &RingIndex| since_ns.map_or(0, |since_ns| block_at(&contents, ring, since_ns));
             output
                 .add(&contents, std::iter::once(0..usize::MAX), |ring| Cursor { sequence: sequence(ring), from: 0 })?;
+            drop(contents);
+            output.add_captures(description, &mut Added::default())?;
         }
     }
     output.end(runs.iter().map(|run| run.processes().len()).sum())

@@ -13,6 +13,7 @@ use steptrace_format::layout::{Anchor, NAMES_FILE, PROCESS_FILE, ProcessHeader, 
 use steptrace_format::memory::Source;
 use steptrace_format::word_of;
 
+use super::captures::Added;
 use super::copy::{Copied, Cursor, Output, described};
 use super::frame::{FileHeader, kind};
 use super::live_names::LiveNames;
@@ -78,6 +79,7 @@ impl Drain {
     /// Adds a process's folder, whether or not the process still runs.
     pub fn follow(&mut self, description: Description) {
         self.processes += 1;
+        self.output.is_sampled |= description.sampling.is_some();
         self.followed.push(LiveProcess {
             description,
             rings: BTreeMap::new(),
@@ -85,6 +87,7 @@ impl Drain {
             names: LiveNames::new(),
             state: Vec::new(),
             state_written: None,
+            captures: None,
         });
     }
 
@@ -108,9 +111,14 @@ impl Drain {
         for mut process in std::mem::take(&mut self.followed) {
             if folder::is_running(&process.description.path) {
                 polled.was_busy |= process.round(&mut self.output, &mut self.staged, urgency, &mut spare_files)?;
+                // Those from before the drain began can be replaced, and hold what it never saw.
+                if process.captures.is_none() || urgency == Urgency::Last {
+                    process.add_captures(&mut self.output)?;
+                }
                 self.followed.push(process);
             } else {
                 process.add_the_rest(&mut self.output)?;
+                process.add_captures(&mut self.output)?;
                 polled.ended.push(process.description);
             }
         }
@@ -141,6 +149,8 @@ struct LiveProcess {
     /// The words of the last `PROCESS` frame, but for the time of the copy.
     state: Vec<u64>,
     state_written: Option<Instant>,
+    /// `None` until its captures have been looked for.
+    captures: Option<Added>,
 }
 
 impl LiveProcess {
@@ -212,6 +222,10 @@ impl LiveProcess {
         }
         output.frames.append(staged);
         output.flush()
+    }
+
+    fn add_captures(&mut self, output: &mut Output<File>) -> io::Result<()> {
+        output.add_captures(&self.description, self.captures.get_or_insert_default())
     }
 
     /// Once the process is gone, the decoder reads its folder, wherever that is by now.

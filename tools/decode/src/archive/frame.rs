@@ -5,6 +5,7 @@ use std::fs::File;
 use bytemuck::{Pod, Zeroable};
 
 const MAJOR_VERSION: u16 = 1;
+const MINOR_VERSION: u16 = 1;
 
 /// The kinds of frame. Readers skip those that they do not know.
 pub(super) mod kind {
@@ -18,6 +19,10 @@ pub(super) mod kind {
     pub const CHUNK: u32 = 4;
     /// Ends an archive that was finished. Only kinds from later versions can follow it.
     pub const END: u32 = 5;
+    /// Names a capture and its process, once all of its frames are there.
+    pub const CAPTURE: u32 = 6;
+    /// Added to the first four kinds in a capture's frames, which have its key in place of a recording's id.
+    pub const IN_CAPTURE: u32 = 16;
 }
 
 /// The most words that a frame holds.
@@ -47,7 +52,7 @@ impl FileHeader {
     pub(super) const FINISHED: u32 = 1;
 
     pub(super) fn new(flags: u32) -> Self {
-        Self { magic: Self::MAGIC, major: MAJOR_VERSION, flags, ..Self::zeroed() }.sealed()
+        Self { magic: Self::MAGIC, major: MAJOR_VERSION, minor: MINOR_VERSION, flags, ..Self::zeroed() }.sealed()
     }
 
     fn sealed(self) -> Self {

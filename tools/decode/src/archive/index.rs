@@ -9,6 +9,7 @@ use steptrace_format::names;
 
 use super::frame::{BYTES_A_PLAIN_WORD, FileHeader, FrameHeader, Input, MOST_WORDS, kind};
 use super::summary::Summary;
+use crate::captures::{Capture, number_and_step};
 use crate::description::Description;
 use crate::error::{Cause, DamageLog, Error};
 use crate::numbers::Bytes;
@@ -57,7 +58,23 @@ pub(crate) struct Archived {
     pub(super) is_damaged: bool,
 }
 
+impl std::fmt::Debug for Archived {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Archived({})", self.file.path.display())
+    }
+}
+
+/// Whose frames they are.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Owner {
+    /// With the id of its recording.
+    Process(u64),
+    /// With its key.
+    Capture(u64),
+}
+
 pub(crate) struct Index {
+    /// In the order of their ids.
     pub(crate) processes: Vec<(Description, Archived)>,
     pub(crate) damage: DamageLog,
     /// Its path, if its writer is still at work or was stopped.
@@ -98,15 +115,23 @@ pub(super) fn read(path: &Path, input: Input) -> Result<Index, Error> {
     let (file, mut damage) = (Arc::new(ArchiveFile { path: path.to_owned(), input }), DamageLog::default());
     let is_finished = read_header(&file, &mut damage)?;
     let length = file.input.len();
-    let mut scan = Scan { file: &file, length, damage, processes: BTreeMap::new(), buffer: Vec::new() };
+    let mut scan =
+        Scan { file: &file, length, damage, processes: BTreeMap::new(), captures: BTreeMap::new(), buffer: Vec::new() };
     let cut_at = scan.frames();
-    let Scan { mut damage, processes: found, .. } = scan;
+    let Scan { mut damage, processes: found, captures: mut named, .. } = scan;
     if let (Some(offset), true) = (cut_at, is_finished) {
         damage.add(path, offset, "the archive is cut short here");
     }
     let (mut processes, mut spare_words) = (Vec::new(), 2 * names::MAX_WORDS as u64 + length);
-    let mut refusals = Vec::new();
-    for (id, mut frames) in found {
+    let (mut refusals, mut captures) = (Vec::new(), Vec::new());
+    for (owner, mut frames) in found {
+        let (id, capture_name) = match owner {
+            Owner::Process(id) => (id, None),
+            Owner::Capture(key) => match named.remove(&key) {
+                Some((id, name)) => (id, Some(name)),
+                None => continue,
+            },
+        };
         // A table has gaps only where an entry was never completed, or a frame is lost.
         let stored: u64 = frames.names.iter().map(|frame| u64::from(frame.words)).sum();
         let size = frames.names.iter().map(|frame| u64::from(frame.place + frame.words)).max().unwrap_or(0);
@@ -115,9 +140,13 @@ pub(super) fn read(path: &Path, input: Input) -> Result<Index, Error> {
             None => damage.add(path, std::mem::take(&mut frames.names)[0].payload.frame_offset, "names are missing"),
         }
         let mut archived = Archived { file: Arc::clone(&file), frames, is_damaged: damage.count > 0 };
-        match archived.describe(id, &mut damage) {
-            Ok(description) => processes.extend(description.map(|description| (description, archived))),
-            Err(error) => refusals.push((id, error)),
+        match (archived.describe(id, &mut damage), capture_name) {
+            (Ok(Some(description)), None) => processes.push((description, archived)),
+            (Ok(Some(description)), Some(name)) => {
+                captures.push(Capture { name, description, archived: Some(Arc::new(archived)) });
+            }
+            (Ok(None), _) => {}
+            (Err(error), _) => refusals.push((id, error)),
         }
     }
     if processes.is_empty() {
@@ -127,14 +156,19 @@ pub(super) fn read(path: &Path, input: Input) -> Result<Index, Error> {
     for (id, error) in refusals {
         damage.add(path, 0, format_args!("process {id:016x} is left out: {error}"));
     }
-    Ok(Index { processes, damage, unfinished: (cut_at.is_some() && !is_finished).then(|| path.to_owned()) })
+    let mut index =
+        Index { processes, damage, unfinished: (cut_at.is_some() && !is_finished).then(|| path.to_owned()) };
+    index.adopt(path, captures);
+    Ok(index)
 }
 
 struct Scan<'a> {
     file: &'a ArchiveFile,
     length: u64,
     damage: DamageLog,
-    processes: BTreeMap<u64, ProcessFrames>,
+    processes: BTreeMap<Owner, ProcessFrames>,
+    /// By key: the id of its process, and its name.
+    captures: BTreeMap<u64, (u64, String)>,
     buffer: Vec<u8>,
 }
 
@@ -177,13 +211,23 @@ impl Scan<'_> {
         let (offset, bytes) = (frame_offset + self.buffer.len() as u64, header.payload_bytes);
         let payload = Payload { frame_offset, offset, bytes, check: header.payload_check };
         let mut summary = Bytes(&self.buffer[FrameHeader::BYTES..]);
-        match header.kind {
+        let (kind, owner) = match header.kind.checked_sub(kind::IN_CAPTURE) {
+            Some(kind @ kind::NAMES..=kind::CHUNK) => (kind, Owner::Capture(header.recording)),
+            _ => (header.kind, Owner::Process(header.recording)),
+        };
+        match kind {
+            kind::CAPTURE => {
+                let (process, length) = (summary.number()?, summary.small()?);
+                let name =
+                    str::from_utf8(summary.0.get(..length)?).ok().filter(|name| number_and_step(name).is_some())?;
+                self.captures.insert(header.recording, (process, name.to_owned()));
+            }
             kind::CHUNK => {
                 let summary = Summary::parse(summary, bytes)?;
-                let ring = self.processes.entry(header.recording).or_default().rings.entry(summary.extent.ring);
+                let ring = self.processes.entry(owner).or_default().rings.entry(summary.extent.ring);
                 push_tightly(&mut ring.or_default().chunks, (payload, summary));
             }
-            kind @ (kind::NAMES | kind::PROCESS | kind::RING) => {
+            kind::NAMES | kind::PROCESS | kind::RING => {
                 let most_words = (bytes as usize / BYTES_A_PLAIN_WORD).min(MOST_WORDS) as u32;
                 let frame = WordFrame {
                     payload,
@@ -191,7 +235,7 @@ impl Scan<'_> {
                     words: summary.small().filter(|&words| words <= most_words)?,
                     compressed_bytes: summary.small().filter(|&compressed| compressed <= bytes)?,
                 };
-                let process = self.processes.entry(header.recording).or_default();
+                let process = self.processes.entry(owner).or_default();
                 let frames = match kind {
                     kind::PROCESS => &mut process.states,
                     kind::RING => &mut process.rings.entry(frame.place).or_default().states,

@@ -3,6 +3,7 @@
 //! [`Catalog`](crate::Catalog) reads them as it reads folders. What is public here serves the
 //! `steptrace` tool, and can change in any release.
 
+mod captures;
 mod columns;
 mod copy;
 mod drain;
@@ -16,6 +17,7 @@ mod writer;
 
 use std::path::Path;
 
+pub(crate) use self::captures::{archive_above, open_capture};
 pub use self::copy::{Copied, Options, snapshot};
 pub use self::drain::{Drain, Polled};
 pub use self::frame::reseal;

@@ -67,6 +67,9 @@ pub(super) struct Framer {
     encoder: Encoder,
     summary: Vec<u8>,
     payload: Vec<u8>,
+    /// The key of the latest capture, and whether the frames are that one's.
+    last_capture: u64,
+    is_in_capture: bool,
 }
 
 fn compress(compressor: &mut Compressor<'_>, bytes: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
@@ -98,10 +101,14 @@ impl Framer {
             encoder: Encoder::new(),
             summary: Vec::new(),
             payload: Vec::new(),
+            last_capture: 0,
+            is_in_capture: false,
         })
     }
 
     fn seal(&mut self, out: &mut Vec<u8>, kind: u32, recording: u64, least_bytes: usize) {
+        let (kind, recording) =
+            if self.is_in_capture { (kind + kind::IN_CAPTURE, self.last_capture) } else { (kind, recording) };
         self.payload.resize(self.payload.len().max(least_bytes), 0);
         out.extend(bytemuck::bytes_of(&FrameHeader::new(kind, recording, &self.summary, &self.payload)));
         out.append(&mut self.summary);
@@ -163,6 +170,20 @@ impl Framer {
         summary.write(&mut self.summary);
         self.seal(out, kind::CHUNK, ring.recording, least_bytes.max(summary.least_bytes()));
         Ok(())
+    }
+
+    pub(super) fn start_capture(&mut self) {
+        (self.last_capture, self.is_in_capture) = (self.last_capture + 1, true);
+    }
+
+    /// Without its process's id and its name, readers ignore the capture.
+    pub(super) fn end_capture(&mut self, out: &mut Vec<u8>, whose: Option<(u64, &String)>) {
+        self.is_in_capture = false;
+        if let Some((process, name)) = whose {
+            [process, name.len() as u64].into_iter().for_each(|number| put(&mut self.summary, number));
+            self.summary.extend(name.as_bytes());
+            self.seal(out, kind::CAPTURE, self.last_capture, 0);
+        }
     }
 
     pub(super) fn end(&mut self, out: &mut Vec<u8>) {

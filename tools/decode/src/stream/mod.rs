@@ -119,6 +119,7 @@ impl<'a> ProcessDecoder<'a> {
     fn finish(&self, sink: &mut impl Sink) -> (ProcessReport, DamageLog) {
         let mut tally = std::mem::take(&mut *lock(&self.tally));
         tally.last_ns = tally.last_ns.max(self.process.ended_ns().unwrap_or(0)).max(self.process.started_ns());
+        tally.see_left_out_steps(self.process);
         std::mem::take(&mut *lock(&self.pending)).flush(self, &mut tally, sink);
         tally.into_report(self.process)
     }

@@ -27,6 +27,8 @@ pub(super) struct Tally {
     pub(super) nameless: u64,
     pub(super) clock_reversals: u64,
     pub(super) last_ns: u64,
+    /// Whether a thread was seen in a step that is left out.
+    pub(super) has_left_out: bool,
     pub(super) threads: FxHashMap<u32, ThreadTally>,
     pub(super) gaps: Vec<Gap>,
     pub(super) damage: DamageLog,
@@ -39,6 +41,7 @@ impl Tally {
         self.recovered += other.recovered;
         self.beyond_blocks += other.beyond_blocks;
         self.nameless += other.nameless;
+        self.has_left_out |= other.has_left_out;
         self.clock_reversals += other.clock_reversals;
         self.last_ns = self.last_ns.max(other.last_ns);
         for (serial, thread) in other.threads {
@@ -50,6 +53,18 @@ impl Tally {
         }
         self.gaps.append(&mut other.gaps);
         self.damage.merge(&other.damage);
+    }
+
+    /// Such steps are no events, but they show that a thread was there, and until when the process lived.
+    pub(super) fn see_left_out_steps(&mut self, process: &Process) {
+        for slot in &process.left_out {
+            let origin = slot.saved.origin();
+            self.threads
+                .entry(origin.thread.serial)
+                .or_insert(ThreadTally { state: origin.thread, ..Default::default() });
+            self.last_ns = self.last_ns.max(process.unix_ns(origin.anchor_ns.max(slot.ended_ns)));
+            self.has_left_out = true;
+        }
     }
 
     pub(super) fn into_report(mut self, process: &Process) -> (ProcessReport, DamageLog) {
@@ -96,6 +111,7 @@ impl Tally {
             gaps: self.gaps,
             last_ns: self.last_ns,
             clock_reversals: self.clock_reversals,
+            sampling: description.sampling.clone().or_else(|| self.has_left_out.then(|| "unknown".to_owned())),
         };
         (report, self.damage)
     }

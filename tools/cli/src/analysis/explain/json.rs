@@ -80,11 +80,17 @@ fn stall(run: &Run, stall: &Stall) -> Value {
     let stack = stall.doing.as_ref().map_or(&[][..], |doing| &doing.stack);
     merged([
         json!({"cause": cause}),
-        stall.process.map_or_else(|| json!({"rank": stall.rank, "process": null}), |index| process(run, index)),
+        match stall.process {
+            Some(index) if stall.alike.is_empty() => process(run, index),
+            Some(_) => json!({"rank": null, "process": null}),
+            None => json!({"rank": stall.rank, "process": null}),
+        },
         json!({
             "name": stack.last(),
             "step": id(stall.doing.as_ref().and_then(|doing| doing.step)),
             "stack": stack,
+            "sampled": !stall.is_unseen && !stall.doing.as_ref().is_some_and(|doing| doing.is_left_out),
+            "candidates": stall.process.iter().chain(&stall.alike).map(|&index| process(run, index)).collect::<Value>(),
             "awaited": awaited,
             "waiting": stall.waiting.iter().map(|&index| process(run, index)).collect::<Value>(),
             "waited_ns": stall.waited_ns,

@@ -7,6 +7,7 @@ mod calls;
 mod compare;
 mod graph;
 pub(crate) mod json;
+mod left_out;
 mod load;
 mod model;
 mod panics;
@@ -40,14 +41,16 @@ pub(crate) const SCHEDULER_NS: u64 = 20_000_000;
 /// A live process counts as stuck after ten typical steps, but not sooner than this.
 const LEAST_PATIENCE_NS: u64 = 1_000_000_000;
 
-/// Explains the step that `selection` names or else the `count` slowest. If the job has stalled, the
+/// Explains the step that `selection` names, the one that a capture is for, or else the `count` slowest. If the job has stalled, the
 /// step in which it did so comes first among those.
 pub(crate) fn explain(run: &Run, selection: &Selection, count: usize) -> Result<(Explanation, Report)> {
     let mut selection = selection.clone();
     let choice = selection.step.take();
     let (surveys, report) = input::decode_parallel(run, &selection, Survey::default);
-    let Survey { steps, calls, endings, .. } = surveys.into_iter().reduce(Survey::merge).unwrap_or_default();
+    let Survey { steps, calls, mut endings, .. } = surveys.into_iter().reduce(Survey::merge).unwrap_or_default();
     let steps = steps.finish();
+    let choice = choice.or_else(|| crate::analysis::captured::step(run).filter(|step| steps.find(step).is_some()));
+    left_out::add_to_endings(run, &report, &mut endings);
     let typical_ns = steps.typical(run, steps.main_session, None).map(|typical| typical.duration_ns);
 
     let mut explanation = Explanation {
@@ -71,6 +74,7 @@ pub(crate) fn explain(run: &Run, selection: &Selection, count: usize) -> Result<
         }
         .stalls();
     }
+    left_out::join_stalls(&mut explanation.stalls);
     if !explanation.mismatches.is_empty() {
         explanation.stalls.retain(|stall| stall.cause != StallCause::Deadlock);
     }

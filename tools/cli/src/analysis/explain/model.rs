@@ -226,6 +226,8 @@ pub(crate) struct Doing {
     pub(crate) step: Option<u64>,
     /// Until the panic, or until the process was last known to live.
     pub(crate) duration_ns: u64,
+    /// Sampling left the step out, so nothing that ran in it is known.
+    pub(crate) is_left_out: bool,
 }
 
 /// One reason why a job does not go on.
@@ -238,6 +240,10 @@ pub(crate) struct Stall {
     pub(crate) awaited: Option<Awaited>,
     /// Whether it is known to have left out its part in that.
     pub(crate) is_absent: bool,
+    /// Whether it may have done its part in that unseen, in a step that sampling left out.
+    pub(crate) is_unseen: bool,
+    /// Other processes of which the same is known, and no more, so that any of them can be the cause.
+    pub(crate) alike: Vec<usize>,
     pub(crate) waiting: Vec<usize>,
     pub(crate) waited_ns: u64,
 }

@@ -22,6 +22,8 @@ pub(super) struct Panics {
     kept: BTreeMap<Scope, LastPanic<Unfinished>>,
     /// By session, when its last successful step ended.
     good_step_ns: FxHashMap<u64, u64>,
+    /// The last step that sampling left out and that a panic ended.
+    pub(super) left_out: Option<Unfinished>,
 }
 
 impl Panics {
@@ -99,10 +101,23 @@ fn first_lasting<'a>(ending: &'a Ending, steps: &Steps) -> Option<Panic<'a>> {
             _ => ending.open.iter().any(is_its_step) || !is_overcome && ending.recovered_ns < innermost.end_ns,
         };
         let stack = panic.spans().filter(|span| span.role != Role::Step).map(|span| span.name.clone()).collect();
-        let doing = Doing { stack, step: innermost.step, duration_ns: innermost.end_ns - innermost.start_ns };
+        let doing = Doing {
+            stack,
+            step: innermost.step,
+            duration_ns: innermost.end_ns - innermost.start_ns,
+            is_left_out: false,
+        };
         lasts.then_some(Panic { innermost, doing })
     };
-    ending.panics.kept.iter().filter_map(lasting).min_by_key(|panic| panic.innermost.end_ns)
+    let left_out = ending.panics.left_out.as_ref().filter(|step| {
+        step.session.and_then(|session| ending.panics.good_step_ns.get(&session)).is_none_or(|&ns| ns < step.end_ns)
+    });
+    let left_out = left_out.map(|step| {
+        let doing =
+            Doing { stack: Vec::new(), step: step.step, duration_ns: step.end_ns - step.start_ns, is_left_out: true };
+        Panic { innermost: step, doing }
+    });
+    ending.panics.kept.iter().filter_map(lasting).chain(left_out).min_by_key(|panic| panic.innermost.end_ns)
 }
 
 /// By process, its first lasting panic. A live process gets `patience_ns` to go on.

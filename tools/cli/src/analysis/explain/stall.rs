@@ -179,6 +179,7 @@ impl Job<'_> {
         };
         let interest = |span: &&Unfinished| match span.role {
             // Another session, such as an input thread's, is always in the middle of something.
+            _ if span.is_left_out => (3 + u8::from(span.session == Some(self.main_session)), true, !span.start_ns),
             Role::Work if span.session == Some(self.main_session) => (4, true, !span.start_ns),
             Role::Work | Role::Input | Role::Communication => (3, span.step.is_some(), !span.start_ns),
             Role::Transfer | Role::Collective => (2, span.step.is_some(), !span.start_ns),
@@ -189,7 +190,10 @@ impl Job<'_> {
             open.iter().filter(|span| span.thread == leaf.thread && span.role != Role::Step).collect();
         stack.sort_by_key(|span| nesting(span));
         let stack = stack.into_iter().map(|span| span.name.clone()).collect();
-        Some((leaf.role, Doing { stack, step: leaf.step, duration_ns: leaf.end_ns - leaf.start_ns }))
+        Some((
+            leaf.role,
+            Doing { stack, step: leaf.step, duration_ns: leaf.end_ns - leaf.start_ns, is_left_out: leaf.is_left_out },
+        ))
     }
 
     fn stall(&self, suspect: Suspect, waiters: &[&Waiter<'_>]) -> Stall {
@@ -214,6 +218,10 @@ impl Job<'_> {
             }),
             awaited: waiters.first().map(|waiter| waiter.wait.awaited.clone()),
             is_absent: true,
+            is_unseen: process.zip(waiters.first()).is_some_and(|(process, waiter)| {
+                super::left_out::may_hide_part(self.run, (process, self.open(process)), (waiter.process, waiter.span))
+            }),
+            alike: Vec::new(),
             waiting: waiters.iter().map(|waiter| waiter.process).collect::<BTreeSet<_>>().into_iter().collect(),
             waited_ns: waiters.iter().map(|waiter| waiter.span.end_ns - waiter.span.start_ns).max().unwrap_or(0),
         }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use steptrace_decode::{Event, EventKind, Run, Span, Status, StepChoice, StepRef};
+use steptrace_decode::{Event, EventKind, Process, Run, Span, Status, StepChoice, StepRef};
 
 use super::model::StepName;
 use crate::analysis::join_keys::hash;
@@ -12,7 +12,11 @@ use crate::analysis::join_keys::hash;
 pub(super) type StepKey = (u64, u64);
 
 pub(super) fn step_key(event: &Event<'_>, step: &StepRef<'_>) -> StepKey {
-    (hash((event.process().run(), step.session)), step.id)
+    (session_key(event.process(), step.session), step.id)
+}
+
+pub(super) fn session_key(process: &Process, session: Option<&str>) -> u64 {
+    hash((process.run(), session))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -191,7 +195,10 @@ impl Steps {
             self.all[index].key.1 == choice.id
                 && (choice.session.is_none() || self.name(index).session == choice.session)
         };
-        let preference = |&index: &usize| (self.all[index].key.0 == self.main_session, self.all[index].during_ns.end);
+        let preference = |&index: &usize| {
+            let step = &self.all[index];
+            (Some(step.serial) == choice.serial, step.key.0 == self.main_session, step.during_ns.end)
+        };
         (0..self.all.len()).filter(matches).max_by_key(preference)
     }
 

@@ -33,6 +33,8 @@ pub(super) struct Unfinished {
     pub(super) start_ns: u64,
     pub(super) end_ns: u64,
     pub(super) wait: Option<Wait>,
+    /// It is a step that sampling left out.
+    pub(super) is_left_out: bool,
 }
 
 /// How one process's recording ends.
@@ -87,6 +89,7 @@ impl Survey {
             start_ns: span.start_ns(),
             end_ns: span.end_ns(),
             wait: wait_of(span),
+            is_left_out: false,
         };
         let ending = self.endings.entry(span.process().index()).or_default();
         if span.has_panicked() {

@@ -142,6 +142,21 @@ fn awaited(awaited: &Awaited) -> String {
     }
 }
 
+/// A stall in a step of which nothing is recorded.
+fn unsampled_state(run: &Run, stall: &Stall) -> Option<String> {
+    let doing = stall.doing.as_ref().filter(|doing| doing.is_left_out)?;
+    let (who, step) = (sentence(several(run, &[&[stall.process?], &stall.alike[..]].concat())), doing.step?);
+    let (verb, unknown) =
+        if stall.alike.is_empty() { ("has", "where in it") } else { ("have", "which of them stopped first") };
+    let state = match stall.cause {
+        StallCause::Died => format!("{who} hung or died in step {step}."),
+        StallCause::Panicked => format!("{who} panicked in step {step}."),
+        StallCause::Hung => format!("{who} {verb} been in step {step} for {}.", duration(doing.duration_ns)),
+        _ => return None,
+    };
+    Some(format!("{state} Sampling left that step out, so the recording cannot say {unknown}."))
+}
+
 fn stall(run: &Run, stall: &Stall) -> String {
     let unknown = || stall.rank.map_or_else(|| "A process".to_owned(), |rank| format!("rank {rank}"));
     let who = sentence(stall.process.map_or_else(unknown, |process| who(run, process)));
@@ -167,8 +182,16 @@ fn stall(run: &Run, stall: &Stall) -> String {
         }
         (StallCause::Deadlock, _) => "Every rank has joined a collective that has not ended.".to_owned(),
     };
+    let state = unsampled_state(run, stall).unwrap_or(state);
     let Some(what) = &stall.awaited else { return state };
     let (waiting, waited) = (several(run, &stall.waiting), duration(stall.waited_ns));
+    if stall.is_unseen {
+        let wait = format!("{} waited at least {waited} for {}", sentence(waiting), awaited(what));
+        return format!(
+            "{state} {wait}; sampling hides whether {} did its part.",
+            self::who(run, stall.process.unwrap_or(0))
+        );
+    }
     let omission = match (stall.cause, what) {
         (StallCause::Undelivered, _) => "That is",
         (StallCause::Deadlock, _) if stall.process.is_none() => "That is",
@@ -229,6 +252,9 @@ pub(crate) fn headline(run: &Run, explanation: &Explanation) -> String {
     match (explanation.findings().first(), chosen.or(explanation.steps.first())) {
         (Some(&first), _) if chosen.is_none() => finding(run, first),
         (_, Some(first)) => step(run, first),
+        _ if run.processes().iter().any(|process| process.description().sampling.is_some()) => {
+            "The recording has no sampled step to explain.".to_owned()
+        }
         _ => "The recording has no steps to explain. Mark them with `step!`, or see `steptrace summary`.".to_owned(),
     }
 }

@@ -1,6 +1,7 @@
 //! Statistics by name, by op type and by category, in memory that does not grow with the input.
 
 mod rows;
+mod sampled;
 mod unions;
 
 use std::collections::BTreeMap;
@@ -83,7 +84,7 @@ impl Gatherer<'_> {
 
 impl Summary {
     pub(crate) fn of(run: &Run, selection: &Selection) -> Self {
-        let unions = Unions::new(INTERVALS / input::threads());
+        let unions = Unions::new(INTERVALS / input::threads(), sampled::steps(run, selection, INTERVALS));
         let gatherer = |rows| Gatherer { rows, coverages: unions.new_share(), unions: &unions };
         let (gatherers, mut report) =
             input::decode_parallel(run, selection, || gatherer(Rows::new(ROWS_BYTES / input::threads())));

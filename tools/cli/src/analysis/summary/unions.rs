@@ -34,9 +34,24 @@ pub(crate) struct Times {
     pub(crate) computation: Covered,
     /// Both that and `Communication`.
     pub(crate) overlap: Covered,
+    /// What shares are of: the wall time, but in a process that samples, the time in its sampled steps.
+    basis_ns: u64,
+    /// How much of that each category was active.
+    in_basis_ns: [u64; CATEGORIES],
+    is_sampled: bool,
 }
 
 impl Times {
+    /// The time that shares are of, if that is not the wall time.
+    pub(crate) fn sampled_ns(&self) -> Option<u64> {
+        self.is_sampled.then_some(self.basis_ns)
+    }
+
+    /// For which part of the recorded time the category was active.
+    pub(crate) fn share(&self, category: Category) -> f64 {
+        self.in_basis_ns[category as usize] as f64 / self.basis_ns.max(1) as f64
+    }
+
     pub(crate) fn communication(&self) -> Covered {
         self.categories[Category::Communication as usize]
     }
@@ -57,12 +72,14 @@ struct State {
 /// Joins the sinks' shares of each process, and keeps only the lengths.
 pub(super) struct Unions {
     capacity: usize,
+    /// By process, the time in its sampled steps.
+    sampled: FxHashMap<usize, Union>,
     state: Mutex<State>,
 }
 
 impl Unions {
-    pub(super) fn new(capacity: usize) -> Self {
-        Self { capacity, state: Mutex::default() }
+    pub(super) fn new(capacity: usize, sampled: FxHashMap<usize, Union>) -> Self {
+        Self { capacity, sampled, state: Mutex::default() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -86,17 +103,23 @@ impl Unions {
             };
             (entry.get().0 == shares).then(|| entry.remove().1)
         };
-        whole.into_iter().for_each(|whole| self.add_process(whole.map(Coverage::finish)));
+        whole.into_iter().for_each(|whole| self.add_process(process, whole.map(Coverage::finish)));
     }
 
-    fn add_process(&self, unions: [Union; CATEGORIES]) {
+    fn add_process(&self, process: &Process, unions: [Union; CATEGORIES]) {
         let [compute, kernel, communication] =
             [Category::Compute, Category::Kernel, Category::Communication].map(|category| &unions[category as usize]);
         let computation = compute.with(kernel);
         let overlap_ns = computation.overlap_ns(communication);
         let extent = unions.iter().filter_map(Union::extent).reduce(|all, one| (all.0.min(one.0), all.1.max(one.1)));
+        let (wall_ns, sampled) = (extent.map_or(0, |(start, end)| end - start), self.sampled.get(&process.index()));
+        let in_basis_ns =
+            unions.each_ref().map(|union| sampled.map_or(union.length_ns(), |steps| steps.overlap_ns(union)));
         let times = &mut self.state().times;
-        times.wall_ns = times.wall_ns.saturating_add(extent.map_or(0, |(start, end)| end - start));
+        times.wall_ns = times.wall_ns.saturating_add(wall_ns);
+        times.basis_ns = times.basis_ns.saturating_add(sampled.map_or(wall_ns, Union::length_ns));
+        times.in_basis_ns.iter_mut().zip(in_basis_ns).for_each(|(sum, ns)| *sum = sum.saturating_add(ns));
+        times.is_sampled |= sampled.is_some();
         times.categories.iter_mut().zip(&unions).for_each(|(sum, union)| sum.add(union.length_ns(), union.is_exact));
         times.computation.add(computation.length_ns(), computation.is_exact);
         times.overlap.add(overlap_ns, computation.is_exact && communication.is_exact);

@@ -7,9 +7,6 @@ use std::time::{Duration, Instant};
 
 use steptrace_decode::archive::Drain;
 use steptrace_decode::{Catalog, Description, Error, RunEntry, State};
-use steptrace_format::control::CAPTURES_FOLDER;
-
-use crate::output::note;
 
 /// The pause between rounds. A ring of the default size lasts over 100 ms at any speed.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
@@ -120,8 +117,5 @@ impl Follower {
 }
 
 fn remove(ended: &Description) {
-    if ended.path.join(CAPTURES_FOLDER).is_dir() {
-        note(format_args!("the captures of {} go with its rings, since the archive has the whole run", ended.label()));
-    }
     let _ = crate::commands::clean::remove(ended);
 }

@@ -36,7 +36,7 @@ enum Format {
     Tensorboard,
 }
 
-/// Write TensorFlow's StepStats or RunMetadata, by default of the latest step that ended
+/// Write TensorFlow's StepStats or RunMetadata, by default of the latest step that ended, or of the one that a capture is for
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Stepstats {
@@ -62,7 +62,7 @@ pub(crate) struct Stepstats {
 }
 
 impl Stepstats {
-    pub(crate) fn run(self) -> Result<Outcome> {
+    pub(crate) fn run(mut self) -> Result<Outcome> {
         let (path, format) = (self.output.as_deref().unwrap_or(Path::new("-")), self.format());
         if matches!(format, Format::Pb | Format::Tensorboard) && is_terminal(path) {
             bail!(WrongUsage("this format is binary; give -o FILE, or --format text to read it here".to_owned()));
@@ -71,6 +71,9 @@ impl Stepstats {
             bail!(WrongUsage("--each writes a file for each step; give -o FOLDER, or use --merged".to_owned()));
         }
         let run = self.input.load()?;
+        if self.filters.step.is_none() && !self.each && !self.merged {
+            self.filters.step = crate::analysis::captured::step(&run);
+        }
         let selection = self.filters.resolve(&run)?;
         let bar = output::progress_bar("decoding", run.bytes(&selection));
         let steps = Steps::decode_with_progress(&run, &selection, move |bytes| bar.inc(bytes));

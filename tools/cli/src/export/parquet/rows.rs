@@ -103,7 +103,7 @@ pub(super) fn counter(source: Option<Source<'_>>) -> Cells<'_, 1> {
     [("value", Float(source.and_then(|source| source.point?.value()?.as_f64())))]
 }
 
-pub(super) fn process<'a>(process: &'a Process, report: &ProcessReport) -> Cells<'a, 9> {
+pub(super) fn process<'a>(process: &'a Process, report: &'a ProcessReport) -> Cells<'a, 10> {
     let (description, events) = (process.description(), report.events);
     [
         ("program", Text(Some(&description.program))),
@@ -115,6 +115,7 @@ pub(super) fn process<'a>(process: &'a Process, report: &ProcessReport) -> Cells
         ("decoded", Int(Some(events.decoded))),
         ("overwritten", Int(Some(events.overwritten))),
         ("dropped", Int(Some(events.dropped))),
+        ("sampling", Text(report.sampling.as_deref())),
     ]
 }
 

@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod attach;
+mod captures;
 mod file_systems;
 mod pass_through;
 mod whole_run;

@@ -1,6 +1,6 @@
 //! Where a ring's records stop following each other: at a change of thread, a gap, or the ring's end.
 
-use steptrace_format::layout::{BlockHeader, ThreadState};
+use steptrace_format::layout::{BlockHeader, StepState, ThreadState};
 
 use super::RingDecoder;
 use crate::event::Sink;
@@ -8,6 +8,11 @@ use crate::report::{Gap, GapCause};
 use crate::stream::tally::Tally;
 
 impl RingDecoder<'_> {
+    pub(super) fn change_step(&mut self, step: StepState) {
+        self.tally.has_left_out |= crate::left_out::has_level_zero(&step);
+        self.step = step;
+    }
+
     fn count_thread_events(&mut self) {
         let events = self.events.wrapping_sub(self.events_at_change);
         let thread = self.tally.threads.entry(self.thread.serial).or_default();

@@ -90,7 +90,8 @@ impl<'a> RingDecoder<'a> {
         self.drop_impossible_time(&header.anchor);
         self.next_sequence = header.sequence + 1;
         self.base = header.sequence * self.ring.header.block_words;
-        (self.anchor, self.piece, self.step) = (header.anchor, Piece::default(), header.step);
+        (self.anchor, self.piece) = (header.anchor, Piece::default());
+        self.change_step(header.step);
         self.change_thread(header.thread, sink);
         let mut records = Records::new(block.words);
         loop {
@@ -244,7 +245,7 @@ impl<'a> RingDecoder<'a> {
             kind::DETACH => self.detach(record, sink)?,
             kind::ANCHOR => (self.anchor, self.piece) = (Anchor::from_words(record.body)?, Piece::default()),
             kind::THREAD => self.change_thread(ThreadState::from_words(record.body)?, sink),
-            kind::STEP => self.step = StepState::from_words(record.body)?,
+            kind::STEP => self.change_step(StepState::from_words(record.body)?),
             _ => self.events = self.events.wrapping_add(record.head.is_event().into()),
         }
         Some(())
