@@ -1,5 +1,7 @@
 //! A host's clocks, as functions of true time.
 
+use std::ops::Range;
+
 use steptrace_format::layout::Anchor;
 
 /// The Unix time of true time 0, which is in January 2026.
@@ -18,6 +20,8 @@ pub struct Clock {
     /// From when, and by how many nanoseconds.
     counter_jumps: Vec<(u64, i64)>,
     wall_jumps: Vec<(u64, i64)>,
+    /// When, and by what part of the time.
+    slews: Vec<(Range<u64>, f64)>,
 }
 
 fn jumped(jumps: &[(u64, i64)], at_ns: u64) -> i64 {
@@ -43,6 +47,19 @@ impl Clock {
     /// The counter gains this much on the other two.
     pub fn counter_drift_ppm(self, ppm: f64) -> Self {
         Self { counter_drift: ppm / 1e6, ..self }
+    }
+
+    /// A time daemon has the monotonic clock and the wall clock gain `part` of the time `during`.
+    pub fn slew(mut self, during: Range<u64>, part: f64) -> Self {
+        self.slews.push((during, part));
+        self
+    }
+
+    fn slewed_ns(&self, at_ns: u64) -> u64 {
+        let gain = |(during, part): &(Range<u64>, f64)| {
+            (at_ns.min(during.end).saturating_sub(during.start) as f64 * part) as i64
+        };
+        self.elapsed_ns(at_ns).wrapping_add_signed(self.slews.iter().map(gain).sum())
     }
 
     /// The counter jumps.
@@ -76,7 +93,7 @@ impl Clock {
 
     /// What the wall clock reads. This is what a program gives as an event's own time.
     pub fn unix_ns(&self, at_ns: u64) -> u64 {
-        (EPOCH_NS + self.elapsed_ns(at_ns)).wrapping_add_signed(self.offset_ns + jumped(&self.wall_jumps, at_ns))
+        (EPOCH_NS + self.slewed_ns(at_ns)).wrapping_add_signed(self.offset_ns + jumped(&self.wall_jumps, at_ns))
     }
 
     #[inline]
@@ -86,7 +103,7 @@ impl Clock {
     }
 
     pub(super) fn anchor(&self, at_ns: u64) -> Anchor {
-        let monotonic_ns = UPTIME_NS + self.elapsed_ns(at_ns);
+        let monotonic_ns = UPTIME_NS + self.slewed_ns(at_ns);
         Anchor { ticks: self.ticks(at_ns), monotonic_ns, unix_ns: self.unix_ns(at_ns) }
     }
 

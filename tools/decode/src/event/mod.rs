@@ -87,7 +87,8 @@ impl<'a> Event<'a> {
             Raw::Ticks(ticks) => {
                 let (near_ticks, near_ns) =
                     self.readings.into_iter().min_by_key(|reading| reading.0.abs_diff(ticks))?;
-                let ns = ticks.wrapping_sub(near_ticks) as i64 as f64 * self.process.timeline.rate;
+                let ns =
+                    ticks.wrapping_sub(near_ticks) as i64 as f64 * self.process.timeline.rate_between(self.readings);
                 Value::Uint(near_ns.saturating_add_signed(ns.round() as i64))
             }
             Raw::Ints(items) => Value::Ints(items),

@@ -1,7 +1,7 @@
-//! Clocks that drift, jump, reset and sleep.
+//! Clocks that drift, slew, jump, reset and sleep.
 
 use steptrace_decode::{ClockBreak, ClockBreakKind, Selection};
-use steptrace_format::layout::{Anchor, RingHeader};
+use steptrace_format::layout::{Anchor, RingHeader, mix};
 use steptrace_format::record::{Records, kind};
 use steptrace_format::word_of;
 use steptrace_testkit::synthetic::{Clock, EPOCH_NS, Process, Site};
@@ -120,7 +120,17 @@ fn a_jump_too_small_for_a_new_anchor_moves_times_by_no_more_than_itself() {
         let seen = busy(Clock::new().counter_jump(BREAK_NS, by_ns));
         let mut away = seen.errors.iter().filter(|(start_ns, _)| start_ns.abs_diff(BREAK_NS) > 2 * SECOND);
         assert!(away.all(|&(_, error)| error <= 2));
-        seen.within(30 * MS + 2).breaks_at(BREAK_NS, &[(ClockBreakKind::Counter, by_ns)]);
+        // Between anchors that are a second apart, a slew would look the same.
+        seen.within(30 * MS + 2).breaks_at(0, &[]);
+    }
+}
+
+#[test]
+fn a_small_jump_is_found_where_anchors_are_too_close_for_a_slew_to_explain_it() {
+    let at_ns = 350 * MS + 500;
+    for by_ns in [-30 * MS as i64, -5 * MS as i64, 5 * MS as i64, 30 * MS as i64] {
+        let seen = record(Clock::new().counter_jump(at_ns, by_ns), &every(4_000, 600 * MS), 1_000);
+        seen.within(by_ns.unsigned_abs() + 2).breaks_at(at_ns, &[(ClockBreakKind::Counter, by_ns)]);
     }
 }
 
@@ -135,10 +145,92 @@ fn a_jump_in_a_recording_with_few_anchors_does_not_bend_its_rate() {
 
 #[test]
 fn a_jump_during_a_long_silence_does_not_bend_the_times_around_it() {
-    let (back, mut starts) = (-1_600_000_000, every(MS, 2 * SECOND));
+    let mut starts = every(MS, 2 * SECOND);
     starts.extend(every(MS, 2 * SECOND).iter().map(|ns| ns + 600 * SECOND));
-    let seen = record(Clock::new().counter_jump(300 * SECOND, back), &starts, 600_000);
-    seen.within(2).breaks_at(300 * SECOND, &[(ClockBreakKind::Counter, back)]);
+    let (at_ns, far, nap) = (300 * SECOND, -200 * SECOND as i64, 2 * SECOND as i64);
+    let seen = |clock| record(clock, &starts, 600_000).within(2);
+    // A slew of 20 s would leave the very same anchors as this jump.
+    seen(Clock::new().counter_jump(at_ns, -1_600_000_000)).breaks_at(0, &[]);
+    seen(Clock::new().counter_jump(at_ns, far)).breaks_at(at_ns, &[(ClockBreakKind::Counter, far)]);
+    let both = [(ClockBreakKind::Counter, nap), (ClockBreakKind::WallClock, nap)];
+    seen(Clock::new().sleep(at_ns, nap)).breaks_at(at_ns, &both);
+}
+
+/// chrony's default limit.
+const TWELFTH: f64 = 1.0 / 12.0;
+
+/// One process for each list of starts, all of one host. Returns each one's spans, and all breaks.
+fn record_job(clock: &Clock, jobs: &[(Vec<u64>, u64)]) -> (Vec<Vec<(u64, u64)>>, Vec<ClockBreak>) {
+    let dir = tempdir().unwrap();
+    for (rank, (starts, length_ns)) in jobs.iter().enumerate() {
+        Process::new().run("job").rank(rank as u64).clock(clock.clone()).write(&dir, |recording| {
+            let (site, mut thread) = (recording.site(Site::region(&rank.to_string())), recording.thread("main"));
+            starts.iter().for_each(|&start| thread.span(site, start..start + length_ns, &[]));
+        });
+    }
+    let run = crate::load(&dir);
+    let decoded = Decoded::whole(&run);
+    let spans = |rank: usize| decoded.all(&rank.to_string()).map(|span| (span.start_ns, span.end_ns)).collect();
+    ((0..jobs.len()).map(spans).collect(), run.processes().iter().flat_map(|process| process.clock_breaks()).collect())
+}
+
+#[test]
+fn slews_that_start_and_stop_at_any_moment_break_nothing_and_lose_no_duration() {
+    for seed in 0..60 {
+        let mut state = seed;
+        let mut below = |limit: u64| {
+            state = mix(state, 1);
+            state % limit
+        };
+        // The period of a thread's spans, and for how long it runs.
+        let (period_ns, until_ns) =
+            [(20_000, 400 * MS), (10 * MS, 9 * SECOND), (700 * MS, 60 * SECOND), (20 * SECOND, 900 * SECOND)]
+                [seed as usize % 4];
+        let (mut clock, mut from_ns) = (Clock::new(), 0);
+        for _ in 0..=below(4) {
+            let start_ns = from_ns + below(2) * below(until_ns / 3);
+            from_ns = start_ns + (below(until_ns) >> below(6));
+            clock = clock.slew(start_ns..from_ns, [TWELFTH, -TWELFTH][below(2) as usize]);
+        }
+        let job = |period_ns: u64| (every(period_ns, until_ns), (period_ns * 9 / 10).min(300 * MS));
+        let jobs = [job(period_ns), job(period_ns * 7 + 1), job(until_ns / 5)];
+        let jobs = &jobs[..=below(3) as usize];
+        let (spans, breaks) = record_job(&clock, jobs);
+        assert_eq!(breaks, [], "seed {seed}");
+        for ((starts, length_ns), spans) in jobs.iter().zip(spans) {
+            assert_eq!(spans.len(), starts.len());
+            for (&at_ns, (start_ns, end_ns)) in starts.iter().zip(spans) {
+                let stretched = (end_ns - start_ns) as f64 / *length_ns as f64;
+                assert!(
+                    (stretched - 1.0).abs() < TWELFTH + 0.001,
+                    "seed {seed}: the span at {at_ns} is {stretched} as long"
+                );
+                // Anchors are at most a second apart around a record.
+                assert!(
+                    start_ns.abs_diff(clock.unix_ns(at_ns)) < SECOND / 12,
+                    "seed {seed}: the span at {at_ns} moved"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn jumps_resets_and_sleeps_are_found_during_a_slew() {
+    use ClockBreakKind::{Counter, WallClock};
+    for part in [TWELFTH, -TWELFTH] {
+        let slewed = || Clock::new().slew(2 * SECOND..8 * SECOND, part);
+        for (clock, expected) in [
+            (slewed().counter_jump(BREAK_NS, -1_600_000_000), &[Counter][..]),
+            (slewed().counter_jump(BREAK_NS, 1_600_000_000), &[Counter]),
+            (slewed().counter_reset(BREAK_NS), &[Counter]),
+            (slewed().sleep(BREAK_NS, 60 * SECOND as i64), &[Counter, WallClock]),
+        ] {
+            let (spans, breaks) = record_job(&clock, &[(every(MS, 10 * SECOND), 600_000)]);
+            assert!(breaks.iter().map(|found| &found.kind).eq(expected), "{breaks:?}");
+            assert!(spans[0].iter().all(|(start_ns, end_ns)| (end_ns - start_ns).abs_diff(600_000) < 51_000));
+        }
+    }
 }
 
 #[test]
