@@ -67,9 +67,9 @@ pub(crate) fn with_thread_name<R>(read: impl FnOnce(&str) -> R) -> R {
     unsafe { libc::prctl(libc::PR_GET_NAME, buffer.as_mut_ptr()) };
     let name = CStr::from_bytes_until_nul(&buffer).map_or(&[][..], CStr::to_bytes);
     // `thread::current` is not safe to call at every moment of a thread's life, so it is only asked
-    // for a name that the kernel may have cut. It panics in the thread's very last destructors.
+    // for a name that the kernel may have cut.
     if name.len() == KERNEL_LIMIT
-        && let Ok(thread) = std::panic::catch_unwind(std::thread::current)
+        && let Some(thread) = super::current_thread::if_named()
         && let Some(whole) = thread.name()
     {
         return read(whole);

@@ -1,5 +1,6 @@
 //! What the recorder asks of the operating system.
 
+mod current_thread;
 #[cfg(unix)]
 mod data_folder;
 #[cfg_attr(target_os = "linux", path = "linux_files.rs")]

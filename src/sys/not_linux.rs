@@ -29,8 +29,7 @@ pub(crate) fn thread_id() -> u32 {
 }
 
 pub(crate) fn with_thread_name<R>(read: impl FnOnce(&str) -> R) -> R {
-    // `thread::current` panics in the thread's very last destructors.
-    let thread = std::panic::catch_unwind(std::thread::current).ok();
+    let thread = super::current_thread::if_named();
     read(thread.as_ref().and_then(std::thread::Thread::name).unwrap_or(""))
 }
 

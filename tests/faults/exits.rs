@@ -84,6 +84,8 @@ fn a_threads_first_event_can_come_after_the_standard_library_has_forgotten_it() 
         }
     }
     let recorded = program(|| {
+        // As with `panic = "abort"`.
+        std::panic::set_hook(Box::new(|_| std::process::abort()));
         let mut key = 0;
         // SAFETY: the call only fills `key`.
         unsafe { libc::pthread_key_create(&mut key, Some(destructor)) };
