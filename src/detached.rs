@@ -36,7 +36,7 @@ struct Open {
 struct Held {
     span: SpanRef,
     slot: Option<u16>,
-    /// Tells the decoder how many amendments to wait for, since any ring can hold them.
+    /// The number of its latest amendment. Tells the decoder how many to wait for, since any ring can hold them.
     amendments: AtomicU32,
 }
 
@@ -71,6 +71,17 @@ impl Held {
     #[inline(always)]
     fn new(span: SpanRef, slot: Option<usize>) -> Self {
         Self { span, slot: slot.map(|index| index as u16), amendments: AtomicU32::new(0) }
+    }
+
+    /// Has `write` record an amendment under a number that no other has.
+    fn amend(&self, write: impl FnOnce(u32) -> Option<()>) {
+        let earlier = self.amendments.fetch_update(Relaxed, Relaxed, |count| Some(count.saturating_add(1)));
+        let earlier = earlier.unwrap_or(u32::MAX);
+        let number = earlier.saturating_add(1);
+        if write(number).is_none() {
+            // If a later number is taken, this one stays unused, and the decoder passes the span on last.
+            let _ = self.amendments.compare_exchange(number, earlier, Relaxed, Relaxed);
+        }
     }
 
     #[inline(always)]
@@ -148,10 +159,7 @@ impl Open {
             let mut buffer = [0; AMENDMENT_WORDS];
             let attributes = encode_to_fit(args, &mut buffer);
             for (lane, held) in self.held() {
-                let (writer, number) = (state.attached_writer(lane), held.amendments.load(Relaxed).saturating_add(1));
-                if writer.and_then(|writer| writer.amend(held.span, number, attributes, need)).is_some() {
-                    held.amendments.fetch_add(1, Relaxed);
-                }
+                held.amend(|number| state.attached_writer(lane)?.amend(held.span, number, attributes, need));
             }
         });
         self.audience.iter().for_each(|audience| audience.amend(args));
