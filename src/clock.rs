@@ -4,18 +4,40 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use steptrace_format::layout::Anchor;
 
 use crate::published::Published;
 use crate::settings::Clock;
-use crate::sys;
+use crate::{lifecycle, sys};
 
 /// Written before any recording is published, so whoever has a ring sees its final value.
 static USE_COUNTER: AtomicBool = AtomicBool::new(false);
 static CHOICE: Published<bool> = Published::new();
 static ORIGIN: Published<Anchor> = Published::new();
+static INSTANT_ORIGIN: Published<InstantOrigin> = Published::new();
+
+/// One moment at the start of a recording. The decoder, too, counts monotonic time from there, so
+/// that setting the wall clock moves nothing.
+#[derive(Clone, Copy)]
+struct InstantOrigin {
+    instant: Instant,
+    unix_ns: u64,
+    generation: u32,
+}
+
+impl InstantOrigin {
+    /// The tightest of a few readings, since the thread can be interrupted between the clocks.
+    fn now() -> Self {
+        let read = |_| {
+            let (before, unix_ns) = (Instant::now(), unix_ns(SystemTime::now()));
+            let width = before.elapsed();
+            (width, Self { instant: before + width / 2, unix_ns, generation: lifecycle::generation() })
+        };
+        (1..4).map(read).fold(read(0), |best, next| if next.0 < best.0 { next } else { best }).1
+    }
+}
 
 /// Chooses the clock. The first call in a process decides.
 pub(crate) fn choose(clock: impl FnOnce() -> Clock) {
@@ -26,6 +48,10 @@ pub(crate) fn choose(clock: impl FnOnce() -> Clock) {
     USE_COUNTER.store(CHOICE.get() == Some(&true), Relaxed);
     if ORIGIN.get().is_none() {
         ORIGIN.replace(None, Box::leak(Box::new(anchor())));
+    }
+    let known = INSTANT_ORIGIN.get();
+    if known.is_none_or(|origin| origin.generation != lifecycle::generation()) {
+        INSTANT_ORIGIN.replace(known, Box::leak(Box::new(InstantOrigin::now())));
     }
 }
 
@@ -69,6 +95,15 @@ pub(crate) fn now_fenced() -> u64 {
 
 pub(crate) fn unix_ns(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
+}
+
+pub(crate) fn unix_ns_of(instant: Instant) -> u64 {
+    let origin = INSTANT_ORIGIN.get().copied().unwrap_or_else(InstantOrigin::now);
+    let ns_between = |from, to: Instant| to.saturating_duration_since(from).as_nanos().try_into().unwrap_or(u64::MAX);
+    origin
+        .unix_ns
+        .saturating_add(ns_between(origin.instant, instant))
+        .saturating_sub(ns_between(instant, origin.instant))
 }
 
 /// Reads the three clocks, again if the thread was interrupted between them.

@@ -26,7 +26,7 @@
 //! | `category: Inner` | A [`Category`]. Write `category: (expression)` to choose it at run time |
 //! | `level: 2` | From 1, the default, to 4. The event is recorded if its category's level is at least this |
 //! | `step: context` | A [`StepContext`] or a step id, in place of the thread's step |
-//! | `start: time`, `end: time` | The caller's own times, in Unix nanoseconds or as a `SystemTime`. A point has only `start` |
+//! | `start: time`, `end: time` | The caller's own times, in Unix nanoseconds or as a `SystemTime` or an `Instant`. A point has only `start` |
 //! | `follows: flow` | The [`Flow`] that this event waited for |
 //!
 //! Two things to remember:
@@ -97,6 +97,23 @@ pub use steptrace_format::{Category, EventKind};
 pub use tensor::{Allocation, DataType, MemoryUse, Output};
 pub use thread::{set_thread_device, set_thread_name};
 pub use value::{AsValue, Integer, Timestamp, Value};
+
+/// The macros that record, and the methods for futures.
+///
+/// Unlike `use steptrace::*`, this brings no name that the `tracing` crate has too.
+///
+/// ```
+/// use steptrace::prelude::*;
+///
+/// let _step = step!(7);
+/// let _fetch = async {}.in_span(region!("fetch"));
+/// ```
+pub mod prelude {
+    pub use crate::{
+        FutureExt as _, activity, annotation, collective, counter, device_work, instant, launch, region, schedule,
+        sent, step, transfer,
+    };
+}
 
 /// What the macros and steptrace's own crates use. It can change in any release.
 #[doc(hidden)]

@@ -4,7 +4,7 @@ mod args;
 
 use std::borrow::Cow;
 use std::fmt;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 pub use self::args::{Arg, Args};
 pub(crate) use self::args::{encode, encode_to_fit, name_id};
@@ -144,8 +144,11 @@ pub trait AsValue {
 #[diagnostic::on_unimplemented(message = "`{Self}` is not an integer")]
 pub trait Integer: AsValue {}
 
-/// A caller's own time: Unix nanoseconds as an integer, or a `SystemTime`.
-#[diagnostic::on_unimplemented(message = "`{Self}` is not a time", label = "write Unix nanoseconds or a `SystemTime`")]
+/// A caller's own time: Unix nanoseconds as an integer, a `SystemTime` or an `Instant`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a time",
+    label = "write Unix nanoseconds or a `SystemTime`, or else an `Instant`"
+)]
 pub trait Timestamp: AsValue {}
 
 impl Timestamp for u64 {}
@@ -153,6 +156,7 @@ impl Timestamp for i64 {}
 impl Timestamp for i32 {}
 impl Timestamp for u128 {}
 impl Timestamp for SystemTime {}
+impl Timestamp for Instant {}
 impl<T: Timestamp> Timestamp for &T {}
 impl<T: Timestamp> Timestamp for Option<T> {}
 impl<T: Integer> Integer for &T {}
@@ -181,6 +185,7 @@ values! {
     Name => |name| Datum::Name(name);
     Duration => |duration| Datum::Uint(duration.as_nanos().try_into().unwrap_or(u64::MAX));
     SystemTime => |time| Datum::Uint(clock::unix_ns(*time));
+    Instant => |time| Datum::Uint(clock::unix_ns_of(*time));
     Value<'_> => |value| value.0;
     [i64] => |items| Datum::I64s(items);
     [u64] => |items| Datum::U64s(items);
