@@ -13,6 +13,8 @@ const SESSION: &str = "steptrace.session";
 const OP_TYPE: &str = "steptrace.op_type";
 const DEVICE: &str = "steptrace.device";
 const NAME: &str = "steptrace.name";
+/// Where `tracing-log` puts the target of a `log` record.
+const LOG_TARGET: &str = "log.target";
 
 /// The key under which a step's id is kept until the step begins.
 pub(super) const STEP_ID: u32 = key::ID;
@@ -41,6 +43,12 @@ pub(super) fn category_of(metadata: &Metadata<'_>) -> Category {
         () if has(OP_TYPE) => Category::Compute,
         () => Category::User,
     }
+}
+
+/// Whether `tracing-log` made this for a `log` record. All records of one level share a call site.
+#[inline]
+pub(super) fn is_log_record(metadata: &Metadata<'_>) -> bool {
+    matches!(metadata.name(), "log event" | "log record") && metadata.fields().field(LOG_TARGET).is_some()
 }
 
 /// Picks one of `1 << bits` places for `value`.
@@ -90,6 +98,7 @@ impl Callsite {
         let keys: Box<[u32]> = (metadata.fields().iter())
             .map(|field| match field.name() {
                 NAME => key::NAME,
+                LOG_TARGET if is_log_record(metadata) => key::NAME,
                 STEP if category == Category::Step => STEP_ID,
                 SESSION if category == Category::Step => key::SESSION,
                 OP_TYPE if category == Category::Compute => key::OP_TYPE,

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::error::Error;
 use std::fmt::{self, Write};
+use std::panic::{self, AssertUnwindSafe};
 
 use steptrace_format::attribute::{Attributes, Encoder, Raw};
 use steptrace_format::key;
@@ -124,20 +125,40 @@ impl Fields<'_> {
     fn format(&mut self, field: &Field, write: impl FnOnce(&mut Bounded<'_>) -> fmt::Result) {
         let mut text = TEXT.try_with(Cell::take).unwrap_or_default();
         text.clear();
-        let _ = write(&mut Bounded(&mut text));
+        let mut out = Bounded { kept: &mut text, written_bytes: 0 };
+        if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(|| write(&mut out)))
+            && !out.has_given_up()
+        {
+            panic::resume_unwind(panic);
+        }
         push(self.words, self.callsite.key(field.index()), Raw::Text(text.as_bytes()));
         let _ = TEXT.try_with(|spare| spare.set(text));
     }
 }
 
-/// Stops the formatting of a value once there is more of it than can be recorded.
-struct Bounded<'a>(&'a mut String);
+/// Keeps as much of a value as can be recorded. It takes the rest too, since code that formats may
+/// unwrap its writes, and fails only for a value that seems to have no end.
+struct Bounded<'a> {
+    kept: &'a mut String,
+    written_bytes: usize,
+}
+
+impl Bounded<'_> {
+    fn has_given_up(&self) -> bool {
+        const ENDLESS_BYTES: usize = 16 << 20;
+        self.written_bytes > ENDLESS_BYTES
+    }
+}
 
 impl Write for Bounded<'_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        let room = (MAX_TEXT_BYTES + 1).saturating_sub(self.0.len());
-        self.0.push_str(text.get(..text.ceil_char_boundary(room)).unwrap_or(""));
-        if text.len() <= room { Ok(()) } else { Err(fmt::Error) }
+        let room = (MAX_TEXT_BYTES + 1).saturating_sub(self.kept.len());
+        if room > 0 {
+            self.kept.push_str(text.get(..text.ceil_char_boundary(room)).unwrap_or(""));
+        }
+        // One long piece costs nothing to skip, and is no sign of a loop.
+        self.written_bytes = self.written_bytes.saturating_add(text.len().min(MAX_TEXT_BYTES));
+        if self.has_given_up() { Err(fmt::Error) } else { Ok(()) }
     }
 }
 

@@ -203,6 +203,9 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for Recorder {
     }
 
     fn on_follows_from(&self, id: &Id, cause: &Id, spans: Context<'_, S>) {
+        if self.store.head(id, &spans).is_none() {
+            return;
+        }
         let Some(flow) = self.start_flow(cause, &spans).filter(|flow| flow.id != 0) else { return };
         if entries::with_latest(self.key(id), |span| span.follows(flow)).is_none() {
             let step = self.store.change(id, &spans, |span| {

@@ -162,6 +162,48 @@ fn many_live_spans_and_long_values_keep_their_own_fields() {
 }
 
 #[test]
+fn a_long_value_may_unwrap_its_writes() {
+    let decoded = record(|| {
+        let rows = |count: u64| {
+            std::fmt::from_fn(move |out| {
+                (0..count).for_each(|_| out.write_str("a row of the table, ").unwrap());
+                Ok(())
+            })
+        };
+        info!(name: "endless", rows = ?rows(u64::MAX));
+        // As with `panic = "abort"`.
+        std::panic::set_hook(Box::new(|_| std::process::abort()));
+        info_span!("long", rows = %rows(100_000)).in_scope(|| ());
+    });
+    for event in [decoded.one("endless"), decoded.one("long")] {
+        assert!(event.is_cut && event.fields["rows"].starts_with("a row of the table, a row"));
+    }
+}
+
+#[test]
+fn log_records_are_named_after_their_target() {
+    let decoded = record(|| {
+        log::warn!(target: "loader", "retry {}", 2);
+        log::warn!("slow");
+    });
+    assert_eq!(decoded.names(), ["loader", module_path!()]);
+    let fields = &decoded.one("loader").fields;
+    assert_eq!((&*fields["message"], &*fields["severity"]), ("retry 2", "WARN"));
+}
+
+#[test]
+fn the_prelude_goes_with_the_tracing_crate() {
+    use steptrace::prelude::*;
+    use tracing::*;
+    let decoded = record(|| {
+        let _step = step!(1);
+        let span: Span = tracing::info_span!("theirs", is_on = enabled!(Level::INFO));
+        span.in_scope(|| instant!("ours"));
+    });
+    assert_eq!(decoded.names(), ["ours", "theirs", "step"]);
+}
+
+#[test]
 fn a_value_and_a_collector_may_use_tracing_themselves() {
     struct Chatty;
     impl steptrace::Collector for Chatty {
