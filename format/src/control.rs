@@ -26,7 +26,7 @@ pub const MAX_REQUEST_BYTES: u64 = 16 << 10;
 /// Lines of `key=value`. Readers ignore the keys that they do not know.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Request {
-    /// Differs from that of the request before it.
+    /// Is higher than that of the request before it. Once it is in effect, so are the changes of all earlier ones.
     pub id: u64,
     /// What to record, or `None` to leave that as it is.
     pub levels: Option<Levels>,

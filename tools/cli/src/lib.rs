@@ -10,6 +10,9 @@ mod output;
 mod report;
 mod runs;
 mod selection;
+#[cfg(unix)]
+mod signals;
+mod sources;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

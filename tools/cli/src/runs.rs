@@ -32,8 +32,14 @@ pub(crate) struct Runs {
 }
 
 impl Runs {
+    /// The folders and archives that are read.
+    pub(crate) fn sources(&self) -> Result<Vec<PathBuf>> {
+        let default = self.paths.is_empty().then(default_dir);
+        self.paths.iter().chain(&default).map(|path| crate::sources::readable(path)).collect()
+    }
+
     pub(crate) fn catalog(&self) -> Result<Catalog> {
-        let catalog = if self.paths.is_empty() { Catalog::open([default_dir()]) } else { Catalog::open(&self.paths) }?;
+        let catalog = Catalog::open(self.sources()?)?;
         for path in catalog.unfinished() {
             note(format_args!(
                 "{} lacks the end of its run: `record` is still writing it, or was stopped",
@@ -61,7 +67,8 @@ impl Runs {
             return Ok(found);
         }
         let is_under = |run: &RunEntry, path| run.processes().any(|process| process.path.starts_with(path));
-        let newest = self.paths.iter().filter_map(|path| runs.iter().rposition(|run| is_under(run, path)));
+        let sources = self.sources()?;
+        let newest = sources.iter().filter_map(|path| runs.iter().rposition(|run| is_under(run, path)));
         let mut chosen: Vec<usize> = newest.chain(runs.len().checked_sub(1)).collect();
         chosen.sort_unstable();
         chosen.dedup();

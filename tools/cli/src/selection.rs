@@ -1,10 +1,12 @@
 //! The filters that all commands that read events share.
 
 use anyhow::Result;
-use steptrace_decode::{Category, Description, Process, Run, Selection, StepChoice};
+use jiff::tz::TimeZone;
+use steptrace_decode::{Category, Description, Point, Process, Run, Selection, Sink, Span, StepChoice};
 use steptrace_format::syntax::{self, Expected};
 
 use crate::WrongUsage;
+use crate::output::note_once;
 
 /// A time on the command line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,22 +16,61 @@ pub(crate) enum Moment {
     Unix(u64),
 }
 
-pub(crate) fn parse_moment(text: &str) -> Result<Moment, Expected> {
+/// A Unix time, and for how many nanoseconds more it would be printed the same.
+fn parse_unix(text: &str) -> Option<(u64, u64)> {
+    const MS: u64 = 1_000_000;
+    // From 2001 to 2286, the number of digits tells the unit.
+    let unit = match text.split('.').next()?.len() {
+        _ if !text.chars().all(|c| c.is_ascii_digit() || c == '.') => None,
+        10 => Some(("s", 0)),
+        13 => Some(("ms", MS - 1)),
+        16 => Some(("us", 999)),
+        18.. => Some(("ns", 0)),
+        _ => return None,
+    };
+    if let Some((unit, slack)) = unit {
+        return Some((
+            syntax::parse_duration(&format!("{text}{unit}")).ok()?,
+            if text.contains('.') { 0 } else { slack },
+        ));
+    }
+    let text = text.split_whitespace().collect::<Vec<_>>().join(" ").to_uppercase();
+    let civil = |text: &str, zone| text.trim_end().parse::<jiff::civil::DateTime>().ok()?.to_zoned(zone).ok();
+    let (time, slack) = match text.strip_suffix("UTC") {
+        Some(printed) => {
+            let has_ms = printed.trim_end().rsplit_once('.').is_some_and(|(_, fraction)| fraction.len() == 3);
+            (civil(printed, TimeZone::UTC)?.timestamp(), if has_ms { MS - 1 } else { 0 })
+        }
+        None => {
+            // As `date` and `git` print it, the offset follows a space.
+            let exact = text.replace(" +", "+").replace(" -", "-").parse::<jiff::Timestamp>().ok();
+            (exact.or_else(|| Some(civil(&text, TimeZone::system())?.timestamp()))?, 0)
+        }
+    };
+    Some((time.as_nanosecond().try_into().ok()?, slack))
+}
+
+/// The first and the last moment that the text stands for. Outputs cut times short, so those can differ.
+fn parse_moments(text: &str) -> Result<[Moment; 2], Expected> {
     const FORMS: Expected = Expected(
-        "a time since the start such as 1.5s, one before the end such as -10s, a date such as 2026-01-31T12:00:00Z, \
-         or Unix nanoseconds",
+        "a time since the start such as 1.5s, one before the end such as -10s, a date such as 2026-01-31T12:00:00Z or \
+         '2026-01-31 12:00:00.250 UTC', or a Unix time in s, ms, us or ns",
     );
-    const DIGITS_OF_UNIX_NS: usize = 18;
     let text = syntax::trim(text);
-    let local = || text.parse::<jiff::civil::DateTime>().ok()?.to_zoned(jiff::tz::TimeZone::system()).ok();
-    let date =
-        || text.parse::<jiff::Timestamp>().ok().or_else(|| Some(local()?.timestamp()))?.as_nanosecond().try_into().ok();
     let relative = match text.strip_prefix('-') {
         Some(before) => syntax::parse_duration(before).map(Moment::BeforeEnd),
         None => syntax::parse_duration(text.trim_start_matches('+')).map(Moment::AfterStart),
     };
-    let unix = || text.parse().ok().filter(|_| text.len() >= DIGITS_OF_UNIX_NS).or_else(date);
-    relative.ok().or_else(|| unix().map(Moment::Unix)).ok_or(FORMS)
+    let unix = || parse_unix(text).map(|(ns, slack)| [ns, ns.saturating_add(slack)].map(Moment::Unix));
+    relative.ok().map(|moment| [moment; 2]).or_else(unix).ok_or(FORMS)
+}
+
+fn parse_from(text: &str) -> Result<Moment, Expected> {
+    parse_moments(text).map(|[first, _]| first)
+}
+
+fn parse_to(text: &str) -> Result<Moment, Expected> {
+    parse_moments(text).map(|[_, last]| last)
 }
 
 /// Some filters take lists, so `100,200` and `1 2` must not pass for one number.
@@ -67,11 +108,11 @@ pub(crate) struct Filters {
     /// Only this step: an id, or SESSION:ID. If the id repeats, the latest
     #[arg(long, value_name = "ID", value_parser = parse_step)]
     pub(crate) step: Option<StepChoice>,
-    /// Only what ends after this: 1.5s from the start, -10s from the end, a date, or Unix nanoseconds
-    #[arg(long, value_name = "TIME", value_parser = parse_moment, allow_hyphen_values = true)]
+    /// Only what ends after this: 1.5s from the start, -10s from the end, a date, or a Unix time
+    #[arg(long, value_name = "TIME", value_parser = parse_from, allow_hyphen_values = true)]
     from: Option<Moment>,
     /// Only what starts before this
-    #[arg(long, value_name = "TIME", value_parser = parse_moment, allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_to, allow_hyphen_values = true)]
     to: Option<Moment>,
     /// Only these processes: a rank, a pid, a recording's id, or a glob of the program or the host
     #[arg(long, value_name = "PROCESS", value_delimiter = ',')]
@@ -121,7 +162,7 @@ pub(crate) fn processes_named<'a>(
 impl Moment {
     pub(crate) fn unix_ns(self, run: &Run) -> u64 {
         struct Nothing;
-        impl steptrace_decode::Sink for Nothing {}
+        impl Sink for Nothing {}
         match self {
             Self::Unix(ns) => ns,
             Self::AfterStart(ns) => {
@@ -143,8 +184,40 @@ impl Moment {
     }
 }
 
+/// Whether any event passes. It decodes no further than the first that does.
+fn matches_any(run: &Run, selection: &Selection) -> bool {
+    struct Found(bool);
+    impl Sink for Found {
+        fn span(&mut self, _: &Span<'_>) {
+            self.0 = true;
+        }
+
+        fn point(&mut self, _: &Point<'_>) {
+            self.0 = true;
+        }
+
+        fn has_enough(&self) -> bool {
+            self.0
+        }
+    }
+    let mut found = Found(false);
+    run.decode(selection, &mut found);
+    found.0
+}
+
 impl Filters {
+    /// What the filters select. If that is nothing, a note says so.
     pub(crate) fn resolve(&self, run: &Run) -> Result<Selection> {
+        let selection = self.resolve_silently(run)?;
+        if selection != Selection::default() && !matches_any(run, &selection) {
+            let id = run.processes().first().map_or("", Process::run);
+            note_once(format!("no event matches the filters in run {id}"));
+        }
+        Ok(selection)
+    }
+
+    /// For a command that applies some filters to steps and others to events.
+    pub(crate) fn resolve_silently(&self, run: &Run) -> Result<Selection> {
         let mut selection = Selection::default();
         selection.step = self.step.clone();
         (selection.from_ns, selection.to_ns) =

@@ -5,6 +5,9 @@ use std::{fmt, io};
 
 use steptrace_format::layout::MAJOR_VERSION;
 
+#[cfg(feature = "archive")]
+use crate::file_kind::FileKind;
+
 /// Why a path holds nothing to decode. Its text is one sentence that says what to do.
 #[derive(Debug)]
 pub struct Error {
@@ -25,6 +28,8 @@ pub(crate) enum Cause {
     #[cfg(not(feature = "archive"))]
     NoArchives,
     Foreign,
+    #[cfg(feature = "archive")]
+    Recognized(FileKind),
     NewerVersion(u32),
     UnknownFeatures(u64),
 }
@@ -36,6 +41,17 @@ impl Error {
 
     pub(crate) fn io(path: &Path, error: io::Error) -> Self {
         Self::new(path, Cause::Io(error))
+    }
+
+    /// Adds what a file is, if the error says only that it is no archive.
+    #[cfg(feature = "archive")]
+    pub(crate) fn with_file_kind(self) -> Self {
+        match (&self.cause, FileKind::of(&self.path)) {
+            (Cause::Foreign, Ok(kind @ (FileKind::Packed(_) | FileKind::PartOfRecording))) => {
+                Self { cause: Cause::Recognized(kind), ..self }
+            }
+            _ => self,
+        }
     }
 
     pub(crate) fn cause(&self) -> &Cause {
@@ -75,6 +91,13 @@ impl fmt::Display for Error {
                     "{path} is not a folder; to read archives, turn on steptrace-decode's `archive` feature"
                 )
             }
+            #[cfg(feature = "archive")]
+            Cause::Recognized(FileKind::Packed(packing)) => write!(formatter, "{path} {}", packing.advice(&self.path)),
+            #[cfg(feature = "archive")]
+            Cause::Recognized(_) => write!(
+                formatter,
+                "{path} is only one file of a recording; give the folder that has it with `process`, `names` and the rings"
+            ),
             Cause::Foreign => write!(
                 formatter,
                 "{path} is not a steptrace recording and holds none; give a data folder, a process's folder or an archive"

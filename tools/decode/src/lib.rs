@@ -31,6 +31,8 @@ mod clock;
 mod description;
 mod error;
 mod event;
+#[doc(hidden)]
+pub mod file_kind;
 mod left_out;
 mod names;
 #[cfg_attr(not(feature = "archive"), expect(dead_code, reason = "only archives hold lists"))]

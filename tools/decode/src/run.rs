@@ -98,7 +98,9 @@ impl Run {
 
     /// Streams the selected events to `sink`, one process after the other.
     pub fn decode(&self, selection: &Selection, sink: &mut impl Sink) -> Report {
-        let decode = |process| ProcessDecoder::new(process, selection, 1, 1).decode_part(0, sink);
+        let decode = |process| {
+            (!sink.has_enough()).then(|| ProcessDecoder::new(process, selection, 1, 1).decode_part(0, sink))?
+        };
         self.report(self.selected(selection).into_iter().filter_map(decode).collect())
     }
 

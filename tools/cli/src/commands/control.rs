@@ -1,7 +1,8 @@
 //! `steptrace control`
 
-use std::io::Write;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind, Write};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
@@ -9,6 +10,7 @@ use steptrace_decode::{Catalog, Description, State};
 use steptrace_format::control::{APPLIED_FILE, MAX_MUTED_BYTES, MAX_REQUEST_BYTES, REQUEST_FILE, Request};
 use steptrace_format::syntax::{self, Expected, Levels};
 
+use crate::output::draft::{self, HiddenName};
 use crate::output::table::Table;
 use crate::output::{self, note};
 use crate::runs::Runs;
@@ -69,14 +71,56 @@ fn latest_request(process: &Description) -> Option<Request> {
     Request::parse(&read_small(process, REQUEST_FILE)?)
 }
 
-fn send(process: &Description, request: &Request) -> Result<()> {
-    let mut file = tempfile::Builder::new().prefix(".control-").tempfile_in(&process.path)?;
-    // The folder keeps others out. The program must be able to read what root has written.
-    #[cfg(unix)]
-    file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-    file.write_all(request.to_string().as_bytes())?;
-    file.persist(process.path.join(REQUEST_FILE))?;
-    Ok(())
+fn applied_id(process: &Description) -> Option<u64> {
+    read_small(process, APPLIED_FILE)?.parse().ok()
+}
+
+/// Replaces the latest request by what `change` makes of it. Returns `None` if another command came in between.
+///
+/// This needs no lock. A command makes its draft, removes all others, reads the latest request, and renames its draft.
+/// Of two at once, the later one either removes the other's draft, whose renaming then fails, or reads its request.
+fn try_send(process: &Description, change: impl Fn(Request) -> Result<Request>) -> Result<Option<u64>> {
+    const DRAFT_PREFIX: &str = ".control-draft-";
+    let (draft, mut file) = HiddenName::make(&process.path, DRAFT_PREFIX, draft::create_new)?;
+    for entry in std::fs::read_dir(&process.path)? {
+        let name = entry?.file_name();
+        if name.to_string_lossy().starts_with(DRAFT_PREFIX) && draft.path().file_name() != Some(&name) {
+            unless_gone(std::fs::remove_file(process.path.join(name)))?;
+        }
+    }
+    let Some(latest) = latest_request(process) else { return Ok(None) };
+    let request = change(latest)?;
+    let publish = || {
+        // The folder keeps others out. The program must be able to read what root has written.
+        #[cfg(unix)]
+        file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+        file.write_all(request.to_string().as_bytes())?;
+        drop(file);
+        draft.rename(&process.path.join(REQUEST_FILE))
+    };
+    Ok(unless_gone(publish())?.then_some(request.id))
+}
+
+/// Whether the file was still there.
+fn unless_gone(result: io::Result<()>) -> io::Result<bool> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle) => Ok(false),
+        result => result.map(|()| true),
+    }
+}
+
+/// Returns the id of the request that has the change.
+fn send(process: &Description, change: impl Fn(Request) -> Result<Request>) -> Result<u64> {
+    const ATTEMPTS: u32 = 100;
+    for attempt in 0..ATTEMPTS {
+        if let Some(id) = try_send(process, &change)? {
+            return Ok(id);
+        }
+        // Commands that undo each other's drafts spread out, up to a second apart.
+        let longest_us = 1000 << attempt.min(10);
+        std::thread::sleep(Duration::from_micros(RandomState::new().hash_one(attempt) % longest_us));
+    }
+    bail!("other commands keep changing it")
 }
 
 impl Control {
@@ -130,32 +174,37 @@ impl Control {
         Ok(listening.into_iter().map(|(_, process, request)| (process, request)).collect())
     }
 
-    fn change(&self, listening: &[(Description, Request)], levels: Option<Levels>) -> Result<()> {
-        let id = UNIX_EPOCH.elapsed().map_or(1, |since| since.as_nanos() as u64);
-        let mut requests = Vec::new();
-        for (process, latest) in listening {
-            let is_taken_back =
-                |glob: &String| self.unmute.iter().any(|other| other == glob || syntax::glob_matches(other, glob));
-            let mut muted: Vec<_> =
-                latest.muted.iter().filter(|glob| !is_taken_back(glob)).chain(&self.mute).cloned().collect();
-            muted.sort();
-            muted.dedup();
-            if muted.join("\n").len() > MAX_MUTED_BYTES {
-                return Err(WrongUsage(format!(
-                    "the muted globs can take {MAX_MUTED_BYTES} bytes in all; use fewer and wider ones"
-                ))
-                .into());
-            }
-            // A request that is not in effect yet must not be lost under this one.
-            let unanswered = latest.levels.filter(|_| read_small(process, APPLIED_FILE) != Some(latest.id.to_string()));
-            requests.push((process, Request { id, levels: levels.or(unanswered), muted }));
+    /// The request that follows `latest`.
+    fn next_request(&self, process: &Description, latest: Request, levels: Option<Levels>) -> Result<Request> {
+        let is_taken_back =
+            |glob: &String| self.unmute.iter().any(|other| other == glob || syntax::glob_matches(other, glob));
+        let mut muted: Vec<_> =
+            latest.muted.iter().filter(|glob| !is_taken_back(glob)).chain(&self.mute).cloned().collect();
+        muted.sort();
+        muted.dedup();
+        if muted.join("\n").len() > MAX_MUTED_BYTES {
+            bail!(WrongUsage(format!(
+                "the muted globs can take {MAX_MUTED_BYTES} bytes in all; use fewer and wider ones"
+            )));
         }
-        for (process, request) in &requests {
-            send(process, request).with_context(|| format!("cannot write to {}", process.path.display()))?;
+        // A request that is not in effect yet must not be lost under this one.
+        let unanswered = latest.levels.filter(|_| applied_id(process) != Some(latest.id));
+        Ok(Request { id: latest.id.wrapping_add(1), levels: levels.or(unanswered), muted })
+    }
+
+    fn change(&self, listening: &[(Description, Request)], levels: Option<Levels>) -> Result<()> {
+        // A request that one process cannot take goes to none.
+        for (process, latest) in listening {
+            self.next_request(process, latest.clone(), levels)?;
+        }
+        let mut requests = Vec::new();
+        for (process, _) in listening {
+            let id = send(process, |latest| self.next_request(process, latest, levels));
+            requests.push((process, id.with_context(|| format!("cannot write to {}", process.path.display()))?));
         }
         let sent = Instant::now();
         loop {
-            requests.retain(|(process, _)| read_small(process, APPLIED_FILE) != Some(id.to_string()));
+            requests.retain(|&(process, id)| applied_id(process).is_none_or(|applied| applied < id));
             match requests.first() {
                 None => return Ok(()),
                 Some((process, _)) if sent.elapsed() > PATIENCE => {

@@ -28,13 +28,13 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     pub(crate) fn run(self) -> Result<Outcome> {
-        if self.output == Path::new("-") && std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+        if output::place::Place::is_terminal(&self.output) {
             return Err(WrongUsage("an archive is not text; give a file, or redirect stdout".to_owned()).into());
         }
         let catalog = self.runs.catalog()?;
         let runs = self.runs.choose(&catalog)?;
         let options = archive::Options { last_ns: self.last, ..archive::Options::default() };
-        let copied = file::write_whole(&self.output, |out| {
+        let copied = file::write_archive(&self.output, &self.runs.sources()?, |out| {
             Ok(archive::snapshot(&catalog, &runs, options, output::byte_counter("archiving").wrap_write(out))?)
         })?;
         Ok(announce(&self.output, copied))

@@ -33,10 +33,13 @@ pub(crate) struct Steps {
 impl Steps {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
         let run = self.input.load()?;
-        let selection = self.filters.resolve(&run)?;
+        let selection = self.filters.resolve_silently(&run)?;
         let found = steps::Steps::of(&run, &selection);
         let steps = found.list();
         if self.json {
+            if steps.is_empty() && selection != Default::default() {
+                output::note(format_args!("no step matches the filters"));
+            }
             let head = json!({"events": output::events_json(found.report.events), "sampling": output::sampling::json(&found.report), "damaged": found.report.damaged});
             output::print_json_with_list(&head, "steps", steps.iter().map(|step| to_json(&run, step)))?;
         } else if steps.is_empty() {

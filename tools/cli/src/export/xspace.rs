@@ -20,6 +20,7 @@ use super::details::{Detail, Details, FIELD_PREFIX};
 use super::{gap_name, path_part, process_name, stream_name, thread_name};
 use crate::input;
 use crate::output::file::write_whole;
+use crate::output::place::{create_folder, names_folder};
 
 /// The numbers of the fields in xplane.proto.
 mod field {
@@ -352,7 +353,7 @@ fn file_stem(process: &Process) -> String {
 
 /// Writes one file, or in a folder one for each process, where xprof looks for them.
 pub(super) fn write(run: &Run, selection: &Selection, path: &Path) -> Result<Report> {
-    let is_split = path.is_dir() || path.extension().is_none() && path != Path::new("-") && !path.exists();
+    let is_split = names_folder(path) || path.extension().is_none() && path != Path::new("-") && !path.exists();
     let mut spaces = Spaces { spaces: BTreeMap::new(), is_split, clocks: DeviceClocks::of(run, selection) };
     let report = input::decode(run, selection, &mut spaces);
     for process in &report.processes {
@@ -367,7 +368,7 @@ pub(super) fn write(run: &Run, selection: &Selection, path: &Path) -> Result<Rep
         let (process, mut path) = (&run.processes()[index], path.to_owned());
         if is_split {
             path.extend(["plugins", "profile", &path_part(process.run())]);
-            std::fs::create_dir_all(&path).with_context(|| format!("cannot make the folder {}", path.display()))?;
+            create_folder(&path)?;
             path.push(file_stem(process) + ".xplane.pb");
         }
         write_whole(&path, |out| space.write(out, run, &report, &file_stem(process)))?;

@@ -1,10 +1,14 @@
 //! Output files, which appear whole or not at all.
 
-use std::fs::OpenOptions;
-use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+
+use super::draft::Draft;
+use super::place::{self, Place};
+use super::protection::{self, Content};
 
 const BUFFER_BYTES: usize = 1 << 18;
 
@@ -20,30 +24,76 @@ fn widen_if_pipe(out: &impl std::os::fd::AsRawFd) {
     }
 }
 
-/// Has `write` produce the file at `path`, or stdout for `-`. Only its owner can read a new file.
+/// An output that is being written. Only its owner can read a new file.
+pub(crate) enum Output<'a> {
+    Stream(File),
+    Whole { draft: Draft, path: PathBuf, content: Content<'a> },
+}
+
+fn check(path: &Path, content: Content<'_>) -> Result<()> {
+    protection::check(path, content)?;
+    ensure!(!protection::may_be_growing(path), "`record` may still be writing it; give -o another name, or remove it");
+    Ok(())
+}
+
+impl<'a> Output<'a> {
+    /// `-` is stdout.
+    pub(crate) fn create(path: &Path, content: Content<'a>) -> Result<Self> {
+        let stream = match Place::of(path)? {
+            Place::Descriptor(number) => place::open_descriptor(number)?,
+            Place::Special(path) => File::options().write(true).open(path)?,
+            Place::File(path) => {
+                check(&path, content)?;
+                let draft = Draft::create_in(path.parent().context("its folder does not exist")?)?;
+                return Ok(Self::Whole { draft, path, content });
+            }
+        };
+        #[cfg(target_os = "linux")]
+        widen_if_pipe(&stream);
+        Ok(Self::Stream(stream))
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        match self {
+            Self::Stream(file) => file,
+            Self::Whole { draft, .. } => draft.file(),
+        }
+    }
+
+    /// Without this, a file does not appear.
+    pub(crate) fn finish(self) -> Result<()> {
+        let Self::Whole { draft, path, content } = self else { return Ok(()) };
+        // Writing can take minutes, in which another command can have used the name.
+        check(&path, content)?;
+        Ok(draft.publish(&path)?)
+    }
+}
+
+/// Has `write` produce the file at `path`, or stdout for `-`. It is no archive.
 pub(crate) fn write_whole<T>(path: &Path, write: impl FnOnce(&mut (dyn Write + Send)) -> Result<T>) -> Result<T> {
-    let through = |out: &mut (dyn Write + Send)| {
-        let mut out = BufWriter::with_capacity(BUFFER_BYTES, out);
+    write_content(path, Content::Derived, write)
+}
+
+/// Does as [`write_whole`], for an archive that is made from `inputs`.
+pub(crate) fn write_archive<T>(
+    path: &Path,
+    inputs: &[PathBuf],
+    write: impl FnOnce(&mut (dyn Write + Send)) -> Result<T>,
+) -> Result<T> {
+    write_content(path, Content::Archive(inputs), write)
+}
+
+fn write_content<T>(
+    path: &Path,
+    content: Content<'_>,
+    write: impl FnOnce(&mut (dyn Write + Send)) -> Result<T>,
+) -> Result<T> {
+    let written = Output::create(path, content).and_then(|output| {
+        let mut out = BufWriter::with_capacity(BUFFER_BYTES, output.file());
         let result = write(&mut out)?;
         out.flush()?;
-        Ok(result)
-    };
-    if path == Path::new("-") {
-        #[cfg(target_os = "linux")]
-        widen_if_pipe(&io::stdout());
-        return through(&mut io::stdout());
-    }
-    let written = (|| {
-        // A pipe or a device is written to, not replaced. A link keeps pointing at its file.
-        if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-            return through(&mut OpenOptions::new().write(true).open(path)?);
-        }
-        let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let folder = target.parent().filter(|folder| folder.is_dir()).context("its folder does not exist")?;
-        let mut temporary = tempfile::Builder::new().prefix(".steptrace-").tempfile_in(folder)?;
-        let result = through(temporary.as_file_mut())?;
-        temporary.persist(target)?;
-        Ok(result)
-    })();
-    written.with_context(|| format!("cannot write {}", path.display()))
+        drop(out);
+        output.finish().map(|()| result)
+    });
+    written.with_context(|| format!("cannot write {}", if path == "-" { Path::new("stdout") } else { path }.display()))
 }

@@ -1,7 +1,11 @@
 //! What the tool prints and writes. Results go to stdout; notes and progress go to stderr.
 
 pub(crate) mod captures;
+pub(crate) mod draft;
 pub(crate) mod file;
+mod leftovers;
+pub(crate) mod place;
+pub(crate) mod protection;
 pub(crate) mod sampling;
 pub(crate) mod table;
 pub(crate) mod units;
@@ -9,6 +13,7 @@ pub(crate) mod units;
 use std::borrow::Cow;
 use std::fmt;
 use std::io::{self, BufWriter, Write};
+use std::sync::{Mutex, PoisonError};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -28,6 +33,16 @@ pub(crate) fn plain(text: &str) -> Cow<'_, str> {
 /// Prints one line to stderr.
 pub(crate) fn note(message: fmt::Arguments<'_>) {
     let _ = writeln!(io::stderr(), "steptrace: {}", plain(&message.to_string()));
+}
+
+/// Does as [`note`], unless this was said before.
+pub(crate) fn note_once(message: String) {
+    static SAID: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    let mut said = SAID.lock().unwrap_or_else(PoisonError::into_inner);
+    if !said.contains(&message) {
+        note(format_args!("{message}"));
+        said.push(message);
+    }
 }
 
 /// Runs `print` on a buffered stdout. Unlike `println!`, it does not panic if the reader has left.

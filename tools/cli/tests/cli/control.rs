@@ -79,3 +79,23 @@ fn mistakes_say_what_to_write() {
     steptrace(&["control", "--mute", "a\\"], running.dir()).exits(2).says("conv*");
     steptrace(&["control", "--on", "--off"], running.dir()).exits(2);
 }
+
+#[test]
+fn commands_at_once_all_apply() {
+    const COMMANDS: usize = 24;
+    let mut running = Scenario::new().env("STEPTRACE", "standby").spawn(serve);
+    running.wait_for("ready");
+    let dir = running.dir().to_owned();
+    let folder = std::fs::read_dir(&dir).unwrap().map(|entry| entry.unwrap().path()).find(|path| path.is_dir());
+    let left_by_a_killed_command = folder.unwrap().join(".control-draft-killed");
+    std::fs::write(&left_by_a_killed_command, "").unwrap();
+    let globs: Vec<_> = (0..COMMANDS).map(|number| format!("name{number:02}")).collect();
+    for (switch, verb, filter, muted) in [("--on", "--mute", "1", &globs[..]), ("--off", "--unmute", "0", &[])] {
+        let mut all: Vec<_> = globs.iter().map(|glob| vec!["control", verb, glob]).collect();
+        all.insert(COMMANDS / 2, vec!["control", switch]);
+        std::thread::scope(|scope| all.iter().for_each(|words| _ = scope.spawn(|| steptrace(words, &dir).exits(0))));
+        let expected = serde_json::json!({"filter": filter, "muted": muted});
+        crate::tool::assert_has(&json(&["control"], &dir)["processes"][0], expected);
+    }
+    assert!(!left_by_a_killed_command.exists());
+}

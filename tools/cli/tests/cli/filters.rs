@@ -40,6 +40,11 @@ fn each_filter_selects_what_it_says_as_people_type_it() {
         (&["--from", "-750 ms"], "remote"),
         (&["--from", &unix_ns], "remote"),
         (&["--from", "2026-01-01T01:00:04.2+01:00"], "remote"),
+        (&["--from", "2026-01-01 00:00:04.200 UTC"], "remote"),
+        (&["--from", "2026-01-01\u{a0}00:00:04 utc", "--to", "2026-01-01 01:00:04.2 +0100"], "read"),
+        (&["--from", "1767225604.2"], "remote"),
+        (&["--from", "1767225604200"], "remote"),
+        (&["--from", "1767225604200000"], "remote"),
         (&["--to", "5ms"], "a/first"),
         (&["--from", "1s", "--to", "2s"], "a/again b*"),
         (&["--process", "1"], "remote"),
@@ -89,5 +94,44 @@ fn a_filter_that_cannot_be_understood_says_what_would_be() {
     }
     for process in ["9", "0 1"] {
         steptrace(&["summary", "--process", process], &dir).exits(1).says("the run has train rank 0, serve rank 1");
+    }
+}
+
+#[test]
+fn a_time_that_was_printed_selects_the_event_that_it_was_printed_for() {
+    let dir = tempdir().unwrap();
+    Process::new().dies().write(&dir, |recording| {
+        recording.thread("main").span(Site::region("last"), 250 * MS + 400_000..250 * MS + 500_000, &[]);
+    });
+    let printed = "2026-01-01 00:00:00.250 UTC";
+    assert!(steptrace(&["stacks"], &dir).exits(0).stdout.contains(printed));
+    assert_eq!(json(&["info", "--from", printed, "--to", printed], &dir)["selected"], 1);
+}
+
+#[test]
+fn every_command_says_when_the_filters_match_nothing() {
+    let (dir, out) = (job(), tempdir().unwrap());
+    let (tables, path) = (out.path().to_str().unwrap(), dir.path().to_str().unwrap());
+    let commands: [&[&str]; 13] = [
+        &["info"],
+        &["summary", "--json"],
+        &["steps", "--json"],
+        &["stacks"],
+        &["explain"],
+        &["diff", path],
+        &["report", "-o", "/dev/null"],
+        &["stepstats"],
+        &["export", "-f", "perfetto", "-o", "/dev/null"],
+        &["export", "-f", "chrome", "-o", "/dev/null"],
+        &["export", "-f", "folded", "-o", "/dev/null"],
+        &["export", "-f", "xspace", "-o", "/dev/null"],
+        &["export", "-f", "parquet", "-o", tables],
+    ];
+    for words in commands {
+        for filter in [["--name", "typo"], ["--thread", "typo"], ["--step", "99"], ["--from", "1h"]] {
+            steptrace(&[words, &filter].concat(), &dir).says("matches the filters");
+        }
+        let stderr = steptrace(&[words, &["--name", "a/again"]].concat(), &dir).stderr;
+        assert!(!stderr.contains("matches the filters"), "{words:?}: {stderr}");
     }
 }

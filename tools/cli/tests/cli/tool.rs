@@ -28,6 +28,13 @@ pub fn steptrace(words: &[&str], path: impl AsRef<Path>) -> Ran {
     run(command().args(words.iter().map(OsStr::new)).arg(path.as_ref()))
 }
 
+/// A shell script that runs in `folder`, and finds the tool as `steptrace`.
+#[cfg(unix)]
+pub fn shell(folder: impl AsRef<Path>, script: &str) -> Ran {
+    let script = format!("steptrace() {{ \"$0\" \"$@\"; }}; {script}");
+    run(steptrace_testkit::command("bash").current_dir(folder).args(["-ec", &script]).arg(command().get_program()))
+}
+
 /// The `--json` output of a command that must succeed.
 #[track_caller]
 pub fn json(words: &[&str], path: impl AsRef<Path>) -> Value {

@@ -56,6 +56,8 @@ pub struct Drain {
     staged: Vec<u8>,
     last_tick: Instant,
     most_open_files: usize,
+    /// Whether the archive starts its file, which can be written at any place.
+    can_go_back: bool,
 }
 
 impl Drain {
@@ -73,7 +75,13 @@ impl Drain {
             staged: Vec::new(),
             last_tick: Instant::now(),
             most_open_files,
+            can_go_back: true,
         })
+    }
+
+    /// Starts an archive where `file` stands, and only ever adds to it.
+    pub fn onto_stream(file: File) -> io::Result<Self> {
+        Ok(Self { can_go_back: false, ..Self::new(file)? })
     }
 
     /// Adds a process's folder, whether or not the process still runs.
@@ -131,7 +139,7 @@ impl Drain {
         let copied = self.output.end(self.processes)?;
         let mut file = self.output.out;
         // A pipe cannot go back, and readers take the end frame's word for it.
-        if file.metadata()?.is_file() {
+        if self.can_go_back && file.metadata()?.is_file() {
             file.sync_data()?;
             file.rewind()?;
             file.write_all(bytemuck::bytes_of(&FileHeader::new(FileHeader::FINISHED)))?;

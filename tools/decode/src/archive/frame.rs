@@ -115,6 +115,14 @@ impl FrameHeader {
     }
 }
 
+/// Whether the archive that starts with these bytes says that it was finished. `None` if it is no archive.
+pub(crate) fn says_finished(start: &[u8]) -> Option<bool> {
+    let (header, rest) = start.split_at_checked(FileHeader::BYTES)?;
+    let header: FileHeader = bytemuck::pod_read_unaligned(header);
+    (header.magic == FileHeader::MAGIC || FrameHeader::parse(rest).is_some())
+        .then_some(header.flags & FileHeader::FINISHED != 0)
+}
+
 fn checksum_but_last<T: Pod>(header: &T) -> u32 {
     crc32fast::hash(&bytemuck::bytes_of(header)[..size_of::<T>() - size_of::<u32>()])
 }

@@ -87,6 +87,7 @@ pub(crate) fn open(path: &Path) -> Result<Index, Error> {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, libc::O_NONBLOCK);
     read(path, Input::File(options.read(true).open(path).map_err(|error| Error::io(path, error))?))
+        .map_err(Error::with_file_kind)
 }
 
 /// Returns whether the archive says that it was finished.

@@ -27,6 +27,11 @@ pub trait Sink {
     /// There are `shares` such calls for the process, over all the sinks.
     #[doc(hidden)]
     fn share_done(&mut self, _process: &Process, _shares: usize) {}
+    /// Whether [`Run::decode`](crate::Run::decode) can stop. Its report is worthless then.
+    #[doc(hidden)]
+    fn has_enough(&self) -> bool {
+        false
+    }
 }
 
 /// Names a span within its process. The spans of one thread are ordered as they began.

@@ -104,6 +104,9 @@ impl<'a> ProcessDecoder<'a> {
             decoder.is_after_cut = segment.cut_at.is_some();
             decoder.has_unread_blocks |= damage.count > damage_before;
             sink.progress(segment.bytes);
+            if sink.has_enough() {
+                break;
+            }
         }
         drop(runner);
         for decoder in decoders {

@@ -2,6 +2,7 @@
 
 mod destination;
 mod follow;
+mod peers;
 mod program;
 pub(super) mod ring_folder;
 mod signals;

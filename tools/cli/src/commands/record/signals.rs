@@ -1,4 +1,6 @@
-//! Passing signals on to the program, and ending as it ended.
+//! Passing signals on to the program, and stopping and ending as it does.
+//!
+//! The tool catches every signal that it can. The program gets those that it would have got in the tool's place.
 
 use std::io;
 use std::process::{Child, Command, ExitStatus};
@@ -16,134 +18,224 @@ pub(super) use unix::{Relay, end_like};
 
 #[cfg(unix)]
 mod unix {
-    use std::os::unix::process::ExitStatusExt;
+    use std::os::unix::process::{CommandExt, ExitStatusExt};
     use std::sync::atomic::{AtomicI32, AtomicI64};
 
-    use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGXFSZ, c_int};
+    use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTSTP, c_int, siginfo_t};
 
     use super::*;
+    use crate::signals::{self, Mask, STOPPING};
 
+    /// Those that ask the tool itself to end, when it has no program.
     const ENDING: [c_int; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
-    const OTHERS: [c_int; 4] = [SIGALRM, SIGUSR1, SIGUSR2, SIGWINCH];
+    /// From the kernel, these mean that the tool itself has crashed.
+    const FAULTS: [c_int; 7] =
+        [libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSEGV, libc::SIGSYS, libc::SIGTRAP];
+    /// A timer outlasts an exec, so one that goes off in the tool was set for the program.
+    const TIMERS: [c_int; 3] = [libc::SIGALRM, libc::SIGPROF, libc::SIGVTALRM];
 
+    /// A yes or no for each signal.
+    struct Flags([AtomicBool; signals::LIMIT]);
+
+    impl Flags {
+        const fn new() -> Self {
+            Self([const { AtomicBool::new(false) }; _])
+        }
+
+        fn has(&self, signal: c_int) -> bool {
+            self.0[signal as usize].load(SeqCst)
+        }
+
+        fn swap(&self, signal: c_int, value: bool) -> bool {
+            self.0[signal as usize].swap(value, SeqCst)
+        }
+    }
+
+    /// The signals that were ignored when the tool started, as under `nohup`.
+    static IGNORED: Flags = Flags::new();
+    /// Those that were blocked then.
+    static BLOCKED: Flags = Flags::new();
+    /// Those that came while there was no program.
+    static HELD: Flags = Flags::new();
     /// The program's pid, or 0.
     static PROGRAM: AtomicI32 = AtomicI32::new(0);
-    /// The last signal that came while there was no program, or 0.
-    static HELD: AtomicI32 = AtomicI32::new(0);
-    /// The process that sent it.
-    static HELD_FROM: AtomicI32 = AtomicI32::new(0);
-    /// The program can be running before its pid is known. A terminal's signal in the microseconds before it
-    /// exists is then lost, which is better than a second Ctrl-C that nobody pressed.
-    static IS_STARTING: AtomicBool = AtomicBool::new(false);
+    /// The signal by which the tool stops as soon as the program has, or 0.
+    static STOP_BY: AtomicI32 = AtomicI32::new(0);
     /// The second at which the tool was first asked to end with no program running, or 0.
     static ASKED_AT: AtomicI64 = AtomicI64::new(0);
     /// For how many seconds the tool can finish the archive before a repeated signal ends it.
     const PATIENCE: i64 = 2;
 
-    /// Also true of a program that has not been waited for, as when the archive's pipe is stalled.
-    fn has_ended(program: i32) -> bool {
+    /// Rust ignores SIGPIPE before it calls `main`, so only a constructor sees what was inherited.
+    #[used]
+    #[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
+    #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
+    static BEFORE_MAIN: extern "C" fn() = {
+        extern "C" fn look_at_sigpipe() {
+            IGNORED.swap(SIGPIPE, signals::disposition(SIGPIPE) == Some(libc::SIG_IGN));
+        }
+        look_at_sigpipe
+    };
+
+    /// Whether the program is in a state that `waitid` knows by this flag.
+    fn is_in_state(program: i32, state: c_int) -> bool {
         // SAFETY: zeros are a valid `siginfo_t`, and the call is a plain system call that reaps nothing.
-        program == 0
-            || unsafe {
-                let (mut info, options) = (std::mem::zeroed(), libc::WEXITED | libc::WNOHANG | libc::WNOWAIT);
-                libc::waitid(libc::P_PID, program as libc::id_t, &mut info, options) == 0 && info.si_pid() != 0
-            }
+        unsafe {
+            let (mut info, options) = (std::mem::zeroed(), state | libc::WNOHANG | libc::WNOWAIT);
+            libc::waitid(libc::P_PID, program as libc::id_t, &mut info, options) == 0 && info.si_pid() != 0
+        }
     }
 
     fn give_way_if_asked_again(signal: c_int) {
-        // SAFETY: the calls are signal-safe, and `now` is a valid place for the time.
-        unsafe {
+        // SAFETY: the call is signal-safe, and `now` is a valid place for the time.
+        let now = unsafe {
             let mut now: libc::timespec = std::mem::zeroed();
             libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now);
-            #[allow(clippy::useless_conversion, reason = "seconds have 32 bits on some systems")]
-            let second = i64::from(now.tv_sec) + 1;
-            if ASKED_AT.compare_exchange(0, second, SeqCst, SeqCst).is_err_and(|first| second - first >= PATIENCE) {
-                libc::signal(signal, libc::SIG_DFL);
-                libc::raise(signal);
-            }
+            now
+        };
+        #[allow(clippy::useless_conversion, reason = "seconds have 32 bits on some systems")]
+        let second = i64::from(now.tv_sec) + 1;
+        if ASKED_AT.compare_exchange(0, second, SeqCst, SeqCst).is_err_and(|first| second - first >= PATIENCE) {
+            signals::end_by(signal);
         }
     }
 
-    extern "C" fn relay(signal: c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+    #[derive(Clone, Copy, PartialEq, Eq)]
+    enum Sender {
+        /// A terminal, a timer, a fault, a limit or a child's change of state.
+        Kernel,
+        /// As when it writes to a closed pipe or past `ulimit -f`, which then just fails.
+        Tool,
+        Program,
+        Other,
+    }
+
+    fn sender(signal: c_int, info: &siginfo_t, program: i32) -> Sender {
+        // SAFETY: the field is a plain number whatever the signal, and `getpid` is signal-safe.
+        let (pid, own) = unsafe { (info.si_pid(), libc::getpid()) };
+        // On Linux the pid is also 0 for a sender outside the container.
+        let is_kernel = if cfg!(target_os = "linux") { info.si_code > 0 } else { pid == 0 || signal == SIGCHLD };
+        match pid {
+            _ if is_kernel => Sender::Kernel,
+            _ if pid == own => Sender::Tool,
+            1.. if pid == program => Sender::Program,
+            _ => Sender::Other,
+        }
+    }
+
+    /// Whether the program would have got a signal from the kernel in the tool's place, and has not.
+    fn is_missed(signal: c_int, program: i32) -> bool {
+        // SAFETY: the calls touch no memory.
+        let (is_in_group, leads_session) =
+            unsafe { (program != 0 && libc::getpgid(program) == libc::getpgrp(), libc::getsid(0) == libc::getpid()) };
+        // A terminal signals the whole process group, but tells only a session's leader of a hangup.
+        match signal {
+            SIGHUP | SIGCONT => !is_in_group || leads_session,
+            SIGINT | SIGQUIT | SIGTSTP | libc::SIGWINCH => !is_in_group,
+            _ => TIMERS.contains(&signal),
+        }
+    }
+
+    fn pass_on(signal: c_int, info: &siginfo_t, program: i32) {
+        #[cfg(target_os = "linux")]
+        if info.si_code == libc::SI_QUEUE {
+            // SAFETY: a queued signal has a value, which the call only copies.
+            unsafe { libc::sigqueue(program, signal, info.si_value()) };
+            return;
+        }
+        let _ = info;
+        // SAFETY: `kill` touches no memory, and the program has not been waited for.
+        unsafe { libc::kill(program, signal) };
+    }
+
+    /// A shell must see the job stop. But a program can catch the request and run on, and it must be drained then.
+    fn stop_with_the_program(signal: c_int, sender: Sender, program: i32, is_heeded: bool) {
+        if signal == SIGCONT {
+            STOP_BY.store(0, SeqCst);
+        } else if STOPPING.contains(&signal) && is_heeded {
+            STOP_BY.store(signal, SeqCst);
+        }
+        // The terminal would refuse the tool's own output again and again.
+        let must_stop = sender == Sender::Kernel && signal == libc::SIGTTOU;
+        let is_due = || must_stop || program == 0 || is_in_state(program, libc::WSTOPPED);
+        if STOP_BY.load(SeqCst) != 0 && is_due() {
+            let signal = STOP_BY.swap(0, SeqCst);
+            signals::suffer(signal);
+            signals::handle(signal, relay);
+        }
+    }
+
+    extern "C" fn relay(signal: c_int, info: *mut siginfo_t, _: *mut libc::c_void) {
         let (program, errno) = (PROGRAM.load(SeqCst), errno::errno());
-        if ENDING.contains(&signal) && has_ended(program) {
+        // SAFETY: the kernel gives an SA_SIGINFO handler a valid `info`.
+        let info = unsafe { &*info };
+        let (sender, is_heeded) = (sender(signal, info, program), !IGNORED.has(signal) && !BLOCKED.has(signal));
+        if FAULTS.contains(&signal) && matches!(sender, Sender::Kernel | Sender::Tool) {
+            signals::end_by(signal);
+        }
+        let asks_to_end = ENDING.contains(&signal) && is_heeded;
+        // A program that has ended is not waited for while the archive's pipe is stalled.
+        if asks_to_end && (program == 0 || is_in_state(program, libc::WEXITED)) {
             give_way_if_asked_again(signal);
         }
-        pass_on(program, signal, info);
+        if sender == Sender::Other || sender == Sender::Kernel && is_missed(signal, program) {
+            if program == 0 {
+                HELD.swap(signal, is_heeded && signals::is_fatal(signal));
+                INTERRUPTED.fetch_or(asks_to_end, SeqCst);
+            } else {
+                pass_on(signal, info, program);
+            }
+        }
+        stop_with_the_program(signal, sender, program, is_heeded);
         errno::set_errno(errno);
-    }
-
-    fn pass_on(program: i32, signal: c_int, info: *mut libc::siginfo_t) {
-        // SAFETY: the kernel gives an SA_SIGINFO handler a valid `info`, and the calls are signal-safe.
-        unsafe {
-            #[cfg(target_os = "linux")]
-            let is_from_terminal = (*info).si_code == libc::SI_KERNEL;
-            #[cfg(not(target_os = "linux"))]
-            let is_from_terminal = (*info).si_pid() == 0;
-            let is_in_group =
-                if program == 0 { IS_STARTING.load(SeqCst) } else { libc::getpgid(program) == libc::getpgrp() };
-            // A terminal signals the whole process group, but tells only a session's leader of a hangup.
-            let has_it_already = is_from_terminal
-                && signal != SIGALRM
-                && is_in_group
-                && (signal != SIGHUP || libc::getsid(0) != libc::getpid());
-            if program == 0 && !has_it_already {
-                HELD_FROM.store((*info).si_pid(), SeqCst);
-                HELD.store(signal, SeqCst);
-                INTERRUPTED.fetch_or(ENDING.contains(&signal), SeqCst);
-            } else if !has_it_already && (*info).si_pid() != program {
-                libc::kill(program, signal);
-            }
-        }
-    }
-
-    extern "C" fn do_nothing(_: c_int, _: *mut libc::siginfo_t, _: *mut libc::c_void) {}
-
-    /// Leaves an ignored signal ignored, so that the program inherits that, as under `nohup`.
-    fn handle(signal: c_int, handler: extern "C" fn(c_int, *mut libc::siginfo_t, *mut libc::c_void)) {
-        // SAFETY: zeros are a valid `sigaction`, and both handlers are signal-safe.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(signal, std::ptr::null(), &mut action);
-            if action.sa_sigaction != libc::SIG_IGN {
-                (action.sa_sigaction, action.sa_flags) = (handler as usize, libc::SA_SIGINFO | libc::SA_RESTART);
-                libc::sigaction(signal, &action, std::ptr::null_mut());
-            }
-        }
     }
 
     /// While this lives, signals do not end the tool.
     pub(crate) struct Relay(());
 
     impl Relay {
+        /// Also catches what is ignored or blocked, since the program can change that for itself.
         pub(crate) fn install() -> Self {
-            ENDING.into_iter().chain(OTHERS).for_each(|signal| handle(signal, relay));
-            // A write past `ulimit -f` then fails as it does on a full disk.
-            handle(SIGXFSZ, do_nothing);
-            // SAFETY: it only restores the default, without which a child's status is thrown away.
-            unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+            let inherited = Mask::of(signals::catchable()).apply();
+            for signal in signals::catchable() {
+                if signal != SIGPIPE {
+                    IGNORED.swap(signal, signals::disposition(signal) == Some(libc::SIG_IGN));
+                }
+                BLOCKED.swap(signal, inherited.has(signal));
+                signals::handle(signal, relay);
+            }
+            Mask::of([]).apply();
             Self(())
         }
 
-        /// Starts the program, and passes signals to it from then on.
+        /// Starts the program with the dispositions and the mask that the tool got, and passes signals to it.
         pub(crate) fn spawn(&self, command: &mut Command) -> io::Result<Child> {
-            IS_STARTING.store(true, SeqCst);
+            let restore = || {
+                signals::catchable().for_each(|signal| signals::reset(signal, IGNORED.has(signal)));
+                Mask::of(signals::catchable().filter(|&signal| BLOCKED.has(signal))).apply();
+                Ok(())
+            };
+            // SAFETY: `restore` reads atomics and makes signal-safe calls.
+            unsafe { command.pre_exec(restore) };
+            // The program runs before its pid is known, so signals wait. A terminal's signal in the microseconds before
+            // it exists is lost, which is better than a second Ctrl-C that nobody pressed.
+            let earlier = Mask::of(signals::catchable()).apply();
             let child = command.spawn().inspect(|child| self.aim_at(Some(child.id())));
-            IS_STARTING.store(false, SeqCst);
+            earlier.apply();
             child
         }
 
         /// Passes signals to this process from now on, or to none.
         pub(crate) fn aim_at(&self, program: Option<u32>) {
+            STOP_BY.store(0, SeqCst);
             PROGRAM.store(program.unwrap_or(0) as i32, SeqCst);
             // The signal that ended the program can reach the tool after it, and asks nothing of the tool.
             ASKED_AT.store(0, SeqCst);
-            if let (Some(program), held @ 1..) = (program, HELD.swap(0, SeqCst)) {
-                INTERRUPTED.store(false, SeqCst);
-                if HELD_FROM.load(SeqCst) != program as i32 {
-                    // SAFETY: `kill` touches no memory, and the child has not been waited for.
-                    unsafe { libc::kill(program as i32, held) };
-                }
+            let Some(program) = program else { return };
+            INTERRUPTED.store(false, SeqCst);
+            for held in signals::catchable().filter(|&signal| HELD.swap(signal, false)) {
+                // SAFETY: `kill` touches no memory, and the child has not been waited for.
+                unsafe { libc::kill(program as i32, held) };
             }
         }
     }
@@ -151,12 +243,7 @@ mod unix {
     impl Drop for Relay {
         fn drop(&mut self) {
             for signal in ENDING {
-                // SAFETY: it only restores the disposition that the tool started with.
-                unsafe {
-                    if libc::signal(signal, libc::SIG_DFL) == libc::SIG_IGN {
-                        libc::signal(signal, libc::SIG_IGN);
-                    }
-                }
+                signals::reset(signal, IGNORED.has(signal) || BLOCKED.has(signal));
             }
         }
     }
@@ -164,17 +251,15 @@ mod unix {
     /// The program's exit code. If a signal ended the program, the same signal ends the tool.
     pub(crate) fn end_like(status: ExitStatus) -> u8 {
         let Some(signal) = status.signal() else { return status.code().unwrap_or(1) as u8 };
-        // SAFETY: the calls take valid arguments, and all output has been flushed.
+        // SAFETY: the calls take valid arguments.
         unsafe {
             // The tool's core must not replace the program's.
             libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
             #[cfg(target_os = "linux")]
             libc::prctl(libc::PR_SET_DUMPABLE, 0);
-            libc::signal(signal, libc::SIG_DFL);
-            libc::raise(signal);
         }
-        // A container's first process cannot signal itself.
-        128 + signal as u8
+        // All output has been flushed.
+        signals::end_by(signal)
     }
 }
 

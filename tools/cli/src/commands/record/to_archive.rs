@@ -33,17 +33,18 @@ pub(super) struct Target<'a> {
 impl Target<'_> {
     fn open(&self) -> Result<(Destination, Drain)> {
         let opened = Destination::create(self.path).and_then(|(destination, file)| {
-            let drain = Drain::new(file).inspect_err(|_| destination.discard())?;
+            let drain = if destination.is_plain() { Drain::new(file) } else { Drain::onto_stream(file) };
+            let drain = drain.inspect_err(|_| destination.discard())?;
             Ok((destination, drain))
         });
         // As text, since a closed pipe would otherwise count as a reader that has had enough.
-        opened.map_err(|error| anyhow!("cannot write {}: {error}", self.path.display()))
+        opened.map_err(|error| anyhow!("cannot write {}: {error:#}", self.path.display()))
     }
 
     /// Runs the program. Its exit status becomes the tool's, unless it is 0 and the archive failed.
     pub(super) fn run(&self, words: &[OsString]) -> Result<Outcome> {
         // Opening a pipe can block, and a signal must still end that.
-        let (destination, drain) = self.open()?;
+        let (mut destination, drain) = self.open()?;
         let relay = Relay::install();
         let rings = RingFolder::create().inspect_err(|_| destination.discard())?;
         let mut program = Program::new(words, rings.path());
@@ -66,17 +67,17 @@ impl Target<'_> {
                 if copied.processes == 0 {
                     destination.discard()
                 } else {
-                    _ = self.conclude(&destination, copied, relay)
+                    _ = self.conclude(&mut destination, copied, relay)
                 }
                 Outcome::Exit(1)
             }
             Ok(copied) if has_survivors => {
                 note(format_args!("processes still record into {}", rings.keep().display()));
-                self.conclude(&destination, copied, relay)
+                self.conclude(&mut destination, copied, relay)
             }
             Ok(copied) => {
                 drop(rings);
-                self.conclude(&destination, copied, relay)
+                self.conclude(&mut destination, copied, relay)
             }
             Err(error) => {
                 report_failure(&destination, &error);
@@ -110,7 +111,7 @@ impl Target<'_> {
                 wanted.paths[0].display()
             );
         };
-        let (destination, drain) = self.open()?;
+        let (mut destination, drain) = self.open()?;
         let relay = Relay::install();
         let mut follower = Follower::new(drain, Scope::Attached(wanted.paths));
         follower.attach(run);
@@ -122,7 +123,7 @@ impl Target<'_> {
             follower.drain.finish()
         })();
         Ok(match drained {
-            Ok(copied) => self.conclude(&destination, copied, relay),
+            Ok(copied) => self.conclude(&mut destination, copied, relay),
             Err(error) => {
                 report_failure(&destination, &error);
                 Outcome::Exit(1)
@@ -130,25 +131,30 @@ impl Target<'_> {
         })
     }
 
-    fn conclude(&self, destination: &Destination, copied: Copied, relay: Relay) -> Outcome {
+    fn conclude(&self, destination: &mut Destination, copied: Copied, relay: Relay) -> Outcome {
         if copied.processes == 0 {
             destination.discard();
             note(format_args!("{}", super::NOTHING_RECORDED));
             return Outcome::Done;
         }
         if let Err(error) = destination.commit() {
-            let (path, partial) = (self.path.display(), destination.path().display());
-            note(format_args!("cannot replace {path}: {error}; the archive is {partial}"));
+            let (path, partial) = (self.path.display(), destination.path());
+            note(format_args!("cannot replace {path}: {error}; the archive is {}", partial.display()));
             return Outcome::Exit(1);
         }
         drop(relay);
-        let outcome = snapshot::announce(self.path, copied);
+        let path = destination.path();
+        if destination.is_beside() {
+            let wanted = self.path.display();
+            note(format_args!("{wanted} is in use by another rank or `record`, so this archive is beside it"));
+        }
+        let outcome = snapshot::announce(&path, copied);
         match (destination.is_plain(), self.is_quiet) {
             (false, _) => {}
-            (true, true) => mention_loss(self.path),
+            (true, true) => mention_loss(&path),
             (true, false) => {
                 super::program::send_stdout_to_stderr();
-                super::print_summary(std::path::absolute(self.path).ok());
+                super::print_summary(std::path::absolute(&path).ok());
             }
         }
         outcome
@@ -180,8 +186,7 @@ fn drain_family(follower: &mut Follower, family: &mut Family, relay: &Relay) -> 
 }
 
 fn report_failure(destination: &Destination, error: &io::Error) {
-    let path = destination.path().display();
-    note(format_args!("cannot write more of {path}: {error}; it is readable up to here"));
+    note(format_args!("cannot write more of {}: {error}; it is readable up to here", destination.path().display()));
 }
 
 fn mention_loss(archive: &Path) {

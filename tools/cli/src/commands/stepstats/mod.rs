@@ -4,7 +4,7 @@ mod print;
 mod tensorboard;
 
 use std::collections::{HashMap, HashSet};
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,6 +13,7 @@ use steptrace_decode::stepstats::{Encoder, Step, Steps};
 
 use crate::input::{self, Input};
 use crate::output::file::write_whole;
+use crate::output::place::{Place, create_folder, names_folder};
 use crate::output::{self, note, units};
 use crate::selection::Filters;
 use crate::{Outcome, WrongUsage};
@@ -64,10 +65,10 @@ pub(crate) struct Stepstats {
 impl Stepstats {
     pub(crate) fn run(mut self) -> Result<Outcome> {
         let (path, format) = (self.output.as_deref().unwrap_or(Path::new("-")), self.format());
-        if matches!(format, Format::Pb | Format::Tensorboard) && is_terminal(path) {
+        if matches!(format, Format::Pb | Format::Tensorboard) && Place::is_terminal(path) {
             bail!(WrongUsage("this format is binary; give -o FILE, or --format text to read it here".to_owned()));
         }
-        if self.each && format != Format::Tensorboard && path == Path::new("-") {
+        if self.each && format != Format::Tensorboard && Place::is_stream(path) {
             bail!(WrongUsage("--each writes a file for each step; give -o FOLDER, or use --merged".to_owned()));
         }
         let run = self.input.load()?;
@@ -167,23 +168,9 @@ fn work(step: &Step<'_>) -> u64 {
     step.node_count() as u64 * BYTES_PER_NODE + BYTES_PER_FILE
 }
 
-fn is_terminal(path: &Path) -> bool {
-    #[cfg(unix)]
-    if path.metadata().is_ok_and(|file| std::os::unix::fs::FileTypeExt::is_char_device(&file.file_type())) {
-        return std::fs::OpenOptions::new().write(true).open(path).is_ok_and(|device| device.is_terminal());
-    }
-    path == "-" && std::io::stdout().is_terminal()
-}
-
-fn create_folder(folder: &Path) -> Result<()> {
-    ensure!(!folder.is_file(), "{} is a file, and -o must name a folder here", folder.display());
-    std::fs::create_dir_all(folder).with_context(|| format!("cannot create the folder {}", folder.display()))
-}
-
 /// TensorBoard reads only files with certain names, so any other name is taken as their folder.
 fn event_file(path: &Path) -> Result<PathBuf> {
-    let is_pipe_or_device = path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir());
-    if path == "-" || is_pipe_or_device || tensorboard::is_event_file(path) && !path.is_dir() {
+    if Place::is_stream(path) || tensorboard::is_event_file(path) && !names_folder(path) {
         return Ok(path.to_owned());
     }
     create_folder(path).map(|()| path.join(tensorboard::file_name()))

@@ -1,6 +1,7 @@
 //! A TensorBoard event file: one graph, and a tagged `RunMetadata` for each step.
 
 use std::collections::{BTreeSet, HashSet};
+use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
 use std::path::Path;
 use std::time::SystemTime;
@@ -41,7 +42,8 @@ pub(super) fn is_event_file(path: &Path) -> bool {
 /// TensorBoard reads a folder's files in the order of their names.
 pub(super) fn file_name() -> String {
     let seconds = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
-    format!("events.out.tfevents.{seconds}.steptrace.{}", std::process::id())
+    // A pid would not do: hosts and containers that share the folder can have the same one.
+    format!("events.out.tfevents.{seconds}.steptrace.{:016x}", RandomState::new().hash_one(seconds))
 }
 
 fn encode(message: &impl Message) -> Result<Vec<u8>> {

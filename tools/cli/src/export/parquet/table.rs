@@ -11,7 +11,10 @@ use parquet::data_type::ByteArray;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
-use tempfile::TempPath;
+
+use crate::output::file::Output;
+use crate::output::place::create_folder;
+use crate::output::protection::Content;
 
 /// These bound the memory of a row group.
 const GROUP_ROWS: usize = 1 << 17;
@@ -82,7 +85,7 @@ impl Column {
 pub(super) struct Table {
     writer: SerializedFileWriter<File>,
     columns: Vec<Column>,
-    temporary: TempPath,
+    output: Output<'static>,
     path: PathBuf,
 }
 
@@ -99,14 +102,13 @@ impl Table {
         let declarations: Vec<_> = sample.iter().copied().flatten().map(declare).collect();
         let schema = parse_message_type(&format!("message steptrace {{ {} }}", declarations.concat()))?;
         let folder = path.parent().context("a table has a folder")?;
-        // Query engines pass over names that start with a dot.
-        let (file, temporary) = std::fs::create_dir_all(folder)
-            .and_then(|()| tempfile::Builder::new().prefix(".steptrace-").tempfile_in(folder))
-            .with_context(|| format!("cannot write to {}", folder.display()))?
-            .into_parts();
+        create_folder(folder)?;
+        let output =
+            Output::create(&path, Content::Derived).with_context(|| format!("cannot write {}", path.display()))?;
+        let file = output.file().try_clone()?;
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
         let writer = SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties))?;
-        Ok(Self { writer, columns: declarations.iter().map(|_| Column::default()).collect(), temporary, path })
+        Ok(Self { writer, columns: declarations.iter().map(|_| Column::default()).collect(), output, path })
     }
 
     /// Adds a row that is given in parts.
@@ -139,7 +141,7 @@ impl Table {
                 self.write_group()?;
             }
             self.writer.close()?;
-            Ok(self.temporary.persist(&self.path)?)
+            self.output.finish()
         };
         finish().context(problem)
     }

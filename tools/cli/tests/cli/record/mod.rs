@@ -4,7 +4,9 @@
 mod attach;
 mod captures;
 mod file_systems;
+mod one_name;
 mod pass_through;
+mod signals;
 mod whole_run;
 
 use std::io::{BufRead, BufReader, Write};
