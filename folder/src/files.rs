@@ -4,7 +4,7 @@ use std::fs::{self, DirEntry, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use steptrace_format::control::{APPLIED_FILE, CAPTURES_FOLDER, REQUEST_FILE};
+use steptrace_format::control::{APPLIED_FILE, CAPTURES_FOLDER, DRAFT_PREFIX, REQUEST_FILE};
 use steptrace_format::layout::{LOCK_FILE, NAMES_FILE, PROCESS_FILE, RING_FILE_PREFIX};
 
 /// Opens a plain file to read it. Links, pipes and devices are refused, so a recording cannot point elsewhere.
@@ -23,10 +23,11 @@ pub fn open_plain(path: &Path) -> io::Result<File> {
 fn is_own_file(entry: &DirEntry) -> bool {
     let name = entry.file_name();
     let name = name.to_str().unwrap_or("");
+    let is_draft = name.starts_with(DRAFT_PREFIX);
     // A file is replaced by writing it under a hidden name first, and a kill can leave that.
     let name = name.strip_prefix('.').unwrap_or(name);
     let is_ring = name.strip_prefix(RING_FILE_PREFIX).is_some_and(|number| number.parse::<u32>().is_ok());
-    (is_ring || [PROCESS_FILE, NAMES_FILE, LOCK_FILE, REQUEST_FILE, APPLIED_FILE].contains(&name))
+    (is_ring || is_draft || [PROCESS_FILE, NAMES_FILE, LOCK_FILE, REQUEST_FILE, APPLIED_FILE].contains(&name))
         && entry.file_type().is_ok_and(|kind| kind.is_file())
 }
 

@@ -12,6 +12,8 @@ use crate::text::MAX_TEXT_BYTES;
 
 /// Holds the latest [`Request`].
 pub const REQUEST_FILE: &str = "control";
+/// Starts the name of a request that the tool is still writing.
+pub const DRAFT_PREFIX: &str = ".control-draft-";
 /// Holds the id of the latest request that is in effect.
 pub const APPLIED_FILE: &str = "control-applied";
 /// The folder, in a process's folder, that holds its captures.

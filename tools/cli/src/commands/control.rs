@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use steptrace_decode::{Catalog, Description, State};
-use steptrace_format::control::{APPLIED_FILE, MAX_MUTED_BYTES, MAX_REQUEST_BYTES, REQUEST_FILE, Request};
+use steptrace_format::control::{
+    APPLIED_FILE, DRAFT_PREFIX, MAX_MUTED_BYTES, MAX_REQUEST_BYTES, REQUEST_FILE, Request,
+};
 use steptrace_format::syntax::{self, Expected, Levels};
 
 use crate::output::draft::{self, HiddenName};
@@ -80,7 +82,6 @@ fn applied_id(process: &Description) -> Option<u64> {
 /// This needs no lock. A command makes its draft, removes all others, reads the latest request, and renames its draft.
 /// Of two at once, the later one either removes the other's draft, whose renaming then fails, or reads its request.
 fn try_send(process: &Description, change: impl Fn(Request) -> Result<Request>) -> Result<Option<u64>> {
-    const DRAFT_PREFIX: &str = ".control-draft-";
     let (draft, mut file) = HiddenName::make(&process.path, DRAFT_PREFIX, draft::create_new)?;
     for entry in std::fs::read_dir(&process.path)? {
         let name = entry?.file_name();

@@ -58,9 +58,10 @@ impl Place {
         if path == "-" {
             return Ok(Self::Descriptor(1));
         }
-        let mut current = std::path::absolute(path)?;
+        let mut current = path.to_owned();
         for _ in 0..MOST_LINKS {
             ensure!(!names_folder(&current), "that names a folder, and this output is one file; add the file's name");
+            current = std::path::absolute(current)?;
             let (folder, name) = current.parent().zip(current.file_name()).context("its folder does not exist")?;
             let folder = match folder.canonicalize() {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => bail!("its folder does not exist"),

@@ -130,14 +130,14 @@ fn an_archive_that_grows_is_not_lost_to_another_command() {
 #[test]
 fn a_rerun_replaces_what_a_killed_record_left() {
     let (words, scratch, rings) = (labelled(), tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    let mut command = rank(scratch.path(), &words, "killed", None);
+    let script = ["sh", "-c", r#""$@" < /dev/null; echo ended; read line"#, "sh"].map(str::to_owned);
+    let mut command = rank(scratch.path(), &[&script[..], &words].concat(), "killed", None);
     let mut session = Session::start(command.env("STEPTRACE_BUDGET", "9000T").env("TMPDIR", rings.path()));
-    let (pid, _) = session.paused();
+    session.wait_for("ended");
     wait_for_events(&scratch.path().join("run.steptrace"), 1);
     session.tool.kill().unwrap();
     session.resume();
     session.end();
-    super::eventually("the program's end", || (!Path::new(&format!("/proc/{pid}")).exists()).then_some(()));
     run(&mut rank(scratch.path(), &words, "rerun", None)).exits(0);
     assert_eq!(labels(scratch.path()), "rerun");
 }
