@@ -65,8 +65,9 @@ impl Diff {
 
     fn side(&self, operand: &Path) -> Result<Side> {
         let (folder, step) = (self.path.as_deref(), self.filters.step.clone());
-        let Some(text) =
-            operand.to_str().filter(|&text| text != "-" && !operand.exists() && (text.contains('@') || !is_in_archive(operand)))
+        let Some(text) = operand
+            .to_str()
+            .filter(|&text| text != "-" && !operand.exists() && (text.contains('@') || !is_in_archive(operand)))
         else {
             return Ok(Side { input: self.input(Some(operand), None), step });
         };

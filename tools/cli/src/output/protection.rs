@@ -30,7 +30,9 @@ pub(crate) fn check(path: &Path, content: Content<'_>) -> Result<()> {
             bail!("it is an archive, whose events would be lost; give -o another name")
         }
         (Ok(FileKind::Archive { .. }), Content::Archive(inputs)) => {
-            let is_input = inputs.iter().any(|input| is_same_file(input, path) || crate::sources::is_copy(input, path));
+            // The path of a capture leads through its archive.
+            let mut files = inputs.iter().flat_map(|input| input.ancestors());
+            let is_input = files.any(|input| is_same_file(input, path) || crate::sources::is_copy(input, path));
             ensure!(!is_input, "it is an archive that this command reads; give -o another name");
             Ok(())
         }
