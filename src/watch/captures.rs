@@ -32,6 +32,7 @@ struct Capture {
     written_ns: u64,
     /// It is to be lengthened once the next step has ended.
     awaits_successor: bool,
+    is_announced: bool,
 }
 
 pub(super) struct Captures {
@@ -76,8 +77,17 @@ impl Captures {
             Relation::Captured(index) => {
                 let capture = &mut self.kept[index];
                 self.ledger.reweigh(capture.ticket, Weight::new(step, capture.written.bytes));
-                capture.awaits_successor = !step.is_open();
-                if !step.is_open() && !self.lengthen(index) {
+                if step.is_open() {
+                    return;
+                }
+                capture.awaits_successor = true;
+                if self.lengthen(index) {
+                    let Capture { is_announced, path, .. } = &self.kept[index];
+                    // It may have been too short for a line when it was noticed.
+                    if !is_announced {
+                        self.announce(step, path);
+                    }
+                } else {
                     // The rings have moved on. What led up to the step stays, for as long as there is room.
                     let start = self.kept.swap_remove(index);
                     let weight =
@@ -129,16 +139,14 @@ impl Captures {
         match saved {
             Ok((written, ticket)) => {
                 (self.last_number, self.last_bytes) = (self.last_number + 1, written.bytes);
-                if self.ledger.may_announce(step.duration_ns) {
-                    tell(step, format_args!("; saved to {}", path.display()));
-                }
+                let is_announced = self.announce(step, &path);
                 if let Some(index) = replaced {
                     let earlier = self.kept.swap_remove(index);
                     self.remove(earlier.ticket);
                 }
                 let (incident, written_ns, awaits_successor) =
                     (Incident::new(*step), step.duration_ns, !step.is_open());
-                self.kept.push(Capture { incident, path, written, ticket, written_ns, awaits_successor });
+                self.kept.push(Capture { incident, path, written, ticket, written_ns, awaits_successor, is_announced });
                 self.remove_surplus();
             }
             Err(error) => {
@@ -167,6 +175,15 @@ impl Captures {
         self.kept[index].written = written;
         self.remove_surplus();
         true
+    }
+
+    /// Returns whether the capture got a line on stderr.
+    fn announce(&self, step: &Outlier, path: &Path) -> bool {
+        let is_due = self.ledger.may_announce(step.duration_ns);
+        if is_due {
+            tell(step, format_args!("; saved to {}", path.display()));
+        }
+        is_due
     }
 
     fn remove(&self, ticket: Ticket) {

@@ -127,7 +127,7 @@ fn a_worse_step_takes_the_place_of_a_lesser_one_under_either_cap() {
     };
     let few = Scenario::new().env("STEPTRACE_SLOW_STEP", NEVER).env("STEPTRACE_CAPTURES", "3").run(fail_often);
     assert!(saved_ids(&few).len() == 3 && saved_ids(&few).contains(&30), "{}", few.stderr);
-    assert!(few.stderr.lines().count() < 20 && few.stderr.contains("step 30 failed after"), "{}", few.stderr);
+    assert!(few.stderr.lines().count() < 20 && few.stderr.contains("step 30 "), "{}", few.stderr);
     let small = Scenario::new().env("STEPTRACE_SLOW_STEP", NEVER).env("STEPTRACE_CAPTURE_BUDGET", "4M").run(fail_often);
     let files = captures(&small)
         .into_iter()

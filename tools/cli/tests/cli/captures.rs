@@ -124,3 +124,30 @@ fn commands_mean_the_step_that_a_capture_is_for() {
     assert!(stats.contains("culprit") && !stats.contains("dense"), "{stats}");
     assert!(steptrace(&["report", "-o", "-"], &capture).exits(0).stdout.contains("<p>Step 7 of serve"));
 }
+
+/// The command is the `ExecStopPost` of `docs/production.md`.
+#[cfg(unix)]
+#[test]
+fn the_recipe_for_a_service_loses_nothing_at_any_stop() {
+    const AT_STOP: &str =
+        "steptrace snapshot --all-runs -o ${STATE_DIRECTORY}/${INVOCATION_ID}.steptrace && steptrace clean --keep 0";
+    let (_scratch, [dir, ..]) = scratch();
+    let state = dir.with_file_name("state");
+    let stop = |invocation: &str| {
+        let tools = Path::new(env!("CARGO_BIN_EXE_steptrace")).parent().unwrap();
+        let mut shell = steptrace_testkit::command("/bin/sh");
+        shell.args(["-c", AT_STOP]).env("PATH", tools).env("STEPTRACE_DIR", &dir);
+        shell.env("STATE_DIRECTORY", &state).env("INVOCATION_ID", invocation).output().unwrap().status.success()
+    };
+    recorded(&dir, "");
+    // The state's folder is a file, so this snapshot fails, and the next stop makes up for it.
+    std::fs::write(&state, "").unwrap();
+    assert!(!stop("first"));
+    std::fs::remove_file(&state).and_then(|()| std::fs::create_dir(&state)).unwrap();
+    for invocation in ["second", "third"] {
+        recorded(&dir, "");
+        assert!(stop(invocation));
+        steptrace(&["info"], &dir).exits(1);
+    }
+    assert_eq!(["second", "third"].map(|name| listed(&state.join(format!("{name}.steptrace"))).len()), [2, 1]);
+}
