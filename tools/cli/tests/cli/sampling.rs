@@ -130,6 +130,20 @@ fn a_panic_in_such_a_step_is_found_unless_a_later_step_ends_well() {
 }
 
 #[test]
+fn a_panic_in_a_sampled_step_is_not_blamed_once_a_later_step_has_begun() {
+    let running = started(sampled(), || {
+        let _ = std::panic::catch_unwind(|| {
+            let _step = step!(100);
+            panic!("caught");
+        });
+        let _step = step!(101);
+        println!("\nready");
+        std::io::stdin().lines().count();
+    });
+    assert_eq!(column(&findings(&running.kill().dir), "cause"), json!(["died"]));
+}
+
+#[test]
 fn no_rank_is_blamed_for_what_sampling_hides() {
     let scratch = (!Scenario::is_child()).then(|| tempfile::tempdir().unwrap());
     let [both, one] = ["both", "one"].map(|name| scratch.as_ref().map_or("".into(), |at| at.path().join(name)));

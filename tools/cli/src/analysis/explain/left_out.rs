@@ -28,7 +28,11 @@ pub(super) fn add_to_endings(run: &Run, report: &Report, endings: &mut FxHashMap
             let ending = endings.entry(found.index).or_default();
             match step.panicked_ns {
                 Some(_) => ending.panics.left_out = Some(unfinished),
-                None => ending.open.push(unfinished),
+                None => {
+                    // The steps that ended well are not recorded, but this shows that the session went on.
+                    ending.panics.add_good_step(session_key(process, step.session), step.start_ns);
+                    ending.open.push(unfinished);
+                }
             }
         }
     }
