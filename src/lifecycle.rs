@@ -139,10 +139,8 @@ fn install(settings: Builder, parent: Option<&Recording>) -> Result<(), Error> {
     RECORDING.set(Some(recording));
     watch::start(recording);
     // A forked child is no restart.
-    if let (Some(keep), Some(home), Some(live), None) =
-        (recording.settings().keep, recording.home(), recording.folder(), parent)
-    {
-        retention::keep_newest(home, live, keep);
+    if let (Some(keep), Some(home), None) = (recording.settings().keep, recording.home(), parent) {
+        retention::keep_newest(home, keep);
     }
     Ok(())
 }

@@ -52,7 +52,9 @@ struct Contents {
 
 impl Contents {
     fn of(folder: &Path) -> io::Result<Self> {
-        let (mut contents, found) = (Self::default(), entries(folder)?);
+        let found = entries(folder)?;
+        let storage = crate::Head::read(folder).ok().and_then(|head| head.storage());
+        let mut contents = storage.map_or(Ok(Self::default()), |storage| Self::of(&storage))?;
         if let Some(captures) = found.iter().find(|entry| entry.file_name() == CAPTURES_FOLDER && is_folder(entry)) {
             for capture in entries(&captures.path())?.into_iter().filter(is_folder) {
                 contents.add(capture.path(), entries(&capture.path())?);
@@ -72,7 +74,7 @@ impl Contents {
     }
 }
 
-/// The room that a recording takes with its captures: the blocks of its files and folders.
+/// The room that a recording takes: the blocks of all the files and folders that [`remove`] removes.
 pub fn bytes_on_disk(folder: &Path) -> u64 {
     #[cfg(unix)]
     let allocated = |found: Metadata| std::os::unix::fs::MetadataExt::blocks(&found) * 512;
@@ -82,7 +84,7 @@ pub fn bytes_on_disk(folder: &Path) -> u64 {
     files.iter().chain(&folders).filter_map(|path| path.symlink_metadata().ok()).map(allocated).sum()
 }
 
-/// Removes a recording with its captures. Ask [`life`](crate::life) first.
+/// Removes a recording with its captures, and the files that it points to. Ask [`life`](crate::life) first.
 ///
 /// Anything that a user has put beside the files stays, and so does the folder then. Several
 /// processes may remove one recording at once.

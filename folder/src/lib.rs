@@ -5,12 +5,18 @@
 //! ([`bytes_on_disk`]), and to remove it ([`remove`]).
 //!
 //! The recorder asks from inside its host, also in a forked child. So nothing here reads the
-//! environment, takes a lock of the process, raises a signal, or waits on a pipe.
+//! environment, takes a lock of the process, or waits on a pipe.
 
+mod data_folder;
+mod file_system;
 mod files;
 mod head;
 mod life;
+mod origin;
 
+pub use data_folder::{is_empty, remove_half_made};
+pub use file_system::FileSystem;
 pub use files::{bytes_on_disk, open_plain, remove};
-pub use head::Head;
+pub use head::{Head, Witness};
 pub use life::{Life, life};
+pub use origin::origin_of;

@@ -156,6 +156,8 @@ keys! {
     MUTED = 107 "muted",
     /// In a note: when it was made, on the monotonic clock.
     NOTED_AT = 108 "noted_at",
+    /// In a description: true if the host's name was given in the settings.
+    HOST_IS_GIVEN = 114 "host_is_given",
     /// In a description: which steps are recorded, as `STEPTRACE_SAMPLE` spells it, unless all are.
     SAMPLING = 119 "sampling",
     /// In a capture's description: the id and the serial of the step that it is for.

@@ -182,8 +182,12 @@ layout! {
         slots_ran_out: u64,
         /// 1 once the process has taken a step or joined a collective, without which it holds no rank.
         took_part: u64,
+        /// Tells this file from a copy of it, by its inode and its time of birth. It can be 0.
+        origin: u64,
+        /// 1 in an archive whose maker could not tell whether the process had ended.
+        fate_unknown: u64,
         /// Zeros.
-        reserved: [u64; 13],
+        reserved: [u64; 11],
     }
 }
 
@@ -192,6 +196,9 @@ impl ProcessHeader {
     pub const MAGIC: u64 = u64::from_le_bytes(*b"STEPTRC\n");
     /// The word where the slots of detached spans start.
     pub const SLOTS_AT: usize = 1024;
+    /// The word whose low half is a robust futex, unless the description reaches it. It holds a
+    /// thread's id while that lives, and the kernel marks it when the process ends.
+    pub const WITNESS_AT: usize = 511;
     /// The most slots that the file holds.
     pub const MAX_SLOTS: usize = 4096;
 
@@ -301,6 +308,14 @@ pub const fn mix(hash: u64, word: u64) -> u64 {
     let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     product ^ product >> 32
 }
+
+/// The word that [`mix`] folded into `hash` to give `mixed`.
+pub const fn unmix(hash: u64, mixed: u64) -> u64 {
+    // This factor times that of `mix` is 1.
+    (mixed ^ mixed >> 32).wrapping_mul(0xf1de_83e1_9937_733d) ^ hash
+}
+
+const _: () = assert!(unmix(7, mix(7, u64::MAX - 9)) == u64::MAX - 9);
 
 layout! {
     /// Names a span by the place of its begin record.

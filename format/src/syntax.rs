@@ -67,10 +67,13 @@ pub fn parse_size(text: &str) -> Result<u64, Expected> {
     scale(number, 1 << shift).ok_or(FORMS)
 }
 
-/// Parses a duration into nanoseconds. Every number but a lone 0 needs a unit.
+/// Parses a duration into nanoseconds. Every number but a lone 0 needs a unit, and `M` is none.
 pub fn parse_duration(text: &str) -> Result<u64, Expected> {
     const FORMS: Expected = Expected("a duration such as 250ms, 0.25s or 1m30s (units: ns, us, ms, s, m, h, d)");
     const SECOND: u64 = 1_000_000_000;
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| matches!(unit, "M" | "Ms")) {
+        return Err(Expected("min for minutes, or d for days: M is ambiguous, since it often means months"));
+    }
     let text = normalize(text);
     if text == "0" {
         return Ok(0);
@@ -213,7 +216,7 @@ mod tests {
             assert_eq!(parse_duration(text), Ok(250_000_000), "{text}");
         }
         assert_eq!(parse_duration("1m30s"), Ok(90_000_000_000));
-        for text in ["", "250", "ms", "1m30", "-1s", "999999999h"] {
+        for text in ["", "250", "ms", "1m30", "-1s", "1M", "6 M", "1d2M", "3Ms", "1mo", "999999999h"] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }

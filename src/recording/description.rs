@@ -30,6 +30,7 @@ pub(super) fn process_start(
 ) -> Vec<u64> {
     let (program, boot_id, lineage) = (program(), sys::boot_id(), sys::lineage());
     let host = settings.host.clone().or_else(sys::host_name);
+    let host_is_given = settings.host.is_some().then_some(true);
     let categories: Vec<_> = Category::ALL.iter().map(|category| category.as_str()).collect();
     let sampling = settings.sampling.rule();
     let mut args = vec![
@@ -39,6 +40,7 @@ pub(super) fn process_start(
         Arg::new(key::RANK, &settings.rank),
         Arg::new(key::SIZE, &settings.ranks),
         Arg::new(key::HOST, &host),
+        Arg::new(key::HOST_IS_GIVEN, &host_is_given),
         Arg::new(key::BOOT_ID, &boot_id),
         Arg::new(key::LINEAGE, &lineage),
         Arg::new(key::PARENT, &parent),

@@ -7,13 +7,15 @@
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use steptrace_folder::FileSystem;
 use steptrace_format::layout::{Anchor, LOCK_FILE, NAMES_FILE, PROCESS_FILE, RING_FILE_PREFIX};
 use steptrace_format::reader;
 use steptrace_format::text::MAX_TEXT_BYTES;
 
 use super::Recording;
-use super::folder::Folder;
+use super::folder::{self, Folder};
 use crate::{name, sys};
 
 pub(super) struct Location {
@@ -24,19 +26,44 @@ pub(super) struct Location {
 }
 
 impl Location {
-    /// `describe` gives the start of a `process` file, which points to the storage if it gets one.
+    /// Does [`Self::create_hidden`] and [`Self::reveal`].
     pub(super) fn create(dir: &Path, name: &str, describe: impl Fn(Option<&str>) -> Vec<u64>) -> io::Result<Self> {
+        let location = Self::create_hidden(dir, name, describe)?;
+        location.reveal().inspect_err(|_| location.remove()).map(|()| location)
+    }
+
+    /// `describe` gives the start of a `process` file, which points to the storage if it gets one.
+    pub(super) fn create_hidden(
+        dir: &Path,
+        name: &str,
+        describe: impl Fn(Option<&str>) -> Vec<u64>,
+    ) -> io::Result<Self> {
+        let is_new = !dir.exists();
         let dir = sys::prepare_data_folder(dir)?;
+        if is_new {
+            hide_from_git(&dir);
+        }
         if sys::is_safe_to_map(&dir) {
-            return Ok(Self { home: Folder::create(&dir, name, &describe(None))?, storage: None });
+            return Ok(Self { home: Folder::create_hidden(&dir, name, &describe(None))?, storage: None });
         }
         let storage = create_storage(&format!("steptrace-{name}"), &describe(None)).ok_or_else(|| {
             io::Error::other(
                 "its file system is not safe for mapped files, and none of TMPDIR, /tmp and /dev/shm can stand in",
             )
         })?;
-        let home = Folder::create(&dir, name, &describe(storage.path().to_str())).inspect_err(|_| storage.remove())?;
+        let home =
+            Folder::create_hidden(&dir, name, &describe(storage.path().to_str())).inspect_err(|_| storage.remove())?;
         Ok(Self { home, storage: Some(storage) })
+    }
+
+    /// Shows the recording to readers. Several threads may call this, but for one location in a process.
+    pub(super) fn reveal(&self) -> io::Result<()> {
+        self.storage.iter().try_for_each(|storage| storage.reveal().map(drop))?;
+        if self.home.reveal()? {
+            sys::witness::appoint(&self.live().join(PROCESS_FILE));
+            self.storage.iter().for_each(|storage| warn_if_short_lived(storage.path(), self.home()));
+        }
+        Ok(())
     }
 
     pub(super) fn home(&self) -> &Path {
@@ -54,6 +81,28 @@ impl Location {
 
     pub(super) fn abandon(&self) {
         self.storage.iter().chain([&self.home]).for_each(Folder::abandon);
+        sys::witness::abandon();
+    }
+}
+
+/// Keeps a data folder that we have made out of `git status`, if it is likely to show there.
+fn hide_from_git(dir: &Path) {
+    if dir.ends_with("steptrace.data") || dir.ancestors().any(|folder| folder.join(".git").exists()) {
+        let _ = sys::write_new_file(&dir.join(".gitignore"), b"*\n");
+    }
+}
+
+/// Whoever puts the data folder on a volume expects to find the rings there after a crash.
+fn warn_if_short_lived(storage: &Path, home: &Path) {
+    /// Forked children inherit it.
+    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+    let is_in_container = matches!(FileSystem::of(Path::new("/")), FileSystem::Overlay | FileSystem::Sandbox);
+    if is_in_container && FileSystem::of(storage) != FileSystem::Disk && !HAS_WARNED.swap(true, Relaxed) {
+        let [dir, place] = [home, storage].map(|folder| folder.parent().unwrap_or(folder).display());
+        sys::warn(format_args!(
+            "{dir} is not safe for mapped files, and gets the rings only at a normal exit; after a crash they are \
+             in {place}, and go with this container. `steptrace record -o` saves them as they are written"
+        ));
     }
 }
 
@@ -63,7 +112,7 @@ fn create_storage(name: &str, process: &[u64]) -> Option<Folder> {
         .filter(|place| place.is_absolute() && sys::is_safe_to_map(place))
         .filter_map(|place| sys::prepare_data_folder(&place).ok())
         .filter(|place| place.join(name).to_str().is_some_and(|pointer| pointer.len() <= MAX_TEXT_BYTES))
-        .find_map(|place| Folder::create(&place, name, process).ok())
+        .find_map(|place| Folder::create_hidden(&place, name, process).ok())
 }
 
 impl Recording {
@@ -97,11 +146,14 @@ impl Recording {
         // It takes the original's place, so it has no time of copying.
         let process = reader::copy_process(self.process.words(), self.process.words().len(), rings, Anchor::default());
         // A reader would take a locked copy for live rings, whose blocks lie in another order.
-        for (name, words) in [(LOCK_FILE, Vec::new()), (NAMES_FILE, name::copy_table()), (PROCESS_FILE, process)] {
+        for (name, words) in [(LOCK_FILE, Vec::new()), (NAMES_FILE, name::copy_table())] {
             let hidden = format!(".{name}");
             write(&hidden, &words)?;
             fs::rename(home.join(hidden), home.join(name))?;
         }
-        Ok(())
+        let hidden = home.join(format!(".{PROCESS_FILE}"));
+        written.push(hidden.clone());
+        folder::create_process_file(&hidden, &process)?.sync_all()?;
+        fs::rename(hidden, home.join(PROCESS_FILE))
     }
 }

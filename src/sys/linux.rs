@@ -1,13 +1,12 @@
 //! What Linux does better than the portable way.
 
 use std::ffi::{CStr, CString};
-use std::fs::{self, File};
+use std::fs;
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use memmap2::{Advice, MmapOptions};
 use steptrace_format::layout::mix;
 
 pub(crate) fn kernel_trusts_counter() -> bool {
@@ -38,13 +37,6 @@ pub(crate) fn is_safe_to_map(path: &Path) -> bool {
 #[used]
 #[unsafe(link_section = ".fini_array.00101")]
 static AFTER_EXIT_HANDLERS: extern "C" fn() = crate::lifecycle::after_exit_handlers;
-
-/// Keeps the file's lock without a descriptor, which a daemon would close and a child would inherit.
-/// Returns whether it could.
-pub(super) fn hold_open_through_mapping(file: &File) -> bool {
-    let map = MmapOptions::new().len(1).map_raw_read_only(file);
-    map.and_then(|map| map.advise(Advice::DontFork).map(|()| std::mem::forget(map))).is_ok()
-}
 
 /// Whether the program has rights that whoever started it lacks.
 pub(super) fn is_privileged() -> bool {

@@ -19,6 +19,8 @@ mod shared_words;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "not_linux.rs")]
 mod tuned;
+#[cfg_attr(not(all(target_os = "linux", target_env = "gnu")), path = "no_witness.rs")]
+pub(crate) mod witness;
 mod word_file;
 
 use std::fmt;

@@ -1,7 +1,5 @@
 //! Plain mappings and the OS clock, for systems other than Linux.
 
-#[cfg(unix)]
-use std::fs::File;
 use std::path::Path;
 
 pub(crate) fn kernel_trusts_counter() -> bool {
@@ -10,11 +8,6 @@ pub(crate) fn kernel_trusts_counter() -> bool {
 
 pub(crate) fn is_safe_to_map(_: &Path) -> bool {
     true
-}
-
-#[cfg(unix)]
-pub(super) fn hold_open_through_mapping(_: &File) -> bool {
-    false
 }
 
 /// Whether the program has rights that whoever started it lacks.

@@ -28,7 +28,7 @@ pub(crate) fn host_name() -> Option<String> {
     std::env::var("COMPUTERNAME").ok()
 }
 
-pub(super) fn check_file_size(_bytes: u64) -> io::Result<()> {
+pub(crate) fn check_file_size(_bytes: u64) -> io::Result<()> {
     Ok(())
 }
 
@@ -84,8 +84,10 @@ pub(crate) struct LifeLock {
 }
 
 impl LifeLock {
-    pub(crate) fn hold(file: File) -> io::Result<Self> {
-        file.lock().map(|()| Self { _file: file })
+    pub(crate) fn create(path: &Path) -> io::Result<Self> {
+        let file = super::create_file_with(path, &[])?;
+        let _ = file.try_lock();
+        Ok(Self { _file: file })
     }
 
     pub(crate) fn abandon(&self) {}

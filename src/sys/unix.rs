@@ -83,7 +83,7 @@ pub(crate) fn host_name() -> Option<String> {
 }
 
 /// Fails if a file of this size would raise SIGXFSZ.
-pub(super) fn check_file_size(bytes: u64) -> io::Result<()> {
+pub(crate) fn check_file_size(bytes: u64) -> io::Result<()> {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
     // SAFETY: the call only fills `limit`.
     unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
@@ -176,7 +176,11 @@ pub(crate) fn hook_thread_exit() {
         }
     }
     extern "C" fn destructor(rounds: *mut c_void) {
-        if rounds.addr() > 1 { arm(rounds.addr() - 1) } else { crate::thread::on_exit() }
+        if rounds.addr() > 1 {
+            return arm(rounds.addr() - 1);
+        }
+        crate::thread::on_exit();
+        super::witness::withdraw();
     }
     // SAFETY: the calls only fill `key`, and delete it while nothing uses it.
     unsafe {
@@ -189,6 +193,9 @@ pub(crate) fn hook_thread_exit() {
         }
     }
     arm(2);
+    if KEY.load(Relaxed) != 0 {
+        super::witness::volunteer();
+    }
 }
 
 /// Runs `spawn` with all signals blocked, so that the thread it starts never takes one.

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use indicatif::ProgressBar;
-use steptrace_decode::{Catalog, Point, Report, Run, Selection, Sink, Span};
+use steptrace_decode::{Catalog, Point, Report, Run, Selection, Sink, Span, State};
 
 use crate::Outcome;
 use crate::output::{self, note, units};
@@ -24,10 +24,25 @@ impl Input {
 
     pub(crate) fn load_from(&self, catalog: &Catalog) -> Result<Run> {
         let mut run = catalog.load(self.runs.choose(catalog)?);
+        mention_unknown_fates(&run);
         if !self.no_align {
             crate::analysis::align::align(&mut run);
         }
         Ok(run)
+    }
+}
+
+fn mention_unknown_fates(run: &Run) {
+    let mut unknown =
+        run.processes().iter().map(|process| process.description()).filter(|found| found.state == State::Unknown);
+    if let Some(first) = unknown.next() {
+        let others = Some(unknown.count()).filter(|&count| count > 0).map(|count| format!(" and {count} more"));
+        note(format_args!(
+            "cannot tell whether {}{} ended or ran on: this is a copy, or another host's or container's folder; \
+             `steptrace snapshot` where the program ran would say",
+            first.label(),
+            others.unwrap_or_default()
+        ));
     }
 }
 

@@ -53,7 +53,7 @@ impl Found {
             State::Running => folder::now_ns(),
             State::Exited => header.exited.unix_ns,
             State::Copied => header.copied.unix_ns,
-            State::Died => last_activity_ns().max(*started_ns),
+            State::Died | State::Unknown => last_activity_ns().max(*started_ns),
         }
     }
 
@@ -62,7 +62,7 @@ impl Found {
         const ANCHOR_INTERVAL_NS: u64 = 1_000_000_000;
         match self.description.state {
             State::Running => u64::MAX,
-            State::Died => self.last_seen_ns().saturating_add(ANCHOR_INTERVAL_NS),
+            State::Died | State::Unknown => self.last_seen_ns().saturating_add(ANCHOR_INTERVAL_NS),
             State::Exited | State::Copied => self.last_seen_ns(),
         }
     }
@@ -122,7 +122,7 @@ impl Gathered {
         let (before, mut errors) = (self.all.len(), Vec::new());
         search(path, SEARCH_DEPTH, &mut self.all, &mut errors);
         if self.all.len() == before {
-            let is_empty = std::fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none());
+            let is_empty = steptrace_folder::is_empty(path);
             let nothing = || Error::new(path, if is_empty { Cause::Empty } else { Cause::Foreign });
             return Err(errors.into_iter().next().unwrap_or_else(nothing));
         }

@@ -13,7 +13,7 @@ use crate::error::{Cause, Error};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum State {
-    /// It holds its recording's lock.
+    /// It still writes to its recording.
     Running,
     /// It was running when this copy of its recording was made.
     Copied,
@@ -22,6 +22,9 @@ pub enum State {
     /// It is gone without a normal exit: it was killed, or aborted, or called `_exit` or `exec`.
     #[default]
     Died,
+    /// It had not exited, and nothing shows whether it had died: the folder is a copy, or the process
+    /// is on a host or in a container that cannot be seen from here.
+    Unknown,
 }
 
 impl State {
@@ -32,6 +35,7 @@ impl State {
             Self::Copied => "copied",
             Self::Exited => "exited",
             Self::Died => "died",
+            Self::Unknown => "unknown",
         }
     }
 }
@@ -96,6 +100,7 @@ impl Description {
             (true, ..) => State::Running,
             (_, 1.., _) => State::Exited,
             (_, _, 1..) => State::Copied,
+            _ if header.fate_unknown == 1 => State::Unknown,
             _ => State::Died,
         };
         let (version, started_ns) = ((header.major, header.minor), header.started.unix_ns);

@@ -91,7 +91,7 @@ impl Process {
             timeline: Arc::default(),
             correction: Correction::default(),
         };
-        if matches!(process.description.state, State::Running | State::Copied) {
+        if matches!(process.description.state, State::Running | State::Copied | State::Unknown) {
             process.drop_slots_that_are_ahead();
         }
         process
@@ -155,7 +155,7 @@ impl Process {
         let end = match self.description.state {
             State::Exited => header.exited,
             State::Running | State::Copied => header.copied,
-            State::Died => return None,
+            State::Died | State::Unknown => return None,
         };
         Some(if end.monotonic_ns == 0 { self.correction.apply(end.unix_ns) } else { self.unix_ns(end.monotonic_ns) })
     }

@@ -1,16 +1,14 @@
 //! `steptrace clean`
 
-use std::fs::{self, DirEntry, File};
-use std::io::{self, ErrorKind};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use steptrace_decode::{Catalog, Description, RunEntry, State};
-
-use steptrace_format::control::{APPLIED_FILE, CAPTURES_FOLDER, REQUEST_FILE};
-use steptrace_format::layout::{LOCK_FILE, NAMES_FILE, PROCESS_FILE, RING_FILE_PREFIX};
+use steptrace_folder::Life;
 use steptrace_format::syntax::{self, Expected};
 
 use super::record::ring_folder;
@@ -35,7 +33,7 @@ pub(crate) struct Clean {
     #[arg(long, value_name = "RUNS", value_parser = parse_count, allow_hyphen_values = true)]
     keep: Option<usize>,
     /// Remove the oldest runs until all that are left fit in this size, such as 10G
-    #[arg(long, value_name = "SIZE", value_parser = syntax::parse_size, allow_hyphen_values = true)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_limit, allow_hyphen_values = true)]
     max_size: Option<u64>,
     /// Only list what would be removed
     #[arg(short = 'n', long)]
@@ -47,6 +45,16 @@ pub(crate) struct Clean {
 
 fn parse_count(text: &str) -> Result<usize, Expected> {
     syntax::normalize(text).replace('_', "").parse().map_err(|_| Expected("a whole number of runs, such as 10"))
+}
+
+/// A small number without a unit would remove everything, and was hardly meant as bytes.
+fn parse_limit(text: &str) -> Result<u64, Expected> {
+    const SMALLEST_RECORDING: u64 = 16 << 10;
+    let (bytes, text) = (syntax::parse_size(text)?, syntax::normalize(text));
+    if bytes < SMALLEST_RECORDING && text != "0" && !text.ends_with(char::is_alphabetic) {
+        return Err(Expected("a unit, as in 500M or 10G: so small a number is ambiguous"));
+    }
+    Ok(bytes)
 }
 
 struct Candidate<'a> {
@@ -65,13 +73,14 @@ impl Clean {
         let catalog = self.catalog()?;
         let runs = catalog.runs().iter().map(|run| Candidate {
             run,
-            bytes: run.processes().flat_map(folders).map(size).sum(),
+            bytes: run.processes().map(home).map(steptrace_folder::bytes_on_disk).sum(),
             last_seen_ns: run.last_seen_ns(),
         });
         let (live, ended): (Vec<_>, Vec<_>) = runs.partition(|found| found.run.processes().any(may_be_live));
         let (mut kept, mut chosen) = self.choose(ended, live.iter().map(|found| found.bytes).sum());
         let mut has_failed = false;
         if !self.dry_run {
+            self.paths.iter().for_each(|dir| steptrace_folder::remove_half_made(dir));
             kept.extend(chosen.extract_if(.., |found| {
                 let removed = found.run.processes().try_for_each(remove);
                 let failure =
@@ -88,8 +97,7 @@ impl Clean {
         if let Some(file) = self.paths.iter().find(|path| path.is_file()) {
             bail!("{} is a file, and `clean` removes only recordings in folders", file.display());
         }
-        let is_empty = |path: &Path| fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none());
-        Ok(Catalog::open(self.paths.iter().filter(|path| !is_empty(path)))?)
+        Ok(Catalog::open(self.paths.iter().filter(|path| !steptrace_folder::is_empty(path)))?)
     }
 
     /// Those to keep and those to remove, each newest first.
@@ -144,80 +152,23 @@ fn folders(process: &Description) -> impl Iterator<Item = &Path> {
     [Some(&process.path), process.home.as_ref()].into_iter().flatten().map(PathBuf::as_path)
 }
 
-fn is_this_host(name: &str) -> bool {
-    #[cfg(unix)]
-    {
-        let mut own = [0u8; 256];
-        // SAFETY: the call writes no more than the length that it is given.
-        unsafe { libc::gethostname(own.as_mut_ptr().cast(), own.len() - 1) };
-        own.split(|&byte| byte == 0).next() == Some(name.as_bytes())
-    }
-    #[cfg(not(unix))]
-    std::env::var("COMPUTERNAME").is_ok_and(|own| own == name)
+/// The folder in the data folder. What is asked of it covers the files that it points to.
+fn home(process: &Description) -> &Path {
+    process.home.as_ref().unwrap_or(&process.path)
 }
 
-/// A process counts as live unless something shows that it is gone.
+/// A process counts as live unless it is known to be gone, and `record` does not wait to archive it.
 fn may_be_live(process: &Description) -> bool {
-    let is_unlocked = || match File::open(process.path.join(LOCK_FILE)) {
-        Ok(lock) => lock.try_lock_shared().is_ok(),
-        Err(error) => error.kind() == ErrorKind::NotFound,
-    };
-    let has_odd_lock = process.path.join(LOCK_FILE).symlink_metadata().is_ok_and(|lock| !lock.is_file());
     process.state == State::Running
-        // Some file systems have no locks, and some keep each host's to itself.
-        || process.state == State::Died && (has_odd_lock || !is_unlocked())
-        || process.is_out_of_reach() && !is_this_host(&process.host)
-        || folders(process).any(|folder| folder.parent().and_then(ring_folder::is_in_use) == Some(true))
+        || steptrace_folder::life(home(process)) != Life::Ended
+        || home(process).parent().and_then(ring_folder::is_in_use) == Some(true)
 }
 
-/// The files that the recorder has put in a process's folder. Links are never followed.
-fn own_files(folder: &Path) -> Vec<DirEntry> {
-    let is_own = |entry: &DirEntry| {
-        let name = entry.file_name();
-        let name = name.to_str().unwrap_or("");
-        let is_ring = name.strip_prefix(RING_FILE_PREFIX).is_some_and(|number| number.parse::<u32>().is_ok());
-        let is_named = is_ring || [PROCESS_FILE, NAMES_FILE, LOCK_FILE, REQUEST_FILE, APPLIED_FILE].contains(&name);
-        is_named && entry.file_type().is_ok_and(|kind| kind.is_file())
-    };
-    fs::read_dir(folder).into_iter().flatten().flatten().filter(is_own).collect()
-}
-
-/// The folders of the slow steps that the process saved.
-fn captures(folder: &Path) -> Vec<PathBuf> {
-    let is_folder = |path: &PathBuf| path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
-    let entries = Some(folder.join(CAPTURES_FOLDER)).filter(is_folder).and_then(|path| fs::read_dir(path).ok());
-    entries.into_iter().flatten().flatten().map(|entry| entry.path()).filter(is_folder).collect()
-}
-
-/// The space that a process's folder takes up.
-fn size(folder: &Path) -> u64 {
-    let files =
-        captures(folder).iter().flat_map(|capture| own_files(capture)).chain(own_files(folder)).collect::<Vec<_>>();
-    files.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum()
-}
-
-/// Anything that a user has put beside the files stays, and so does the folder then.
-fn remove_folder(folder: &Path) -> io::Result<()> {
-    let mut files = own_files(folder);
-    // With that file last, what an interrupted removal leaves is still a recording, and goes next time.
-    files.sort_by_key(|file| file.file_name() == PROCESS_FILE);
-    for file in files {
-        fs::remove_file(file.path())
-            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
-    }
-    let _ = fs::remove_dir(folder);
-    Ok(())
-}
-
-/// Removes the recording of a process that has ended.
-pub(super) fn remove(process: &Description) -> io::Result<()> {
-    for folder in folders(process) {
-        captures(folder).iter().try_for_each(|capture| remove_folder(capture))?;
-        let _ = fs::remove_dir(folder.join(CAPTURES_FOLDER));
-        remove_folder(folder)?;
-        if let Some(abandoned) = folder.parent().filter(|parent| ring_folder::is_in_use(parent) == Some(false)) {
-            let _ = fs::remove_dir(abandoned);
-        }
+/// Removes the recording of a process that has ended, and the folder of a killed `record` with the last of them.
+fn remove(process: &Description) -> io::Result<()> {
+    steptrace_folder::remove(home(process))?;
+    if let Some(abandoned) = home(process).parent().filter(|parent| ring_folder::is_in_use(parent) == Some(false)) {
+        let _ = fs::remove_dir(abandoned);
     }
     Ok(())
 }

@@ -160,6 +160,7 @@ impl Listed<'_> {
             State::Running => "running".to_owned(),
             State::Exited => format!("exited at {at}"),
             State::Died => format!("died after its last event at {at}"),
+            State::Unknown => format!("running or dead, which cannot be told from here; its last event is at {at}"),
             _ => format!("running when it was copied at {at}"),
         };
         let pid = description.rank.map_or(String::new(), |_| format!(", pid {}", description.pid));

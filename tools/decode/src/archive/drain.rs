@@ -44,7 +44,7 @@ fn room_for_files(any: &File) -> usize {
 pub struct Polled {
     /// Whether it found blocks to archive, so that more may be waiting.
     pub was_busy: bool,
-    /// The processes that have ended, and are now in the archive for good.
+    /// The processes that have ended, and are now in the archive for good, with nothing that could not be read.
     pub ended: Vec<Description>,
 }
 
@@ -117,7 +117,7 @@ impl Drain {
         let files = self.followed.iter().flat_map(|process| process.rings.values()).filter(|ring| ring.1.is_some());
         let (mut spare_files, mut polled) = (self.most_open_files.saturating_sub(files.count()), Polled::default());
         for mut process in std::mem::take(&mut self.followed) {
-            if folder::is_running(&process.description.path) {
+            if folder::may_grow(&process.description) {
                 polled.was_busy |= process.round(&mut self.output, &mut self.staged, urgency, &mut spare_files)?;
                 // Those from before the drain began can be replaced, and hold what it never saw.
                 if process.captures.is_none() || urgency == Urgency::Last {
@@ -125,9 +125,10 @@ impl Drain {
                 }
                 self.followed.push(process);
             } else {
+                let damage_before = self.output.damage.count;
                 process.add_the_rest(&mut self.output)?;
                 process.add_captures(&mut self.output)?;
-                polled.ended.push(process.description);
+                polled.ended.extend((self.output.damage.count == damage_before).then_some(process.description));
             }
         }
         Ok(polled)

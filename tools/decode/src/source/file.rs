@@ -1,6 +1,6 @@
 //! A file as words. It is read, not mapped: a mapping would fault if the file were truncated.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::atomic::{Ordering, fence};
@@ -10,17 +10,9 @@ use steptrace_format::memory::Source;
 pub(crate) struct WordFile(File);
 
 impl WordFile {
-    /// Opens a plain file. Links, pipes and devices are refused, so a recording cannot point elsewhere.
+    /// Opens a plain file. Links, pipes and devices are refused.
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
-        let not_plain = || io::Error::other("it is not a plain file");
-        if !path.symlink_metadata()?.is_file() {
-            return Err(not_plain());
-        }
-        let mut options = OpenOptions::new();
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, libc::O_NOFOLLOW | libc::O_NONBLOCK);
-        let file = options.read(true).open(path)?;
-        if file.metadata()?.is_file() { Ok(Self(file)) } else { Err(not_plain()) }
+        steptrace_folder::open_plain(path).map(Self)
     }
 
     pub(crate) fn words(&self) -> usize {
@@ -32,11 +24,6 @@ impl WordFile {
         let mut words = vec![0; self.words().min(limit)];
         self.copy_words(0, &mut words);
         words
-    }
-
-    /// Whether another process holds the file's lock.
-    pub(crate) fn is_locked(&self) -> bool {
-        matches!(self.0.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock))
     }
 
     /// Fills `out` from word `at` on, with zeros past the end. Returns whether the file had it all.

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use steptrace_folder::{Head, Life, Witness, life};
 use steptrace_format::layout::{
-    Anchor, BlockHeader, LOCK_FILE, NAMES_FILE, PROCESS_FILE, ProcessHeader, RING_FILE_PREFIX, RingHeader,
+    Anchor, BlockHeader, NAMES_FILE, PROCESS_FILE, ProcessHeader, RING_FILE_PREFIX, RingHeader,
 };
 use steptrace_format::reader::{self, Image};
-use steptrace_format::{names, slot};
+use steptrace_format::{names, slot, word_of};
 
 use super::file::WordFile;
 use super::ring_index::{Indexer, Located, anchors_inside};
@@ -37,20 +38,37 @@ fn ring_headers(folder: &Path) -> impl Iterator<Item = (WordFile, RingHeader)> {
     })
 }
 
-pub(crate) fn is_running(folder: &Path) -> bool {
-    WordFile::open(&folder.join(LOCK_FILE)).is_ok_and(|lock| lock.is_locked())
+/// Whether more may yet be written to the files of this process.
+#[cfg(feature = "archive")]
+pub(crate) fn may_grow(process: &Description) -> bool {
+    !process.is_out_of_reach() && life(&process.path) != Life::Ended
+}
+
+/// Reads a `process` file up to `limit`, after [`life`] has been asked: a process that exits in between
+/// must not seem to have died. If it cannot be known whether it has, the words say so, for archives too.
+pub(super) fn read_process(folder: &Path, life: Life, limit: usize) -> std::io::Result<Vec<u64>> {
+    let is_unknown = match life {
+        Life::Running => false,
+        Life::Ended => Head::read(folder).is_ok_and(|head| head.is_copy() && head.witness() != Witness::SawTheEnd),
+        Life::Unknown => true,
+    };
+    let mut words = WordFile::open(&folder.join(PROCESS_FILE))?.read_start(limit);
+    if let Some(word) = words.get_mut(word_of!(ProcessHeader, fate_unknown)) {
+        *word = is_unknown.into();
+    }
+    Ok(words)
 }
 
 /// Describes the process whose folder this is. Returns `None` if it is no process's folder.
 pub(crate) fn describe(folder: &Path) -> Result<Option<Description>, Error> {
-    // The lock comes first: a process that exits in between must not seem to have died.
-    let (is_running, path) = (is_running(folder), folder.join(PROCESS_FILE));
-    let words = match WordFile::open(&path) {
-        Ok(file) => file.read_start(ProcessHeader::SLOTS_AT),
-        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return Err(Error::io(&path, error)),
-        Err(_) => Vec::new(),
+    let life = life(folder);
+    let words = match read_process(folder, life, ProcessHeader::SLOTS_AT) {
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            return Err(Error::io(&folder.join(PROCESS_FILE), error));
+        }
+        read => read.unwrap_or_default(),
     };
-    match Description::parse(folder, &words, is_running) {
+    match Description::parse(folder, &words, life == Life::Running) {
         // Rings decode without the `process` file.
         Err(error) if matches!(error.cause(), Cause::Foreign) => Ok(ring_headers(folder).next().map(|(_, ring)| {
             let (program, started_ns) = (crate::names::UNKNOWN.to_owned(), last_activity_ns(folder));
@@ -94,21 +112,21 @@ pub(crate) fn load(earlier: &Description) -> Contents {
 }
 
 fn load_in_place(earlier: &Description) -> Contents {
-    let folder = &earlier.path;
-    if earlier.state == State::Running && is_running(folder) {
+    let (folder, life) = (&earlier.path, life(&earlier.path));
+    if earlier.state == State::Running && life == Life::Running {
         // Its rings can wrap faster than they decode.
         let image = copy_live(folder, 0);
         let description = Description::parse(folder, &image.process, true).unwrap_or_else(|_| earlier.clone());
         return super::from_image(description, image);
     }
     let mut indexer = Indexer::default();
-    let mut read = |name: &str, limit: usize| {
-        let path = folder.join(name);
-        let opened = WordFile::open(&path)
-            .inspect_err(|error| indexer.damage.add(&path, 0, format_args!("cannot read it: {error}")));
-        opened.map(|file| file.read_start(limit)).ok()
+    let mut checked = |name: &str, read: std::io::Result<Vec<u64>>| {
+        read.inspect_err(|error| indexer.damage.add(&folder.join(name), 0, format_args!("cannot read it: {error}")))
+            .ok()
     };
-    let (process, names) = (read(PROCESS_FILE, PROCESS_WORDS_LIMIT), read(NAMES_FILE, names::MAX_WORDS));
+    let process = checked(PROCESS_FILE, read_process(folder, life, PROCESS_WORDS_LIMIT));
+    let names =
+        checked(NAMES_FILE, WordFile::open(&folder.join(NAMES_FILE)).map(|file| file.read_start(names::MAX_WORDS)));
     let parsed = process.as_ref().and_then(|process| Description::parse(folder, process, false).ok());
     if process.as_ref().is_some_and(|process| parsed.is_none() || process.len() < ProcessHeader::SLOTS_AT) {
         indexer.damage.add(&folder.join(PROCESS_FILE), 0, "the process's description is not whole");

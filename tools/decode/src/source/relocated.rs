@@ -4,38 +4,28 @@
 
 use std::path::Path;
 
-use steptrace_format::layout::{PROCESS_FILE, ProcessHeader};
+use steptrace_folder::{Head, Life};
+use steptrace_format::layout::ProcessHeader;
 
-use super::file::WordFile;
 use super::{Contents, folder};
 use crate::description::Description;
 
 fn read(folder: &Path) -> Option<Description> {
-    let is_running = folder::is_running(folder);
-    let words = WordFile::open(&folder.join(PROCESS_FILE)).ok()?.read_start(ProcessHeader::SLOTS_AT);
-    Description::parse(folder, &words, is_running).ok()
-}
-
-/// The id is in the folder's name for all to see. The start is known only to those who can read it.
-fn is_same_recording(one: &Description, other: &Description) -> bool {
-    (one.id, one.header.started) == (other.id, other.header.started)
+    let life = steptrace_folder::life(folder);
+    let words = folder::read_process(folder, life, ProcessHeader::SLOTS_AT).ok()?;
+    Description::parse(folder, &words, life == Life::Running).ok()
 }
 
 /// The folder that `pointer` names, if that is the very same recording.
 fn storage_of(pointer: &Description) -> Option<Description> {
-    let storage = pointer.storage.as_ref()?;
-    let name = storage.file_name()?.to_str()?;
-    let is_named_for_it = name.starts_with("steptrace-") && name.ends_with(&format!("-{:016x}", pointer.id));
-    if !is_named_for_it || !storage.is_absolute() || !storage.symlink_metadata().ok()?.is_dir() {
-        return None;
-    }
-    let found = read(storage).filter(|found| is_same_recording(found, pointer) && found.storage.is_none())?;
+    let found = read(&Head::read(&pointer.path).ok()?.storage()?)?;
     Some(Description { home: Some(pointer.path.clone()), ..found })
 }
 
 /// The copy that has taken the place of the pointer in `home`.
 fn copy_in(home: &Path, original: &Description) -> Option<Description> {
-    read(home).filter(|copy| is_same_recording(copy, original) && copy.storage.is_none())
+    let identity = |found: &Description| (found.id, found.header.started);
+    read(home).filter(|copy| identity(copy) == identity(original) && copy.storage.is_none())
 }
 
 /// Describes the files that a folder points to. Any other description is returned as it is.

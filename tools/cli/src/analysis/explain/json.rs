@@ -66,6 +66,7 @@ fn stall(run: &Run, stall: &Stall) -> Value {
         StallCause::Died => "died",
         StallCause::Panicked => "panicked",
         StallCause::Hung => "hung",
+        StallCause::LastSeen => "last_seen",
         StallCause::Exited => "exited",
         StallCause::NoRecording => "no_recording",
         StallCause::Undelivered => "undelivered",

@@ -210,6 +210,8 @@ pub(crate) enum StallCause {
     Panicked,
     /// It is alive, but has not arrived.
     Hung,
+    /// Its recording stops, and does not show whether it went on.
+    LastSeen,
     Exited,
     NoRecording,
     /// It sent the tensor, which has not arrived.

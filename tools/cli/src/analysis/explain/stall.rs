@@ -204,6 +204,7 @@ impl Job<'_> {
             Suspect::Process(process) => match self.state(process) {
                 State::Died => (StallCause::Died, Some(process)),
                 State::Exited => (StallCause::Exited, Some(process)),
+                State::Unknown => (StallCause::LastSeen, Some(process)),
                 _ => (StallCause::Hung, Some(process)),
             },
         };
@@ -285,7 +286,7 @@ impl Job<'_> {
             let is_overdue =
                 |span: &Unfinished| span.role == Role::Step && span.end_ns - span.start_ns > self.patience_ns;
             let has_stopped = |&process: &usize| match self.state(process) {
-                State::Died => !self.open(process).is_empty(),
+                State::Died | State::Unknown => !self.open(process).is_empty(),
                 State::Exited => false,
                 _ => waiters.is_empty() && self.is_stuck_alone(process, is_overdue),
             };

@@ -174,6 +174,9 @@ fn stall(run: &Run, stall: &Stall) -> String {
         (StallCause::Panicked, _) => format!("{who} panicked {inside}."),
         (StallCause::Hung, Some(doing)) => format!("{who} has been {inside} for {}.", duration(doing.duration_ns)),
         (StallCause::Hung, None) => format!("{who} is alive, but {inside}."),
+        (StallCause::LastSeen, _) => {
+            format!("{who} was last seen {inside}. This recording cannot show whether it went on from there.")
+        }
         (StallCause::Exited, _) => format!("{who} has exited."),
         (StallCause::NoRecording, _) => format!("{who} has no recording."),
         (StallCause::Undelivered, _) => format!("{who} sent a tensor that has not arrived."),

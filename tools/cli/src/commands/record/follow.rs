@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use steptrace_decode::archive::Drain;
 use steptrace_decode::{Catalog, Description, Error, RunEntry, State};
+use steptrace_folder::Life;
 
 /// The pause between rounds. A ring of the default size lasts over 100 ms at any speed.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
@@ -107,15 +108,24 @@ impl Follower {
         Ok(())
     }
 
-    /// Whether every process that has started is in the archive for good.
+    /// Whether every process that has started is in the archive for good, or is past waiting for.
     pub(super) fn is_done(&mut self) -> bool {
-        if self.drain.following().len() == 0 {
+        if !self.has_to_wait() {
             self.look_for_processes();
         }
-        self.drain.following().len() == 0
+        !self.has_to_wait()
+    }
+
+    /// A process whose end cannot be seen is drained to the last, and its rings stay. But it keeps
+    /// `record` waiting only if it was seen to run, and is none of `record`'s own, which would be in sight.
+    fn has_to_wait(&self) -> bool {
+        let is_attached = matches!(self.scope, Scope::Attached(_));
+        self.drain.following().any(|process| {
+            is_attached && process.state == State::Running || steptrace_folder::life(&process.path) != Life::Unknown
+        })
     }
 }
 
 fn remove(ended: &Description) {
-    let _ = crate::commands::clean::remove(ended);
+    let _ = steptrace_folder::remove(ended.home.as_ref().unwrap_or(&ended.path));
 }

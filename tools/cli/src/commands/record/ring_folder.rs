@@ -1,9 +1,10 @@
 //! The private folder in which a program records while `record -o` drains it.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use steptrace_folder::{Head, Life};
 use steptrace_format::control::DRAINED_FOLDER_PREFIX;
 use steptrace_format::syntax;
 use tempfile::TempDir;
@@ -14,9 +15,10 @@ use crate::output::{note, units};
 /// The recorder's default for `STEPTRACE_BUDGET`.
 const DEFAULT_BUDGET: u64 = 512 << 20;
 
-/// Dropping this removes the folder.
+/// Dropping this removes the folder, but for what may not be in the archive.
 pub(super) struct RingFolder {
-    folder: TempDir,
+    folder: PathBuf,
+    is_kept: bool,
     /// Tells `clean` that the folder is in use.
     _lock: Option<File>,
 }
@@ -40,7 +42,7 @@ fn room_in_memory(_: &Path) -> Option<u64> {
 }
 
 /// Makes a folder under a new, random name, so nothing can have been planted in its place.
-fn create_in(place: &Path) -> std::io::Result<TempDir> {
+fn create_in(place: &Path) -> std::io::Result<PathBuf> {
     const RANDOM_LETTERS: usize = 12;
     let mut builder = tempfile::Builder::new();
     #[cfg(unix)]
@@ -53,7 +55,7 @@ fn create_in(place: &Path) -> std::io::Result<TempDir> {
         }
         builder.permissions(std::fs::Permissions::from_mode(0o700));
     }
-    builder.prefix(DRAINED_FOLDER_PREFIX).rand_bytes(RANDOM_LETTERS).tempdir_in(place)
+    builder.prefix(DRAINED_FOLDER_PREFIX).rand_bytes(RANDOM_LETTERS).tempdir_in(place).map(TempDir::keep)
 }
 
 impl RingFolder {
@@ -76,21 +78,43 @@ impl RingFolder {
                 create_in(&temporary).with_context(|| format!("cannot make a folder in {shown}; set TMPDIR"))?
             }
         };
-        Ok(Self { _lock: File::open(folder.path()).ok().filter(|file| file.try_lock().is_ok()), folder })
+        Ok(Self { _lock: File::open(&folder).ok().filter(|file| file.try_lock().is_ok()), folder, is_kept: false })
     }
 
     pub(super) fn path(&self) -> &Path {
-        self.folder.path()
+        &self.folder
     }
 
     /// Leaves the folder where it is.
-    pub(super) fn keep(self) -> PathBuf {
-        self.folder.keep()
+    pub(super) fn keep(mut self) -> PathBuf {
+        self.is_kept = true;
+        self.folder.clone()
     }
 }
 
-/// If `folder` was made by `record`, whether that still runs.
+impl Drop for RingFolder {
+    fn drop(&mut self) {
+        if self.is_kept {
+            return;
+        }
+        // A recording that is still here has started late, or could not be read whole.
+        for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
+            let (folder, is_hidden) = (entry.path(), entry.file_name().as_encoded_bytes().starts_with(b"."));
+            let is_snapshot = Head::read(&folder).is_ok_and(|head| head.header.copied.unix_ns != 0);
+            let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+            if is_folder && (is_snapshot || is_hidden) && steptrace_folder::life(&folder) == Life::Ended {
+                let _ = steptrace_folder::remove(&folder);
+            }
+        }
+        if fs::remove_dir(&self.folder).is_err() && self.folder.exists() {
+            note(format_args!("what is not in the archive stays in {}", self.folder.display()));
+        }
+    }
+}
+
+/// If `folder` was made by `record`, whether that may still run. Its lock is on a descriptor that stays
+/// open, so it holds on an overlay too.
 pub(crate) fn is_in_use(folder: &Path) -> Option<bool> {
     let is_ours = folder.canonicalize().ok()?.file_name()?.to_str()?.starts_with(DRAINED_FOLDER_PREFIX);
-    is_ours.then(|| File::open(folder).is_ok_and(|folder| folder.try_lock_shared().is_err()))
+    is_ours.then(|| !File::open(folder).is_ok_and(|folder| folder.try_lock_shared().is_ok()))
 }
