@@ -14,6 +14,8 @@ pub struct Mount {
     pub path: PathBuf,
     server: Option<Child>,
     scratch: TempDir,
+    /// Holds the layers of an overlay.
+    layers: Option<Box<Mount>>,
 }
 
 fn succeeds(command: &mut Command) -> bool {
@@ -31,7 +33,7 @@ impl Mount {
         let scratch = tempfile::tempdir().unwrap();
         let path = scratch.path().join("mount");
         std::fs::create_dir(&path).unwrap();
-        (!lacks(is_private, "a mount namespace")).then_some(Self { path, server: None, scratch })
+        (!lacks(is_private, "a mount namespace")).then_some(Self { path, server: None, scratch, layers: None })
     }
 
     fn is_mounted(&self) -> bool {
@@ -43,6 +45,22 @@ impl Mount {
         let mount = Self::point()?;
         let mounted = succeeds(Command::new("mount").args(["-t", "tmpfs", "-o", options, "tmpfs"]).arg(&mount.path));
         (!lacks(mounted, "a tmpfs mount")).then_some(mount)
+    }
+
+    /// An overlay like a container's root, which starts empty.
+    pub fn overlay() -> Option<Self> {
+        let (layers, mut mount) = (Self::image("ext4", 1 << 30)?, Self::point()?);
+        ["lower", "upper", "work"].iter().for_each(|name| std::fs::create_dir(layers.path.join(name)).unwrap());
+        let options = format!("lowerdir={0}/lower,upperdir={0}/upper,workdir={0}/work", layers.path.display());
+        let mounted =
+            succeeds(Command::new("mount").args(["-t", "overlay", "-o", &options, "overlay"]).arg(&mount.path));
+        mount.layers = Some(Box::new(layers));
+        (!lacks(mounted, "an overlay mount")).then_some(mount)
+    }
+
+    /// The folder below an overlay that gets what is written to it.
+    pub fn upper(&self) -> PathBuf {
+        self.layers.as_ref().expect("an overlay").path.join("upper")
     }
 
     /// A FUSE file system, served by `bindfs`.

@@ -144,7 +144,14 @@ impl Gathered {
         let Self { mut all, damage, unfinished } = self;
         // Of several copies of one recording, the original or else the latest is kept.
         let recency = |found: &Found| found.description.header.copied.unix_ns.wrapping_sub(1);
-        all.sort_by_key(|found| (found.description.started_ns, found.description.id, !recency(found)));
+        all.sort_by_key(|found| {
+            (
+                found.description.started_ns,
+                found.description.id,
+                found.description.state == State::Unknown,
+                !recency(found),
+            )
+        });
         all.dedup_by_key(|found| found.description.id);
         Catalog { runs: group(all), damage, unfinished }
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use steptrace_testkit::Decoded;
+use steptrace_testkit::{Decoded, lacks};
 
 use super::program;
 use crate::archive::load;
@@ -13,8 +13,7 @@ use crate::tool::{self, Ran, run, steptrace};
 fn with_mounts(scratch: &Path, script: &str, words: &[String]) -> Option<Ran> {
     let unshare = ["--mount", "--map-root-user", "sh", "-c"];
     let probe = Command::new("unshare").args(unshare).arg("mount -t tmpfs none \"$0\"").arg(scratch).output();
-    if !probe.is_ok_and(|output| output.status.success()) {
-        eprintln!("skipped: this test needs `unshare --mount` and the right to mount a tmpfs");
+    if lacks(probe.is_ok_and(|output| output.status.success()), "`unshare --mount` and the right to mount a tmpfs") {
         return None;
     }
     let mut command = steptrace_testkit::command("unshare");
@@ -84,8 +83,8 @@ fn rings_that_move_to_local_storage_are_drained_and_cleaned() {
         "$0" clean --keep 0 fuse >&2
         find fuse local -mindepth 1 | wc -l"#;
     let Some(ran) = with_mounts(scratch.path(), script, &words) else { return };
-    if ran.code == Some(77) {
-        return eprintln!("skipped: this test needs FUSE and bindfs");
+    if lacks(ran.code != Some(77), "FUSE and bindfs") {
+        return;
     }
     assert_eq!(ran.stdout, "0\n1\n0\n", "{}", ran.stderr);
     for archive in ["exited.steptrace", "died.steptrace"] {
