@@ -84,6 +84,14 @@ impl Drain {
         Ok(Self { can_go_back: false, ..Self::new(file)? })
     }
 
+    /// Notes the rank that a launcher gave to the writer. This must come before anything else is added.
+    pub fn note_writer_rank(&mut self, rank: u64) -> io::Result<()> {
+        let summary = rank.to_le_bytes();
+        let header = super::frame::FrameHeader::new(super::frame::kind::WRITER_RANK, 0, &summary, &[]);
+        self.output.frames.extend([bytemuck::bytes_of(&header), &summary].concat());
+        self.output.flush()
+    }
+
     /// Adds a process's folder, whether or not the process still runs.
     pub fn follow(&mut self, description: Description) {
         self.processes += 1;

@@ -21,6 +21,8 @@ pub(super) mod kind {
     pub const END: u32 = 5;
     /// Names a capture and its process, once all of its frames are there.
     pub const CAPTURE: u32 = 6;
+    /// The rank that a launcher gave to the `record` that wrote the archive. It is the first frame, if it is there.
+    pub const WRITER_RANK: u32 = 7;
     /// Added to the first four kinds in a capture's frames, which have its key in place of a recording's id.
     pub const IN_CAPTURE: u32 = 16;
 }
@@ -121,6 +123,14 @@ pub(crate) fn says_finished(start: &[u8]) -> Option<bool> {
     let header: FileHeader = bytemuck::pod_read_unaligned(header);
     (header.magic == FileHeader::MAGIC || FrameHeader::parse(rest).is_some())
         .then_some(header.flags & FileHeader::FINISHED != 0)
+}
+
+/// The rank that a launcher gave to the `record` that wrote the archive at `path`.
+pub fn writer_rank(path: &std::path::Path) -> Option<u64> {
+    let mut bytes = [0; FrameHeader::BYTES + size_of::<u64>()];
+    Input::File(File::open(path).ok()?).read(FileHeader::BYTES as u64, &mut bytes);
+    let (header, summary) = (FrameHeader::parse(&bytes)?, bytes.last_chunk()?);
+    (header.kind == kind::WRITER_RANK && header.summary_bytes >= 8).then(|| u64::from_le_bytes(*summary))
 }
 
 fn checksum_but_last<T: Pod>(header: &T) -> u32 {

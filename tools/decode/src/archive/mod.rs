@@ -20,8 +20,8 @@ use std::path::Path;
 pub(crate) use self::captures::{archive_above, open_capture};
 pub use self::copy::{Copied, Options, snapshot};
 pub use self::drain::{Drain, Polled};
-pub use self::frame::reseal;
 pub(crate) use self::frame::says_finished;
+pub use self::frame::{reseal, writer_rank};
 pub(crate) use self::index::{Archived, Index, open};
 use crate::{Catalog, Error};
 

@@ -6,11 +6,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use steptrace_decode::{Catalog, Description, RunEntry};
+use steptrace_decode::{Catalog, Description, RunEntry, archive};
 
 use super::program::variable;
 
-/// The rank that a launcher gave to `record` itself. It only names a file.
+/// The rank that a launcher gave to `record` itself. Its program can give its processes other ranks.
 pub(super) fn launcher_rank() -> Option<u64> {
     const RANKS: [&str; 6] =
         ["STEPTRACE_RANK", "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"];
@@ -56,7 +56,9 @@ impl Job {
         let is_same_size = self.shares(other, |process| process.ranks) != Some(false);
         let is_same_role = has_ranks(self) == has_ranks(other)
             && self.shares(other, |process| Some((&process.host, &process.program))) == Some(true);
-        match self.shares(other, |process| process.rank) {
+        let is_same_launch = launcher_rank().zip(archive::writer_rank(path)).map(|(ours, theirs)| ours == theirs);
+        let is_same_rank = [is_same_launch, self.shares(other, |process| process.rank)];
+        match is_same_rank.into_iter().flatten().reduce(|one, other| one && other) {
             Some(_) if is_restarted() => Relation::Peer,
             Some(true) => Relation::SameRanks,
             Some(false) if is_same_size || is_same_run => Relation::Peer,

@@ -34,7 +34,10 @@ impl Target<'_> {
     fn open(&self) -> Result<(Destination, Drain)> {
         let opened = Destination::create(self.path).and_then(|(destination, file)| {
             let drain = if destination.is_plain() { Drain::new(file) } else { Drain::onto_stream(file) };
-            let drain = drain.inspect_err(|_| destination.discard())?;
+            let with_rank = |mut drain: Drain| {
+                super::peers::launcher_rank().map_or(Ok(()), |rank| drain.note_writer_rank(rank)).map(|()| drain)
+            };
+            let drain = drain.and_then(with_rank).inspect_err(|_| destination.discard())?;
             Ok((destination, drain))
         });
         // As text, since a closed pipe would otherwise count as a reader that has had enough.

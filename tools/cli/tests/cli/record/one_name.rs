@@ -73,6 +73,16 @@ fn ranks_replace_an_earlier_plain_run_once_whether_or_not_they_overlap() {
 }
 
 #[test]
+fn ranks_whose_programs_number_their_own_processes_are_told_apart() {
+    let words = [&["env".to_owned(), "STEPTRACE_RANK=0".to_owned()][..], &labelled()].concat();
+    let scratch = tempfile::tempdir().unwrap();
+    for (label, order) in [("first", [2, 0, 1]), ("again", [0, 1, 2])] {
+        order.into_iter().for_each(|number| _ = run(&mut rank(scratch.path(), &words, label, Some(number))).exits(0));
+        assert_eq!(labels(scratch.path()), format!("{label}0 {label}1 {label}2"));
+    }
+}
+
+#[test]
 fn programs_without_ranks_lose_nothing_either() {
     let words = labelled();
     for exists in [false, true] {
