@@ -172,9 +172,12 @@ impl Rule {
     }
 }
 
-/// Notes what it is told, with the numbers of the spans around it.
+/// The number of a span or an event, and those of the spans around it.
+type Seen = (u64, Vec<u64>);
+
+/// Notes what it is told.
 #[derive(Clone, Default)]
-struct Witness(Arc<Mutex<Vec<(u64, Vec<u64>)>>>);
+struct Witness(Arc<Mutex<Vec<Seen>>>);
 
 struct Number(u64);
 
@@ -243,7 +246,7 @@ impl Case {
     }
 
     /// Runs the calls under some of the parts, and returns what each of the host's layers saw.
-    fn witness(&self, is_kept: impl Fn(&Part) -> bool) -> Vec<Vec<(u64, Vec<u64>)>> {
+    fn witness(&self, is_kept: impl Fn(&Part) -> bool) -> Vec<Vec<Seen>> {
         fn layer<S>(part: Part, witnesses: &mut Vec<Witness>) -> Box<dyn Layer<S> + Send + Sync>
         where
             S: Subscriber + for<'a> LookupSpan<'a>,
