@@ -8,6 +8,7 @@ use std::thread::panicking;
 use steptrace_format::key;
 use steptrace_format::layout::SpanRef;
 use steptrace_format::record::{MAX_BODY_WORDS, kind};
+use steptrace_format::shortage::Shortage;
 use steptrace_format::writer::Need;
 
 use crate::collector::{self, Audience};
@@ -137,9 +138,15 @@ fn any_event(kind: u8, site: &Site, route: Route, args: &[Arg<'_>], ticks: Optio
         if token == 0 { 0 } else { flag_cleanup(token) }
     });
     token.unwrap_or_else(|| {
-        (0..LANES).filter(|&lane| lanes[lane]).for_each(count_dropped);
+        (0..LANES).filter(|&lane| lanes[lane]).for_each(count_reentry);
         0
     })
+}
+
+#[cold]
+fn count_reentry(lane: usize) {
+    thread::recording(lane).inspect(|recording| recording.blame(Shortage::Reentry));
+    count_dropped(lane);
 }
 
 fn count_dropped(lane: usize) {
@@ -161,6 +168,9 @@ fn write_event(state: &mut State, lane: usize, kind: u8, site: &Site, args: &[Ar
             .try_event(kind, id, ticks, |out| encode(&args, out))
             .or_else(|| writer.event(kind, id, ticks, encode_to_fit(args, &mut [0; MAX_BODY_WORDS]))),
         None => {
+            if !writer.is_stopped() {
+                writer.host().recording().blame_names();
+            }
             writer.count_dropped();
             None
         }

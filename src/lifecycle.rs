@@ -188,6 +188,7 @@ extern "C" fn at_exit() {
 pub(crate) extern "C" fn after_exit_handlers() {
     if let Some(recording) = recording() {
         recording.mark_exited();
+        recording.trim();
         // An allocator that records would otherwise wrap this thread's ring while it is copied.
         thread::with_state(|_| recording.bring_home()).unwrap_or_else(|| recording.bring_home());
     }

@@ -187,7 +187,13 @@ layout! {
         /// 1 in an archive whose maker could not tell whether the process had ended.
         fate_unknown: u64,
         /// Zeros.
-        reserved: [u64; 11],
+        unused: [u64; 2],
+        /// The set of each [`Shortage`](crate::shortage::Shortage) that has dropped an event, but for a ring's own.
+        shortages: u64,
+        /// How many of the process's forks have started to record as root. Readers need not know.
+        root_forks: u64,
+        /// Zeros.
+        reserved: [u64; 7],
     }
 }
 

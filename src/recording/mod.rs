@@ -5,6 +5,7 @@
 mod description;
 mod detached_slots;
 mod folder;
+mod headroom;
 mod location;
 mod ring;
 mod ring_memory;
@@ -20,6 +21,7 @@ use steptrace_format::memory::store_all;
 use steptrace_format::reader::{self, Image};
 use steptrace_format::{names, slot, word_of};
 
+use self::headroom::Headroom;
 use self::location::Location;
 pub(crate) use self::ring::{OwnedRing, RingWriter};
 use self::space::{Region, Space};
@@ -39,6 +41,7 @@ pub(crate) struct Recording {
     process: Region,
     names: Option<Region>,
     space: Space,
+    headroom: Headroom,
     /// The newest ring. Each links to the one before it.
     rings: Published<ring::Ring>,
     next_ring_number: AtomicU32,
@@ -54,20 +57,22 @@ impl Recording {
         settings.dir = std::path::absolute(&settings.dir).map_err(|error| Error::io(&settings.dir, error))?;
         let (id, started, dir) = (description::random_id(), clock::anchor(), settings.dir.clone());
         let fail = |error| Error::io(&dir, error);
+        let headroom = Headroom::plan(&settings, parent);
         let parent = parent.map(|parent| parent.id);
         let describe = |storage: Option<&str>| description::process_start(id, started, &settings, parent, storage);
         let location = Location::create(&dir, &folder::name(&description::program(), id), describe).map_err(fail)?;
         let regions = (|| {
-            let process = Region::new(Mapping::adopt(location.live().join(PROCESS_FILE), PROCESS_WORDS)?);
-            let names = Region::new(Mapping::adopt(location.live().join(NAMES_FILE), names::MAX_WORDS)?);
-            Ok((process, names))
+            let process = Mapping::adopt(location.live().join(PROCESS_FILE), PROCESS_WORDS)?;
+            let names = Mapping::adopt(location.live().join(NAMES_FILE), names::MAX_WORDS)?;
+            Ok([process, names].map(|table| Region::new(headroom.add_to_table(table))))
         })();
-        let (process, names) = regions.inspect_err(|_| location.remove()).map_err(fail)?;
-        let recording = Self::leak(id, settings, started, Some(location), process, Some(names));
+        let [process, names] = regions.inspect_err(|_| location.remove()).map_err(fail)?;
+        let recording = Self::leak(id, settings, started, Some(location), process, Some(names), headroom);
         if name::start_mirror(recording, recording.settings.budget).is_none() {
             recording.location.iter().for_each(Location::remove);
             return Err(fail(io::Error::other("there is no room for the name table")));
         }
+        recording.start_headroom();
         recording.space.allow_warning();
         Ok(recording)
     }
@@ -78,7 +83,7 @@ impl Recording {
         let process = Mapping::anonymous(PROCESS_WORDS)?;
         process.reserve(ProcessHeader::SLOTS_AT)?;
         store_all(process.words(), 0, &description::process_start(id, started, &settings, None, None));
-        Ok(Self::leak(id, settings, started, None, Region::new(process), None))
+        Ok(Self::leak(id, settings, started, None, Region::new(process), None, Headroom::default()))
     }
 
     fn leak(
@@ -88,6 +93,7 @@ impl Recording {
         location: Option<Location>,
         process: Region,
         names: Option<Region>,
+        headroom: Headroom,
     ) -> &'static Self {
         Box::leak(Box::new(Self {
             id,
@@ -97,6 +103,7 @@ impl Recording {
             location,
             process,
             names,
+            headroom,
             rings: Published::new(),
             next_ring_number: AtomicU32::new(0),
             free_rings: CachePadded::default(),

@@ -2,6 +2,7 @@
 
 use std::cell::UnsafeCell;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use steptrace_format::layout::{ProcessHeader, RING_FILE_PREFIX, RingHeader, ThreadState};
@@ -14,7 +15,7 @@ use super::ring_memory::{RingMemory, Seed};
 use super::space::Share;
 use crate::published::Published;
 use crate::settings::WhenFull;
-use crate::sys::{Mapping, WordFile};
+use crate::sys::{Mapping, Tail, WordFile};
 
 pub(crate) type RingWriter = Writer<RingMemory>;
 
@@ -27,6 +28,7 @@ pub(super) struct Ring {
     number: u32,
     /// All the words of a ring in anonymous memory.
     anonymous: Option<&'static [AtomicU64]>,
+    tail: Option<Arc<Tail>>,
 }
 
 // SAFETY: `owner` lets one thread at a time at `writer`, which is `Send`.
@@ -35,6 +37,10 @@ unsafe impl Sync for Ring {}
 impl Ring {
     pub(super) fn number(&self) -> u32 {
         self.number
+    }
+
+    pub(super) fn tail(&self) -> Option<&Arc<Tail>> {
+        self.tail.as_ref()
     }
 
     /// Copies the ring while its thread runs.
@@ -72,7 +78,7 @@ impl Recording {
         std::iter::successors(self.rings.get(), |ring| ring.previous.get())
     }
 
-    fn ring_path(&self, number: u32) -> Option<PathBuf> {
+    pub(super) fn ring_path(&self, number: u32) -> Option<PathBuf> {
         Some(self.folder()?.join(format!("{RING_FILE_PREFIX}{number}")))
     }
 
@@ -108,10 +114,15 @@ impl Recording {
     fn sow(&self, seed: &Seed) -> std::io::Result<(u32, Mapping)> {
         let number = self.next_ring_number.fetch_add(1, Relaxed);
         let Some(path) = self.ring_path(number) else {
-            return Ok((number, seed.plant(Mapping::anonymous(self.geometry().block_at(self.most_blocks()))?)?));
+            let mut mapping = Mapping::anonymous(self.geometry().block_at(self.most_blocks()))?;
+            return seed.plant(&mut mapping).map(|()| (number, mapping));
         };
-        let mapping = Mapping::create(path.clone(), seed.words())?;
-        Ok((number, seed.plant(mapping).inspect_err(|_| _ = std::fs::remove_file(path))?))
+        let mut mapping = match Mapping::create(path.clone(), seed.words()) {
+            Ok(mapping) => mapping,
+            Err(error) => return self.plant_spare(seed).unwrap_or(Err(error)),
+        };
+        self.prepare_ring(number, &mut mapping);
+        seed.plant(&mut mapping).map(|()| (number, mapping)).inspect_err(|_| _ = std::fs::remove_file(path))
     }
 
     pub(crate) fn create_ring(&'static self, thread: ThreadState) -> Option<OwnedRing> {
@@ -120,10 +131,11 @@ impl Recording {
         if matches!(sown, Err(Shortage::Budget)) {
             self.space.warn_once(format_args!("STEPTRACE_BUDGET has no room for another thread"));
         }
-        let (number, mapping) = sown.ok()?;
+        let (number, mapping) = sown.inspect_err(|&shortage| self.blame(shortage)).ok()?;
         let geometry = RingHeader { number: number.into(), ..self.geometry() };
         // SAFETY: the mapping moves into a ring, which is never freed.
         let anonymous = unsafe { mapping.all_anonymous_words() };
+        let tail = mapping.tail().cloned();
         let memory = RingMemory::new(mapping, geometry, self);
         let overwrite = self.settings.when_full == WhenFull::Overwrite;
         let ring: &'static Ring = Box::leak(Box::new(Ring {
@@ -132,6 +144,7 @@ impl Recording {
             previous: Published::new(),
             number,
             anonymous,
+            tail,
         }));
         self.add_to_header(word_of!(ProcessHeader, rings), 1);
         loop {

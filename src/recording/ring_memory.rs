@@ -54,8 +54,8 @@ impl Seed {
     }
 
     /// Reserves a seed's pages in a new mapping.
-    pub(super) fn plant(&self, mut mapping: Mapping) -> io::Result<Mapping> {
-        mapping.reserve_pieces(&self.pages, self.words(), self.words()).map(|()| mapping)
+    pub(super) fn plant(&self, mapping: &mut Mapping) -> io::Result<()> {
+        mapping.reserve_pieces(&self.pages, self.words(), self.words())
     }
 }
 
@@ -86,13 +86,12 @@ impl RingMemory {
         self.retry_in == 0
     }
 
-    /// Notes why the ring did not get the space that it asked for, or that it did.
-    fn note(&mut self, outcome: Result<(), Shortage>) -> bool {
-        store_all(self.words(), word_of!(RingHeader, shortage), &[outcome.err().map_or(0, Shortage::bit)]);
-        if !matches!(outcome, Ok(()) | Err(Shortage::Buffer | Shortage::Budget)) {
+    /// Notes why the ring did not get the space that it asked for.
+    fn note(&mut self, shortage: Shortage) {
+        store_all(self.words(), word_of!(RingHeader, shortage), &[shortage.bit()]);
+        if !matches!(shortage, Shortage::Buffer | Shortage::Budget) {
             self.retry_in = RETRY_AFTER_BLOCKS;
         }
-        outcome.is_ok()
     }
 
     /// How many blocks to add, and from which share of the budget.
@@ -147,8 +146,10 @@ impl Host for RingMemory {
         let is_urgent = recording.settings.when_full == WhenFull::Stop && need == Need::Closing;
         let share = if is_urgent { Share::NewRing } else { Share::Window };
         let fill_holes = || self.mapping.reserve_pieces(&seed.holes, seed.words(), seed.words());
-        let outcome = recording.space.spend(seed.words() - seed.reserved_words(), share, fill_holes);
-        self.is_seed = !self.note(outcome);
+        match recording.space.spend(seed.words() - seed.reserved_words(), share, fill_holes) {
+            Ok(()) => self.is_seed = false,
+            Err(shortage) => self.note(shortage),
+        }
     }
 
     fn grow(&mut self, blocks: u64, need: Need) -> u64 {
@@ -161,11 +162,7 @@ impl Host for RingMemory {
             let grow = || self.mapping.grow(words, most_words).map(|()| blocks + added);
             self.recording.space.spend((added * geometry.block_words) as usize, share, grow)
         });
-        // Room for the ends of a ring that has stopped does not undo the reason why it did.
-        if need == Need::Ordinary {
-            self.note(grown.map(drop));
-        }
-        grown.unwrap_or(blocks)
+        grown.inspect_err(|&shortage| self.note(shortage)).unwrap_or(blocks)
     }
 
     fn anchor(&mut self) -> (Anchor, u32) {

@@ -1,12 +1,15 @@
 //! The process's budget, and the files that many threads grow within it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::{fmt, io};
 
-use steptrace_format::handoff;
+use steptrace_format::layout::ProcessHeader;
 use steptrace_format::shortage::Shortage;
+use steptrace_format::{handoff, word_of};
 
-use crate::sys::{self, Mapping};
+use super::Recording;
+use crate::sys::{self, Mapping, Tail};
 
 /// How many thirty-seconds of the budget may be in use after a request. The rest is kept for more
 /// urgent ones.
@@ -138,6 +141,8 @@ pub(super) struct Region {
     mapping: Mapping,
     /// Requests to refuse before the next attempt, so that a full disk costs few system calls.
     refusals_left: AtomicU32,
+    /// The shortage that last kept it from growing, as a set.
+    shortage: AtomicU64,
 }
 
 impl Region {
@@ -145,7 +150,11 @@ impl Region {
     const REFUSALS: u32 = 4096;
 
     pub(super) fn new(mapping: Mapping) -> Self {
-        Self { mapping, refusals_left: AtomicU32::new(0) }
+        Self { mapping, refusals_left: AtomicU32::new(0), shortage: AtomicU64::new(0) }
+    }
+
+    pub(super) fn tail(&self) -> Option<&Arc<Tail>> {
+        self.mapping.tail()
     }
 
     #[inline]
@@ -167,12 +176,29 @@ impl Region {
         let target = generous.min(self.mapping.capacity()).max(words);
         let mut added = 0;
         let reserve = || self.mapping.reserve(target).map(|words| added = words);
-        if space.spend(target - reserved, Share::Tables, reserve).is_err() {
+        if let Err(shortage) = space.spend(target - reserved, Share::Tables, reserve) {
+            self.shortage.store(shortage.bit(), Relaxed);
             self.refusals_left.store(Self::REFUSALS, Relaxed);
             return None;
         }
         // Another thread may have paid for the same words.
         space.used_words.fetch_sub((target - reserved - added) as u64, Relaxed);
         Some(self.words())
+    }
+}
+
+impl Recording {
+    /// Notes why an event is dropped, unless that is because its ring has stopped.
+    pub(crate) fn blame(&self, shortage: Shortage) {
+        let set = self.process.words().get(word_of!(ProcessHeader, shortages));
+        if let Some(set) = set.filter(|set| set.load(Relaxed) & shortage.bit() == 0) {
+            set.fetch_or(shortage.bit(), Relaxed);
+        }
+    }
+
+    /// Notes why an event's call site has no place in the name table.
+    pub(crate) fn blame_names(&self) {
+        let refused = self.names.iter().flat_map(|names| Shortage::all_in(names.shortage.load(Relaxed))).next();
+        self.blame(refused.unwrap_or(Shortage::Names));
     }
 }

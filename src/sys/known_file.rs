@@ -19,6 +19,7 @@ fn identity(file: &File) -> io::Result<Identity> {
 }
 
 /// The way back to a file that has been closed.
+#[derive(Clone)]
 pub(super) struct KnownFile {
     path: CString,
     identity: Identity,

@@ -19,7 +19,7 @@ pub(crate) fn kernel_trusts_counter() -> bool {
 /// Whether stores to reserved space on this file system neither fail nor wait for a server. Only
 /// those that are known to overwrite in place, locally, are trusted.
 pub(crate) fn is_safe_to_map(path: &Path) -> bool {
-    // From statfs(2). An overlay hides what lies below it, which is nearly always ext4 or XFS.
+    // From statfs(2).
     const EXT: u32 = 0xef53;
     const XFS: u32 = 0x5846_5342;
     const TMPFS: u32 = 0x0102_1994;
@@ -28,8 +28,13 @@ pub(crate) fn is_safe_to_map(path: &Path) -> bool {
     let Ok(path) = CString::new(path.as_os_str().as_bytes()) else { return false };
     let mut status = MaybeUninit::uninit();
     // SAFETY: the path is a C string, and the call has filled `status` when it returns 0.
-    let kind = unsafe { (libc::statfs(path.as_ptr(), status.as_mut_ptr()) == 0).then(|| status.assume_init().f_type) };
-    kind.is_some_and(|kind| [EXT, XFS, TMPFS, RAMFS, OVERLAY].contains(&(kind as u32)))
+    let status = unsafe { (libc::statfs(path.as_ptr(), status.as_mut_ptr()) == 0).then(|| status.assume_init()) };
+    status.is_some_and(|status| match status.f_type as u32 {
+        // An overlay hides the kind of its upper layer, and gives its figures. Btrfs counts no inodes,
+        // and ZFS gives its records, of 128 KiB by default, as blocks.
+        OVERLAY => status.f_files != 0 && status.f_bsize <= 64 << 10,
+        kind => [EXT, XFS, TMPFS, RAMFS].contains(&kind),
+    })
 }
 
 /// Runs at a normal exit, after the `atexit` handlers and the ordinary destructors, which can record.

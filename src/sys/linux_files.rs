@@ -81,12 +81,13 @@ pub(crate) fn can_lock_itself_out() -> bool {
 }
 
 /// Whether a file that cannot be opened for this reason is still where readers look for it.
-pub(crate) fn can_use_headroom(error: &io::Error) -> bool {
-    match error.kind() {
-        io::ErrorKind::StorageFull => false,
-        io::ErrorKind::NotFound => root() != ROOT.load(Relaxed),
-        _ => true,
-    }
+pub(super) fn can_use_headroom(error: &io::Error) -> bool {
+    error.kind() != io::ErrorKind::NotFound || ![0, root()].contains(&ROOT.load(Relaxed))
+}
+
+pub(crate) fn session() -> u32 {
+    // SAFETY: the call takes only a number.
+    unsafe { libc::getsid(0) as u32 }
 }
 
 fn allocate(file: &File, mode: c_int, bytes: Range<u64>) -> io::Result<()> {

@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -26,8 +27,26 @@ pub(crate) struct Mapping {
     reserved_words: AtomicU64,
     map: MmapRaw,
     file: Option<KnownFile>,
-    /// Where the file's headroom ends, or 0.
-    headroom_words: usize,
+    /// Where the file's holes end, or 0 if it never had any.
+    holes_end: usize,
+    tail: Option<Arc<Tail>>,
+}
+
+/// What any thread needs to cut a file's headroom off.
+pub(crate) struct Tail {
+    file: KnownFile,
+    reserved_words: AtomicU64,
+}
+
+impl Tail {
+    pub(crate) fn is_in_reach(&self) -> bool {
+        self.file.reopen().is_ok()
+    }
+
+    /// No thread may be reserving any of it.
+    pub(crate) fn cut(&self) {
+        let _ = self.file.reopen().and_then(|file| file.set_len(self.reserved_words.load(Relaxed) * 8));
+    }
 }
 
 // SAFETY: the pointers lead into `map`, which is `Send`, and only atomics are reached through them.
@@ -54,7 +73,7 @@ fn bytes(words: &Range<usize>) -> Range<usize> {
 impl Mapping {
     fn new(map: MmapRaw, file: Option<KnownFile>) -> Self {
         let start = map.as_ptr().cast();
-        Self { start, selected: &[], reserved_words: AtomicU64::new(0), map, file, headroom_words: 0 }
+        Self { start, selected: &[], reserved_words: AtomicU64::new(0), map, file, holes_end: 0, tail: None }
     }
 
     pub(crate) fn anonymous(capacity_words: usize) -> io::Result<Self> {
@@ -82,27 +101,21 @@ impl Mapping {
         Ok(mapping)
     }
 
-    /// Makes the file `words` long, while no other thread can use it.
-    pub(crate) fn add_headroom(&mut self, words: usize) -> io::Result<()> {
-        check_file_size(words as u64 * 8)?;
-        if let Some(file) = self.file.as_ref().filter(|_| words > self.words().len()) {
-            let file = file.reopen()?;
-            file.set_len(words as u64 * 8)?;
+    /// Makes the file `words` long, if it can.
+    pub(crate) fn add_headroom(&mut self, words: usize) {
+        let reserved = self.words().len();
+        let Some(known) = self.file.as_ref().filter(|_| words > reserved) else { return };
+        let Ok(file) = check_file_size(words as u64 * 8).and_then(|()| known.reopen()) else { return };
+        if file.set_len(words as u64 * 8).is_ok() {
             UNSEEN_SPARE_BYTES.store(super::room_around(&file).spare_bytes() / 2, Relaxed);
-            self.headroom_words = words;
-        }
-        Ok(())
-    }
-
-    /// Cuts the headroom off, while no thread reserves any.
-    pub(crate) fn trim(&self) {
-        if let Some(Ok(file)) = self.file.as_ref().filter(|_| self.has_headroom()).map(KnownFile::reopen) {
-            let _ = file.set_len(self.words().len() as u64 * 8);
+            self.tail = Some(Arc::new(Tail { file: known.clone(), reserved_words: (reserved as u64).into() }));
+            self.holes_end = words;
         }
     }
 
-    pub(crate) fn has_headroom(&self) -> bool {
-        self.headroom_words > 0
+    /// `None` if the file has no headroom.
+    pub(crate) fn tail(&self) -> Option<&Arc<Tail>> {
+        self.tail.as_ref()
     }
 
     pub(crate) fn capacity(&self) -> usize {
@@ -149,7 +162,7 @@ impl Mapping {
         if words > self.capacity() {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        let mut reserved = self.words().len();
+        let reserved = self.words().len();
         if words > reserved {
             let added = bytes(&(reserved..words));
             let file = self.ask_for(added.len(), words, 0)?;
@@ -158,10 +171,17 @@ impl Mapping {
             }
             self.fault_in(added, file.is_some())?;
         }
+        Ok(self.hand_out(words))
+    }
+
+    /// Returns how many of the first `words` had not been handed out.
+    fn hand_out(&self, words: usize) -> usize {
+        self.tail.iter().for_each(|tail| _ = tail.reserved_words.fetch_max(words as u64, Relaxed));
+        let mut reserved = self.words().len();
         while reserved < words && !handoff::publish_if(&self.reserved_words, reserved as u64, words as u64) {
             reserved = self.reserved_words.load(Relaxed) as usize;
         }
-        Ok(words.saturating_sub(reserved))
+        words.saturating_sub(reserved)
     }
 
     /// Reserves the first `words`. A file's mapping doubles to hold them, up to `most_words`, and
@@ -186,8 +206,9 @@ impl Mapping {
             self.lengthen(file.as_deref(), (self.capacity() * 2).min(most_words).max(words))?;
         }
         if let Some(file) = &file {
-            if before == 0 && words > self.headroom_words {
+            if before == 0 && words > self.holes_end {
                 file.set_len(words as u64 * 8)?;
+                self.holes_end = words;
             }
             let mut filled = pieces.iter().map(|piece| super::fill(file, bytes(piece)));
             if let Err(error) = filled.try_for_each(|it| it).and_then(|()| super::room_around(file).allow_growth(0, 0))
@@ -200,7 +221,7 @@ impl Mapping {
         if self.file.is_some() {
             super::open_up(&self.map, words * 8)?;
         }
-        self.reserved_words.store(words.max(before) as u64, Relaxed);
+        self.hand_out(words);
         Ok(())
     }
 
@@ -214,7 +235,7 @@ impl Mapping {
                 let room = super::room_around(&file);
                 (Some(file), Some(room))
             }
-            Err(error) if words <= self.headroom_words && super::can_use_headroom(&error) => (None, known.room_above()),
+            Err(error) if words <= self.holes_end && super::can_use_headroom(&error) => (None, known.room_above()),
             Err(error) => return Err(error),
         };
         if let Some(room) = room {
@@ -233,7 +254,7 @@ impl Mapping {
             return Ok(());
         }
         super::open_up(&self.map, bytes.end)?;
-        match super::populate(&self.map, bytes, self.has_headroom()) {
+        match super::populate(&self.map, bytes, self.tail.is_some()) {
             Err(error) if has_space && error.kind() != io::ErrorKind::StorageFull => Ok(()),
             populated => populated,
         }

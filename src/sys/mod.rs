@@ -35,7 +35,7 @@ pub(crate) use files::*;
 use known_file::{KnownFile, Reopened};
 #[cfg(unix)]
 pub(crate) use life_lock::LifeLock;
-pub(crate) use mapping::Mapping;
+pub(crate) use mapping::{Mapping, Tail};
 pub(crate) use os::*;
 pub(crate) use reserve::{create_file_with, create_private_folder, has_inodes_to_spare, write_new_file};
 pub(crate) use shared_words::words_shared_with_forks;

@@ -31,7 +31,11 @@ pub(crate) fn can_lock_itself_out() -> bool {
     false
 }
 
-pub(crate) fn can_use_headroom(_: &io::Error) -> bool {
+pub(crate) fn session() -> u32 {
+    0
+}
+
+pub(super) fn can_use_headroom(_: &io::Error) -> bool {
     false
 }
 

@@ -55,6 +55,7 @@ pub(crate) fn file_options() -> OpenOptions {
 }
 
 /// The way back to a file that has been closed. A mapped file cannot be replaced here.
+#[derive(Clone)]
 pub(super) struct KnownFile(PathBuf);
 
 impl KnownFile {

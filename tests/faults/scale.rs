@@ -156,3 +156,47 @@ fn a_fork_with_one_span_takes_little_and_one_that_lives_on_gets_a_whole_ring() {
     assert_eq!((decoded.all("short").count(), decoded.all("nested").count()), (1, 128));
     assert!((30_000..33_000).contains(&decoded.all("tick").count()));
 }
+
+#[test]
+fn threads_that_get_busy_after_others_have_filled_the_budget_have_their_windows() {
+    // The defaults, or the rings of `record -o`, all divided by this.
+    let scale = sized(64, 32, 1);
+    let (budget, window_events) = ((512 << 20) / scale, (4 << 20) / scale / 16);
+    let program = program(|| {
+        let (buffer_events, done) = (crate::support::case().parse::<u64>().unwrap() / 16, Barrier::new(2));
+        let stay = |events: u64| {
+            ticks(events);
+            done.wait();
+            std::thread::park();
+        };
+        std::thread::scope(|scope| {
+            let idle = std::iter::repeat_n(buffer_events, 12).chain(std::iter::repeat_n(1, 2_000 / scale as usize));
+            for events in idle {
+                std::thread::Builder::new().stack_size(256 << 10).spawn_scoped(scope, move || stay(events)).unwrap();
+                done.wait();
+            }
+            for _ in 0..5 {
+                scope.spawn(|| {
+                    (0..2 * window_events).for_each(|index| instant!("late", index = index));
+                    stay(0)
+                });
+                done.wait();
+            }
+            std::process::exit(0)
+        })
+    });
+    for (buffer, when_full) in [(32 << 20, "overwrite"), (64 << 20, "overwrite"), (32 << 20, "stop")] {
+        let (buffer, program) = ((buffer / scale).to_string(), program.clone().env("STEPTRACE_WHEN_FULL", when_full));
+        let recorded = program
+            .env("STEPTRACE_BUDGET", budget.to_string())
+            .env("STEPTRACE_BUFFER", &buffer)
+            .env("CASE", buffer)
+            .finish();
+        let mut selection = steptrace_decode::Selection::default();
+        selection.step = Some(steptrace_decode::StepChoice::new(u64::MAX));
+        let report = steptrace_testkit::Decoded::select(&recorded.run(), &selection).report;
+        let late: Vec<_> = report.processes[0].threads.iter().rev().take(5).map(|thread| thread.events).collect();
+        assert!(late.iter().all(|&events| events >= window_events), "{late:?} in {when_full} mode");
+        assert!(bytes_in(&entries(&recorded.dir)[0]) <= budget);
+    }
+}

@@ -158,7 +158,9 @@ fn a_process_without_descriptors_or_address_space_runs_on() {
         assert!(only_warning(&program.clone().env("CASE", resource).finish()).contains("not recording"));
         let recorded = program.clone().env("CASE", format!("{resource} later")).finish();
         let decoded = recorded.decode();
-        assert!(only_warning(&recorded).contains(why));
+        // Root's rings grow without a descriptor.
+        let has_headroom = resource == "descriptors" && os::is_root();
+        assert!(if has_headroom { decoded.counts().1 == 100_001 } else { only_warning(&recorded).contains(why) });
         assert_eq!((decoded.counts().0, decoded.events.last().unwrap().number("index")), (100_001, 99_999));
     }
 }
@@ -182,5 +184,96 @@ fn a_warning_neither_kills_nor_blocks_a_host_whose_stderr_is_broken_or_full() {
     });
     for case in ["broken", "full"] {
         assert_eq!(program.clone().env("CASE", case).env("STEPTRACE_BUFFER", "plenty").finish().decode().counts().0, 1);
+    }
+}
+
+/// Asserts that a quarter of the bytes and of the inodes are free, for any user.
+#[track_caller]
+fn assert_reserve(mount: &Mount) {
+    let path = std::ffi::CString::new(mount.path.to_str().unwrap()).unwrap();
+    // SAFETY: a zeroed status is valid, the path is a C string, and the call only fills the status.
+    let status = unsafe {
+        let mut status: libc::statvfs = std::mem::zeroed();
+        assert_eq!(libc::statvfs(path.as_ptr(), &mut status), 0);
+        status
+    };
+    let (blocks, inodes) = ((status.f_bavail, status.f_blocks), (status.f_ffree, status.f_files));
+    assert!(blocks.0 >= blocks.1 / 4 && inodes.0 >= inodes.1 / 4, "free: {blocks:?} blocks, {inodes:?} inodes");
+    assert!(blocks.0 < blocks.1 / 2 || inodes.0 < inodes.1 / 2, "the test did not come near the reserve");
+}
+
+#[test]
+fn many_processes_that_start_at_once_and_crash_leave_the_reserve_of_bytes_and_inodes() {
+    let program = program(|| {
+        // Each is a process of its own, since this one has recorded nothing.
+        for _ in 0..sized(4, 10, 100) {
+            let children: Vec<_> = (0..16).map(|index| os::fork(|| ticks(1 + index % 4 * 1_000))).collect();
+            assert!(children.into_iter().all(|child| os::wait(child).success()));
+        }
+    });
+    let mounts: [&dyn Fn() -> _; 3] =
+        [&|| Mount::tmpfs("size=2m"), &|| Mount::tmpfs("nr_inodes=200"), &|| Mount::image("ext4", 3 << 20)];
+    for mount in mounts.iter().filter_map(|mount| mount()) {
+        let recorded = program.clone().dir(mount.path.join("data")).finish();
+        assert_reserve(&mount);
+        assert!(recorded.stderr.lines().all(|line| line.contains("nearly full")), "{}", recorded.stderr);
+        assert!(recorded.decode().counts().1 > 1_000);
+    }
+}
+
+/// Takes the last page of the recording's file system, and returns the file that has.
+fn fill_up() -> std::path::PathBuf {
+    let path = steptrace::recording_folder().unwrap().with_file_name("filler");
+    let mut filler = std::fs::File::create(&path).unwrap();
+    assert!((0..1 << 14).any(|_| std::io::Write::write_all(&mut filler, &[1; 4096]).is_err()));
+    path
+}
+
+#[test]
+fn a_seed_on_a_full_disk_wraps_and_is_copied_without_touching_its_holes() {
+    let program = program(|| {
+        ticks(1);
+        fill_up();
+        std::mem::forget((0..20u64).map(|depth| steptrace::region!("nested", depth = depth)).collect::<Vec<_>>());
+        ticks(20_000);
+        steptrace::snapshot("snapshot", None).unwrap();
+        assert_eq!(Decoded::whole(&load("snapshot".as_ref())).all("nested").count(), 12);
+    });
+    for mount in [Mount::tmpfs("size=1m"), Mount::image("ext4", 2 << 20)].into_iter().flatten() {
+        let decoded = program.clone().dir(mount.path.join("data")).finish().decode();
+        assert_eq!((decoded.counts().0, decoded.counts().3), (20_021, 0));
+        assert_eq!(decoded.all("tick").last().unwrap().number("index"), 19_999);
+    }
+}
+
+#[test]
+fn a_ring_that_wrapped_in_a_shortage_grows_again_after_it() {
+    let is_gapless = |decoded: &Decoded| {
+        let indexes: Vec<_> = decoded.all("after").map(|event| event.number("index")).collect();
+        indexes.windows(2).all(|pair| pair[0] + 1 == pair[1])
+    };
+    let program = program(|| {
+        ticks(case().parse().unwrap());
+        // The name table must have this site before the disk is full.
+        let after = |index: u64| instant!("after", index = index);
+        after(0);
+        let filler = fill_up();
+        ticks(4_000);
+        std::fs::remove_file(&filler).unwrap();
+        for index in 0..24_000 {
+            after(index);
+            if index % 6_000 == 5_999 {
+                let live = Decoded::whole(&load(filler.parent().unwrap()));
+                assert!(is_gapless(&live) && live.events.last().unwrap().number("index") == index);
+            }
+        }
+    });
+    // This budget makes the blocks small.
+    let program = program.env("STEPTRACE_BUDGET", "16M");
+    for before in [1, 1_100] {
+        let Some(mount) = Mount::tmpfs("size=4m") else { return };
+        let decoded = program.clone().dir(mount.path.join("data")).env("CASE", before.to_string()).finish().decode();
+        assert!(is_gapless(&decoded) && decoded.all("after").count() > 14_000);
+        assert_eq!((decoded.counts().0, decoded.counts().3), (before + 28_001, 0));
     }
 }

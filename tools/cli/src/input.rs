@@ -103,20 +103,7 @@ pub(crate) fn decode_parallel<S: Sink + Send>(
 /// Mentions loss and damage on stderr. Every command that reads events ends with this.
 pub(crate) fn conclude(report: &Report) -> Outcome {
     const SHOWN: usize = 10;
-    let events = report.events;
-    let written = units::count(events.written);
-    if events.overwritten > 0 {
-        let lost = units::count(events.overwritten);
-        note(format_args!(
-            "{lost} of {written} events were overwritten; raise STEPTRACE_BUFFER, or keep all with `steptrace record -o`"
-        ));
-    }
-    if events.dropped > 0 {
-        note(format_args!(
-            "{} of {written} events were dropped before they reached a ring",
-            units::count(events.dropped)
-        ));
-    }
+    crate::loss::notes(report).iter().for_each(|line| note(format_args!("{line}")));
     output::sampling::text(report).iter().for_each(|text| note(format_args!("{text}")));
     report.damage.iter().take(SHOWN).for_each(|damage| note(format_args!("damaged: {damage}")));
     if report.damaged > SHOWN as u64 {

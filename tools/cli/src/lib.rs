@@ -6,6 +6,7 @@ mod analysis;
 mod commands;
 mod export;
 mod input;
+mod loss;
 mod output;
 mod report;
 mod runs;

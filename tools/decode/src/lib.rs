@@ -62,5 +62,6 @@ pub use process::{Process, SettingsChange};
 pub use report::{EventCounts, Gap, GapCause, ProcessReport, Report, ThreadReport};
 pub use run::Run;
 pub use selection::{Selection, StepChoice};
+pub use steptrace_format::shortage::Shortage;
 pub use steptrace_format::{Category, EventKind};
 pub use value::Value;

@@ -1,5 +1,7 @@
 //! What decoding found besides the events: threads, loss and damage.
 
+use steptrace_format::shortage::Shortage;
+
 use crate::error::Damage;
 
 /// The loss equation: `written = decoded + overwritten + dropped`. A span counts as one event.
@@ -88,6 +90,10 @@ pub struct ProcessReport {
     pub index: usize,
     /// Its loss equation.
     pub events: EventCounts,
+    /// What its rings lacked when they overwrote events. Empty if the recording does not say.
+    pub overwritten_for: Vec<Shortage>,
+    /// What it lacked when it dropped events. Empty if the recording does not say.
+    pub dropped_for: Vec<Shortage>,
     /// Its threads, by serial.
     pub threads: Vec<ThreadReport>,
     /// Its gaps, by start.

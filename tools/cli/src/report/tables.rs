@@ -77,6 +77,7 @@ pub(super) fn write_loss(out: &mut dyn Write, run: &Run, report: &Report) -> io:
         out,
         "<p>{written} events written = {decoded} decoded + {overwritten} overwritten + {dropped} dropped.</p>"
     )?;
+    crate::loss::notes(report).iter().try_for_each(|line| html::note(out, line))?;
     if report.damaged > 0 {
         writeln!(
             out,

@@ -12,6 +12,7 @@ mod filters;
 mod fuzzed;
 mod input;
 mod limits;
+mod loss;
 mod outputs;
 mod record;
 mod report;

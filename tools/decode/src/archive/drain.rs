@@ -223,10 +223,11 @@ impl LiveProcess {
         urgency: Urgency,
     ) -> io::Result<()> {
         let id = self.description.id;
-        let slots = read_slots(process, ProcessHeader::SLOTS_AT, ProcessHeader::MAX_SLOTS);
+        let used_slots = process.used_words().saturating_sub(ProcessHeader::SLOTS_AT) / steptrace_format::slot::WORDS;
+        let slots = read_slots(process, ProcessHeader::SLOTS_AT, used_slots.min(ProcessHeader::MAX_SLOTS));
         let mut state = state_words(&described(&process.read_start(ProcessHeader::SLOTS_AT)), &slots);
         if let Some(table) = self.open(NAMES_FILE) {
-            let mut new = self.names.take_new(&table, table.words()).into_iter();
+            let mut new = self.names.take_new(&table, table.used_words()).into_iter();
             new.try_for_each(|(place, words)| output.words(kind::NAMES, id, place as u64, &words))?;
         }
         ring_states.drain(..).try_for_each(|(number, state)| output.words(kind::RING, id, number, &state))?;

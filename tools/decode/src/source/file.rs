@@ -19,9 +19,18 @@ impl WordFile {
         self.0.metadata().map_or(0, |metadata| (metadata.len() / 8) as usize)
     }
 
-    /// The first words of the file, up to `limit`.
+    /// The words of the file, without most of a long hole at its end, as root's files have.
+    pub(crate) fn used_words(&self) -> usize {
+        /// Copying can turn the zeros at the end of an entry or a slot into a hole.
+        const LONGEST_ENTRY_WORDS: usize = 9 << 10;
+        let words = self.words();
+        let data_end = (words > LONGEST_ENTRY_WORDS).then(|| data_end(&self.0)).flatten();
+        data_end.map_or(words, |bytes| words.min((bytes / 8) as usize + LONGEST_ENTRY_WORDS))
+    }
+
+    /// The first of its [used words](Self::used_words), up to `limit`.
     pub(crate) fn read_start(&self, limit: usize) -> Vec<u64> {
-        let mut words = vec![0; self.words().min(limit)];
+        let mut words = vec![0; self.used_words().min(limit)];
         self.copy_words(0, &mut words);
         words
     }
@@ -33,6 +42,26 @@ impl WordFile {
         bytes[read..].fill(0);
         read == bytes.len()
     }
+}
+
+/// Where the file's last hole starts, if the system says so within a few steps.
+#[cfg(target_os = "linux")]
+fn data_end(file: &File) -> Option<u64> {
+    use rustix::fs::{SeekFrom, seek};
+    const MOST_HOLES: usize = 16;
+    let mut end = 0;
+    for _ in 0..MOST_HOLES {
+        match seek(file, SeekFrom::Data(end)) {
+            Ok(start) => end = seek(file, SeekFrom::Hole(start)).ok()?,
+            Err(error) => return (error == rustix::io::Errno::NXIO).then_some(end),
+        }
+    }
+    None
+}
+
+#[cfg(not(target_os = "linux"))]
+fn data_end(_: &File) -> Option<u64> {
+    None
 }
 
 /// Fills `out` from `offset` on, as far as the file can be read, and returns how far that is.

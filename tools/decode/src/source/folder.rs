@@ -101,7 +101,7 @@ pub(crate) fn copy_live(folder: &Path, since_ns: u64) -> Image {
     let rings: Vec<_> = ring_headers(folder).filter(is_as_long_as_it_says).filter_map(copy).collect();
     let now = Anchor { unix_ns: now_ns(), ..Anchor::default() };
     let open = |name| WordFile::open(&folder.join(name)).ok();
-    let process = open(PROCESS_FILE).map(|file| reader::copy_process(&file, file.words(), rings.len(), now));
+    let process = open(PROCESS_FILE).map(|file| reader::copy_process(&file, file.used_words(), rings.len(), now));
     let names = open(NAMES_FILE).map(|file| file.read_start(names::MAX_WORDS));
     Image { process: process.unwrap_or_default(), names: names.unwrap_or_default(), rings }
 }

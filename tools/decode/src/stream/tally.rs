@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use steptrace_format::layout::{NAMES_FILE, ThreadState};
+use steptrace_format::shortage::Shortage;
 
 use crate::error::DamageLog;
 use crate::process::Process;
@@ -24,6 +25,8 @@ pub(super) struct Tally {
     pub(super) recovered: u64,
     /// Those of them that began after the last block that was read of their ring.
     pub(super) beyond_blocks: u64,
+    /// The shortages of the rings that lack blocks, as a set.
+    pub(super) overwritten_for: u64,
     pub(super) nameless: u64,
     pub(super) clock_reversals: u64,
     pub(super) last_ns: u64,
@@ -40,6 +43,7 @@ impl Tally {
         self.in_blocks = self.in_blocks.saturating_add(other.in_blocks);
         self.recovered += other.recovered;
         self.beyond_blocks += other.beyond_blocks;
+        self.overwritten_for |= other.overwritten_for;
         self.nameless += other.nameless;
         self.has_left_out |= other.has_left_out;
         self.clock_reversals += other.clock_reversals;
@@ -82,6 +86,8 @@ impl Tally {
             self.damage.add(&description.path.join(NAMES_FILE), 0, problem);
         }
         let dropped = process.rings.iter().fold(ringless, |sum, ring| sum.saturating_add(ring.header.dropped));
+        let stopped = process.rings.iter().filter(|ring| ring.header.stopped_ns != 0);
+        let dropped_for = stopped.fold(description.header.shortages, |set, ring| set | ring.header.shortage);
         let decoded = self.in_blocks.saturating_add(self.recovered);
         let taken = self.taken.saturating_add(self.beyond_blocks).max(decoded);
         // A thread takes a few words of a ring, so a million of them must not each copy a long name.
@@ -107,6 +113,8 @@ impl Tally {
                 overwritten: taken - decoded,
                 dropped,
             },
+            overwritten_for: Shortage::all_in(self.overwritten_for).collect(),
+            dropped_for: Shortage::all_in(dropped_for).collect(),
             threads,
             gaps: self.gaps,
             last_ns: self.last_ns,

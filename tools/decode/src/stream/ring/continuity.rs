@@ -37,6 +37,7 @@ impl RingDecoder<'_> {
             || self.ring.is_damaged && !is_first
             || header.sequence == self.next_sequence && !is_after_cut;
         if header.events_before > self.events {
+            self.tally.overwritten_for |= if is_damaged { 0 } else { self.ring.header.shortage };
             self.tally.gaps.push(Gap {
                 thread: Some(header.thread.serial),
                 start_ns: if is_first { self.process.started_ns() } else { self.now_ns },
