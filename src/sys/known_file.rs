@@ -36,12 +36,14 @@ impl KnownFile {
     /// moves to a higher one before anything is written to it.
     pub(super) fn reopen(&self) -> io::Result<Reopened> {
         /// From 64 on, Linux would enlarge the table of descriptors, which can take milliseconds.
-        const OUT_OF_THE_WAY: RawFd = 56;
+        const OUT_OF_THE_WAY: std::ops::Range<u64> = 32..60;
+        // Nor should another thread's file take the number.
+        let number = OUT_OF_THE_WAY.start + self.identity.1 % (OUT_OF_THE_WAY.end - OUT_OF_THE_WAY.start);
         let flags = libc::O_RDWR | libc::O_CLOEXEC | libc::O_NOFOLLOW | libc::O_NONBLOCK;
         // SAFETY: the path is a C string.
         let low = Reopened::new(unsafe { libc::open(self.path.as_ptr(), flags) })?;
         // SAFETY: the call takes only numbers.
-        let high = Reopened::new(unsafe { libc::fcntl(low.as_raw_fd(), libc::F_DUPFD_CLOEXEC, OUT_OF_THE_WAY) });
+        let high = Reopened::new(unsafe { libc::fcntl(low.as_raw_fd(), libc::F_DUPFD_CLOEXEC, number as RawFd) });
         let file = high.unwrap_or(low);
         if file.identity == self.identity { Ok(file) } else { Err(io::ErrorKind::NotFound.into()) }
     }
@@ -90,5 +92,21 @@ impl Drop for Reopened {
             // SAFETY: the descriptor is still this file's, and nothing uses it again.
             unsafe { libc::close(self.file.as_raw_fd()) };
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_that_the_host_has_taken_over_stays_open() {
+        let (ours, hosts) = (tempfile::NamedTempFile::new().unwrap(), tempfile::tempfile().unwrap());
+        let reopened = KnownFile::new(ours.path().to_owned(), ours.as_file()).unwrap().reopen().unwrap();
+        assert!(reopened.as_raw_fd() >= 32);
+        // SAFETY: the call takes only numbers, and the test takes the place of the number's owner.
+        let taken_over = unsafe { File::from_raw_fd(libc::dup2(hosts.as_raw_fd(), reopened.as_raw_fd())) };
+        drop(reopened);
+        assert_eq!(identity(&taken_over).unwrap(), identity(&hosts).unwrap());
     }
 }

@@ -277,3 +277,23 @@ fn a_ring_that_wrapped_in_a_shortage_grows_again_after_it() {
         assert_eq!((decoded.counts().0, decoded.counts().3), (before + 28_001, 0));
     }
 }
+
+#[test]
+fn an_overlay_on_btrfs_gets_no_mapped_file() {
+    let program = program(|| {
+        ticks(1);
+        let folder = steptrace::recording_folder().unwrap();
+        assert!(!folder.join("ring-0").exists());
+    });
+    let Some(btrfs) = Mount::image("btrfs", 128 << 20) else { return };
+    let [lower, upper, work, merged] = ["lower", "upper", "work", "merged"].map(|name| btrfs.path.join(name));
+    [&lower, &upper, &work, &merged].into_iter().for_each(|folder| std::fs::create_dir(folder).unwrap());
+    let options = format!("lowerdir={},upperdir={},workdir={}", lower.display(), upper.display(), work.display());
+    let mut mount = std::process::Command::new("mount");
+    if !lacks(
+        mount.args(["-t", "overlay", "-o", &options, "overlay"]).arg(&merged).status().unwrap().success(),
+        "overlayfs",
+    ) {
+        assert_eq!(program.dir(merged.join("data")).finish().decode().counts(), (1, 1, 0, 0));
+    }
+}
