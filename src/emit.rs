@@ -159,6 +159,10 @@ fn count_dropped(lane: usize) {
 
 /// Writes an event to a lane and returns its token, or counts it as dropped and returns 0.
 fn write_event(state: &mut State, lane: usize, kind: u8, site: &Site, args: &[Arg<'_>], ticks: u64) -> u64 {
+    // A site's first event comes this way, and so does a forked child's first.
+    if site.kind == steptrace_format::EventKind::Collective {
+        lifecycle::recording().inspect(|recording| recording.mark_took_part());
+    }
     let Some(writer) = state.synced_writer(lane) else {
         count_dropped(lane);
         return 0;

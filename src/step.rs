@@ -41,6 +41,7 @@ impl StepContext {
     /// A new step. `level` is the caller's choice for it; without one, sampling decides.
     pub(crate) fn begin(id: u64, session: Option<Value<'_>>, level: Option<u8>, captured: u8) -> Self {
         static STEPS: AtomicU64 = AtomicU64::new(1);
+        lifecycle::recording().inspect(|recording| recording.mark_took_part());
         Self {
             serial: STEPS.fetch_add(1, Relaxed),
             session: session.and_then(name_id).unwrap_or(0),

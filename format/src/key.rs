@@ -156,6 +156,16 @@ keys! {
     MUTED = 107 "muted",
     /// In a note: when it was made, on the monotonic clock.
     NOTED_AT = 108 "noted_at",
+    /// In a description: how often Slurm, and then torchrun, had restarted the process's job.
+    RESTARTS = 109 "restarts",
+    /// In a description: the host and port at which the ranks of its job meet.
+    RENDEZVOUS = 110 "rendezvous",
+    /// In a description: the run id that `steptrace record` made up. `RUN` is this or a launcher's.
+    MADE_UP_RUN = 111 "made_up_run",
+    /// In a description: true if the process is a fork of its parent, and has run no other program.
+    FORKED = 112 "forked",
+    /// In a description: some of its parent's other children that were alive at its start, by ids as in `LINEAGE`.
+    SIBLINGS = 113 "siblings",
     /// In a description: true if the host's name was given in the settings.
     HOST_IS_GIVEN = 114 "host_is_given",
     /// In a description: which steps are recorded, as `STEPTRACE_SAMPLE` spells it, unless all are.

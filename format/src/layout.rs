@@ -16,7 +16,7 @@ pub const RING_FILE_PREFIX: &str = "ring-";
 /// Changes when a reader of the earlier version could not read the files.
 pub const MAJOR_VERSION: u32 = 1;
 /// Changes when something is added that earlier readers skip.
-pub const MINOR_VERSION: u32 = 0;
+pub const MINOR_VERSION: u32 = 1;
 
 /// A part of a structure. Deriving `Pod` instead would have every user compile a procedural macro,
 /// which takes longer than all the rest of the recorder.

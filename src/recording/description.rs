@@ -2,22 +2,70 @@
 //! are left out.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::Ordering::Relaxed;
 
 use steptrace_format::layout::{Anchor, ProcessHeader};
-use steptrace_format::{Category, key};
+use steptrace_format::{Category, key, word_of};
 
-use crate::settings::Builder;
+use super::Recording;
+use crate::published::Published;
+use crate::settings::{Builder, Launch};
 use crate::value::{Arg, encode_to_fit};
-use crate::{clock, sys};
+use crate::{clock, lifecycle, sys};
 
 pub(super) fn random_id() -> u64 {
     // The keys are random but a forked child inherits them, so the process and the time go in too.
     RandomState::new().hash_one((std::process::id(), clock::anchor()))
 }
 
+/// What is found out once for a process. A fork starts from its parent's, which saves most of the time.
+struct Identity {
+    /// The pid, and how many forks lie behind it. A fork into another namespace can have its parent's pid.
+    process: (u32, u32),
+    program: String,
+    boot_id: Option<String>,
+    kin: sys::Kin,
+}
+
+static IDENTITY: Published<Identity> = Published::new();
+
+impl Identity {
+    /// Siblings matter only to a process without a run id.
+    fn get(with_siblings: bool) -> &'static Self {
+        let process = (std::process::id(), lifecycle::generation());
+        let identity = match IDENTITY.get() {
+            Some(own) if own.process == process => return own,
+            Some(Self { program, boot_id, kin, .. }) => {
+                Self { process, program: program.clone(), boot_id: boot_id.clone(), kin: kin.of_fork() }
+            }
+            None => Self {
+                process,
+                program: program(),
+                boot_id: sys::boot_id(),
+                kin: sys::Kin::of_this_process(with_siblings),
+            },
+        };
+        let identity = Box::leak(Box::new(identity));
+        IDENTITY.set(Some(identity));
+        identity
+    }
+}
+
 pub(super) fn program() -> String {
-    let path = std::env::current_exe().unwrap_or_default();
-    path.file_name().map_or("program".to_owned(), |name| name.to_string_lossy().into_owned())
+    IDENTITY.get().map(|identity| identity.program.clone()).unwrap_or_else(|| {
+        let path = std::env::current_exe().unwrap_or_default();
+        path.file_name().map_or("program".to_owned(), |name| name.to_string_lossy().into_owned())
+    })
+}
+
+impl Recording {
+    /// Says that the process has taken a step or joined a collective.
+    #[inline]
+    pub(crate) fn mark_took_part(&self) {
+        let word = self.process.words().get(word_of!(ProcessHeader, took_part));
+        // A store each time would dirty the page again after every writeback.
+        word.filter(|word| word.load(Relaxed) == 0).inspect(|word| word.store(1, Relaxed));
+    }
 }
 
 /// The `process` file up to its slots. With `storage`, it only points to that folder.
@@ -28,21 +76,28 @@ pub(super) fn process_start(
     parent: Option<u64>,
     storage: Option<&str>,
 ) -> Vec<u64> {
-    let (program, boot_id, lineage) = (program(), sys::boot_id(), sys::lineage());
+    let Identity { program, boot_id, kin, .. } = Identity::get(settings.run.is_none());
+    let Launch { restarts, rendezvous, made_up_run } = &settings.launch;
+    let (is_fork, siblings) = (kin.is_fork.then_some(true), Some(&kin.live_siblings).filter(|all| !all.is_empty()));
     let host = settings.host.clone().or_else(sys::host_name);
     let host_is_given = settings.host.is_some().then_some(true);
     let categories: Vec<_> = Category::ALL.iter().map(|category| category.as_str()).collect();
     let sampling = settings.sampling.rule();
     let mut args = vec![
-        Arg::new(key::PROGRAM, &program),
+        Arg::new(key::PROGRAM, program),
         Arg::uint(key::PID, std::process::id().into()),
         Arg::new(key::RUN, &settings.run),
         Arg::new(key::RANK, &settings.rank),
         Arg::new(key::SIZE, &settings.ranks),
         Arg::new(key::HOST, &host),
         Arg::new(key::HOST_IS_GIVEN, &host_is_given),
-        Arg::new(key::BOOT_ID, &boot_id),
-        Arg::new(key::LINEAGE, &lineage),
+        Arg::new(key::BOOT_ID, boot_id),
+        Arg::new(key::LINEAGE, &kin.lineage),
+        Arg::new(key::FORKED, &is_fork),
+        Arg::new(key::SIBLINGS, &siblings),
+        Arg::new(key::RESTARTS, restarts),
+        Arg::new(key::RENDEZVOUS, rendezvous),
+        Arg::new(key::MADE_UP_RUN, made_up_run),
         Arg::new(key::PARENT, &parent),
         Arg::new(key::CLOCK, clock::name()),
         Arg::new(key::STORAGE, &storage),

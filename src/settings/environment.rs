@@ -69,6 +69,40 @@ fn launcher_run() -> Option<String> {
     torchrun().or_else(|| text("PMIX_NAMESPACE")).or_else(|| text("OMPI_MCA_ess_base_jobid")).or_else(slurm)
 }
 
+/// What the environment says about how the process was started.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Launch {
+    /// How often Slurm, and then torchrun, have restarted the job.
+    pub(crate) restarts: Option<[u64; 2]>,
+    /// The host and port at which the ranks meet.
+    pub(crate) rendezvous: Option<String>,
+    /// The id that `steptrace record` gave, for want of another.
+    pub(crate) made_up_run: Option<String>,
+}
+
+impl Launch {
+    fn from_env() -> Self {
+        let restarts = ["SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT"].map(|name| launcher_number(&[name]));
+        // Anything but a host's name or address, such as a URL, could hold a password.
+        let is_host =
+            |host: &String| host.len() < 256 && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:[]".contains(c));
+        let address = text("MASTER_ADDR").filter(is_host).zip(launcher_number(&["MASTER_PORT"]));
+        Self {
+            restarts: restarts.iter().any(Option::is_some).then(|| restarts.map(|count| count.unwrap_or(0))),
+            rendezvous: address.map(|(host, port)| format!("{host}:{port}")),
+            made_up_run: text("STEPTRACE_MADE_UP_RUN"),
+        }
+    }
+
+    /// The user's id, or else a launcher's, or else the one that `record` made up.
+    fn run(&self) -> Option<String> {
+        match text("STEPTRACE_RUN") {
+            Some(own) if Some(&own) != self.made_up_run.as_ref() => Some(own),
+            made_up => launcher_run().or(made_up),
+        }
+    }
+}
+
 impl Builder {
     /// The defaults, changed by the `STEPTRACE` variables. It is at level 1 if `STEPTRACE` is unset.
     ///
@@ -91,7 +125,7 @@ impl Builder {
         let default = Self::new();
         let buffer = size("STEPTRACE_BUFFER", Self::SMALLEST_BUFFER).unwrap_or(default.buffer);
         let budget = size("STEPTRACE_BUDGET", Self::SMALLEST_BUDGET).unwrap_or(default.budget);
-        let rank = count("STEPTRACE_RANK");
+        let (rank, launch) = (count("STEPTRACE_RANK"), Launch::from_env());
         let settings = Self {
             filter: Filter(levels),
             live_control,
@@ -103,7 +137,8 @@ impl Builder {
             when_full: parsed("STEPTRACE_WHEN_FULL", parse_when_full).unwrap_or_default(),
             clock: parsed("STEPTRACE_CLOCK", parse_clock).unwrap_or_default(),
             sampling: parsed("STEPTRACE_SAMPLE", Sampling::parse).unwrap_or_default(),
-            run: text("STEPTRACE_RUN").or_else(launcher_run),
+            run: launch.run(),
+            launch,
             rank: rank.or_else(Self::rank_from_env),
             ranks: launcher_number(&["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"]),
             host: text("STEPTRACE_HOST"),

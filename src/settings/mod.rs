@@ -7,6 +7,7 @@ mod slow_step;
 
 use std::path::PathBuf;
 
+pub(crate) use environment::Launch;
 pub use error::Error;
 pub use sampling::{Sampling, Schedule};
 pub use slow_step::SlowStep;
@@ -60,6 +61,7 @@ pub struct Builder {
     pub(crate) rank: Option<u64>,
     pub(crate) ranks: Option<u64>,
     pub(crate) host: Option<String>,
+    pub(crate) launch: Launch,
 }
 
 impl Default for Builder {
@@ -92,6 +94,7 @@ impl Builder {
             rank: None,
             ranks: None,
             host: None,
+            launch: Launch::default(),
         }
     }
 

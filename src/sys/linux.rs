@@ -4,10 +4,7 @@ use std::ffi::{CStr, CString};
 use std::fs;
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-
-use steptrace_format::layout::mix;
 
 pub(crate) fn kernel_trusts_counter() -> bool {
     // The architecture guarantees its counter. The TSC is trusted while the kernel offers it.
@@ -76,22 +73,4 @@ pub(crate) fn with_thread_name<R>(read: impl FnOnce(&str) -> R) -> R {
 
 pub(crate) fn boot_id() -> Option<String> {
     Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
-}
-
-/// Ids for this process and its ancestors, made of what is not reused: a pid, its start time and
-/// its namespace.
-pub(crate) fn lineage() -> Vec<u64> {
-    const GENERATIONS: usize = 16;
-    let namespace = fs::metadata("/proc/self/ns/pid").map_or(0, |metadata| metadata.ino());
-    let mut next = "self".to_owned();
-    let ancestor = || {
-        let status = fs::read(format!("/proc/{next}/stat")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let pid = status.split(' ').next()?.parse().ok()?;
-        let mut fields = status.rsplit_once(") ")?.1.split(' ');
-        next = fields.nth(1)?.to_owned();
-        let started = fields.nth(17)?.parse().ok()?;
-        Some([namespace, pid, started].into_iter().fold(0, mix))
-    };
-    std::iter::from_fn(ancestor).take(GENERATIONS).collect()
 }

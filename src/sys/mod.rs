@@ -6,6 +6,7 @@ mod data_folder;
 #[cfg_attr(target_os = "linux", path = "linux_files.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "plain_files.rs")]
 mod files;
+mod kin;
 #[cfg(unix)]
 mod known_file;
 #[cfg(unix)]
@@ -31,6 +32,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 #[cfg(unix)]
 pub(crate) use data_folder::{have_one_owner, prepare_data_folder};
 pub(crate) use files::*;
+pub(crate) use kin::Kin;
 #[cfg(unix)]
 use known_file::{KnownFile, Reopened};
 #[cfg(unix)]

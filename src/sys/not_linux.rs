@@ -29,10 +29,3 @@ pub(crate) fn with_thread_name<R>(read: impl FnOnce(&str) -> R) -> R {
 pub(crate) fn boot_id() -> Option<String> {
     None
 }
-
-pub(crate) fn lineage() -> Vec<u64> {
-    #[cfg(unix)]
-    return vec![std::process::id().into(), std::os::unix::process::parent_id().into()];
-    #[cfg(not(unix))]
-    return vec![std::process::id().into()];
-}

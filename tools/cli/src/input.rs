@@ -1,10 +1,11 @@
 //! Loading a run, decoding it with a progress bar, and reporting its loss.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use indicatif::ProgressBar;
-use steptrace_decode::{Catalog, Point, Report, Run, Selection, Sink, Span, State};
+use steptrace_decode::{AttemptEntry, Catalog, Point, Report, Run, Selection, Sink, Span, State};
 
 use crate::Outcome;
+use crate::attempts::describe_ending;
 use crate::output::{self, note, units};
 use crate::runs::Runs;
 
@@ -12,6 +13,9 @@ use crate::runs::Runs;
 pub(crate) struct Input {
     #[command(flatten)]
     pub(crate) runs: Runs,
+    /// Read this attempt of a run that was restarted, counting from 0, in place of the latest
+    #[arg(long, value_name = "N", help_heading = "Input")]
+    pub(crate) attempt: Option<usize>,
     /// Keep each host's own clock, in place of aligning them by their transfers and collectives
     #[arg(long, help_heading = "Input")]
     pub(crate) no_align: bool,
@@ -22,13 +26,51 @@ impl Input {
         self.load_from(&self.runs.catalog()?)
     }
 
+    /// Reads the chosen attempts, and says how those that are left out ended.
     pub(crate) fn load_from(&self, catalog: &Catalog) -> Result<Run> {
-        let mut run = catalog.load(self.runs.choose(catalog)?);
+        let chosen = self.choose(catalog, false)?;
+        if !self.runs.all_runs {
+            chosen.iter().copied().for_each(mention_other_attempts);
+        }
+        Ok(self.read(catalog, &chosen))
+    }
+
+    /// The attempts that the flags choose. Without flags, the latest of each chosen run, or all of them.
+    pub(crate) fn choose<'a>(&self, catalog: &'a Catalog, takes_all: bool) -> Result<Vec<AttemptEntry<'a>>> {
+        let runs = self.runs.choose(catalog)?;
+        let is_chosen = |attempt: &AttemptEntry<'_>| match self.attempt {
+            Some(number) => attempt.number() == number,
+            None => takes_all || self.runs.all_runs || attempt.number() + 1 == attempt.run().attempts().len(),
+        };
+        let chosen: Vec<_> = runs.iter().flat_map(|run| run.attempts()).filter(is_chosen).collect();
+        match (self.attempt, runs.iter().map(|run| run.attempts().len()).max()) {
+            (Some(number), Some(1)) if chosen.is_empty() => bail!("there is no attempt {number}, only attempt 0"),
+            (Some(number), Some(count)) if chosen.is_empty() => {
+                bail!("there is no attempt {number}, only attempts 0 to {}", count - 1)
+            }
+            _ => Ok(chosen),
+        }
+    }
+
+    pub(crate) fn read(&self, catalog: &Catalog, attempts: &[AttemptEntry<'_>]) -> Run {
+        let mut run = catalog.load_attempts(attempts.iter().copied());
         mention_unknown_fates(&run);
         if !self.no_align {
             crate::analysis::align::align(&mut run);
         }
-        Ok(run)
+        run
+    }
+}
+
+fn mention_other_attempts(chosen: AttemptEntry<'_>) {
+    const SHOWN: usize = 3;
+    let (run, number) = (chosen.run(), chosen.number());
+    let others = run.attempts().rev().filter(|other| other.number() != number).take(SHOWN);
+    let endings: Vec<_> =
+        others.map(|other| format!("in attempt {}, {}", other.number(), describe_ending(other))).collect();
+    if !endings.is_empty() {
+        let (id, count, endings) = (run.id(), run.attempts().len(), endings.join("; "));
+        note(format_args!("using attempt {number} of run {id}, which has {count} attempts; {endings}; see --attempt"));
     }
 }
 

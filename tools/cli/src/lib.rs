@@ -3,6 +3,7 @@
 #![doc(hidden)]
 
 mod analysis;
+mod attempts;
 mod commands;
 mod export;
 mod input;

@@ -46,6 +46,9 @@ impl Runs {
                 path.display()
             ));
         }
+        for link in catalog.skipped_links() {
+            note(format_args!("skipped the link {}: it leads nowhere, or is another user's", link.display()));
+        }
         Ok(catalog)
     }
 

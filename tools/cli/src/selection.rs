@@ -146,7 +146,7 @@ pub(crate) fn processes_named<'a>(
         digits.parse::<u64>().ok().filter(|_| !has_several_numbers(wanted))
     };
     let candidates = [
-        matching(&|process| number("rank").is_some() && process.rank == number("rank")),
+        matching(&|process| number("rank").is_some() && process.given_rank() == number("rank")),
         matching(&|process| Some(process.pid) == number("pid")),
         matching(&|process| plain.len() >= SHORTEST_ID && format!("{:016x}", process.id).starts_with(&plain)),
         matching(&|process| {

@@ -1,13 +1,14 @@
-//! Finding the recordings under some paths, and grouping them into runs.
+//! Finding the recordings under some paths, and listing their runs and attempts.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 #[cfg(feature = "archive")]
 use crate::archive;
 use crate::description::{Description, State};
 use crate::error::{Cause, DamageLog, Error};
+use crate::grouping::{self, End, Life, Membership};
+use crate::process::Process;
 use crate::run::Run;
 use crate::source::{Contents, folder};
 
@@ -32,6 +33,12 @@ impl Found {
     }
 
     fn load(&self) -> Contents {
+        let mut contents = self.read();
+        contents.description.cast_as(self.description.role);
+        contents
+    }
+
+    fn read(&self) -> Contents {
         #[cfg(feature = "archive")]
         if let Some(archived) = &self.archived {
             return archived.load(&self.description);
@@ -57,14 +64,29 @@ impl Found {
         }
     }
 
-    /// The latest time at which the process may have been running.
-    fn end_ns(&self) -> u64 {
-        const ANCHOR_INTERVAL_NS: u64 = 1_000_000_000;
-        match self.description.state {
-            State::Running => u64::MAX,
-            State::Died | State::Unknown => self.last_seen_ns().saturating_add(ANCHOR_INTERVAL_NS),
-            State::Exited | State::Copied => self.last_seen_ns(),
+    fn last_event_ns(&self) -> Option<u64> {
+        #[cfg(feature = "archive")]
+        if self.archived.is_some() {
+            return self.read().last_event_ns();
         }
+        folder::last_event_ns(&self.description)
+    }
+
+    fn life(&self) -> Life<'_> {
+        let who = &self.description;
+        let (end, last_seen_ns) = match who.state {
+            State::Running => (End::NotYet, self.last_seen_ns()),
+            State::Copied => (End::Unmarked, self.last_seen_ns()),
+            State::Exited => (End::Exited, self.last_seen_ns()),
+            _ => (End::Unmarked, self.last_event_ns().unwrap_or(0)),
+        };
+        Life { who, last_seen_ns: last_seen_ns.max(who.started_ns), end }
+    }
+
+    /// Whether the process took a step or joined a collective.
+    fn took_part(&self) -> bool {
+        let description = &self.description;
+        description.header.took_part != 0 || description.is_first_format() && self.read().has_step_or_collective()
     }
 }
 
@@ -72,9 +94,30 @@ impl Found {
 pub struct RunEntry {
     id: String,
     found: Vec<Found>,
+    /// For each attempt, the places of its processes in `found`.
+    attempts: Vec<Vec<usize>>,
 }
 
 impl RunEntry {
+    fn new(members: impl Iterator<Item = (Found, Membership)>) -> Self {
+        let (mut all, mut attempts) = (Vec::new(), Vec::<Vec<usize>>::new());
+        for (mut found, membership) in members {
+            attempts.resize_with(attempts.len().max(membership.attempts.end() + 1), Vec::new);
+            attempts[membership.attempts].iter_mut().for_each(|attempt| attempt.push(all.len()));
+            found.description.cast_as(membership.role);
+            all.push(found);
+        }
+        let descriptions = || all.iter().map(|found| &found.description);
+        let given = descriptions().find_map(Description::given_run);
+        let id = given.or_else(|| descriptions().find_map(|process| process.run.as_deref())).map(str::to_owned);
+        Self { id: id.unwrap_or_else(|| format!("{:016x}", all[0].description.id)), found: all, attempts }
+    }
+
+    /// Its attempts, the earliest first. There is at least one.
+    pub fn attempts(&self) -> impl ExactSizeIterator<Item = AttemptEntry<'_>> + DoubleEndedIterator {
+        (0..self.attempts.len()).map(|number| AttemptEntry { run: self, number })
+    }
+
     /// The run's id. For processes that were given none, it is that of the first one's recording.
     pub fn id(&self) -> &str {
         &self.id
@@ -102,11 +145,55 @@ impl RunEntry {
     }
 }
 
+/// One execution within a run. A restart of a rank begins the next one.
+#[derive(Clone, Copy)]
+pub struct AttemptEntry<'a> {
+    run: &'a RunEntry,
+    number: usize,
+}
+
+impl<'a> AttemptEntry<'a> {
+    /// The run that it is an attempt of.
+    pub fn run(&self) -> &'a RunEntry {
+        self.run
+    }
+
+    /// Its place among the attempts that the run's recordings show, from 0.
+    pub fn number(&self) -> usize {
+        self.number
+    }
+
+    fn found(&self) -> impl ExactSizeIterator<Item = &'a Found> + use<'a> {
+        let run = self.run;
+        run.attempts[self.number].iter().map(move |&at| &run.found[at])
+    }
+
+    /// Its processes, in the order in which they started. One that survived a restart of others is in
+    /// the attempts on both sides of it.
+    pub fn processes(&self) -> impl ExactSizeIterator<Item = &'a Description> + use<'a> {
+        self.found().map(|found| &found.description)
+    }
+
+    /// When the first of its processes that is not a survivor started, in Unix nanoseconds.
+    pub fn started_ns(&self) -> u64 {
+        let RunEntry { found, attempts, .. } = self.run;
+        let is_new = |at: &&usize| self.number == 0 || attempts[self.number - 1].binary_search(at).is_err();
+        attempts[self.number].iter().find(is_new).map_or(0, |&at| found[at].description.started_ns)
+    }
+
+    /// The latest time at which one of its processes is known to have been running.
+    #[doc(hidden)]
+    pub fn last_seen_ns(&self) -> u64 {
+        self.found().map(Found::last_seen_ns).max().unwrap_or(0)
+    }
+}
+
 /// The runs under some paths.
 pub struct Catalog {
     runs: Vec<RunEntry>,
     pub(crate) damage: DamageLog,
     unfinished: Vec<PathBuf>,
+    skipped: Vec<PathBuf>,
 }
 
 /// What the paths so far hold.
@@ -115,12 +202,21 @@ struct Gathered {
     all: Vec<Found>,
     damage: DamageLog,
     unfinished: Vec<PathBuf>,
+    skipped: Vec<PathBuf>,
+    follows_links: bool,
 }
 
 impl Gathered {
     fn add_folder(&mut self, path: &Path) -> Result<(), Error> {
-        let (before, mut errors) = (self.all.len(), Vec::new());
-        search(path, SEARCH_DEPTH, &mut self.all, &mut errors);
+        let before = self.all.len();
+        let mut search = Search {
+            found: &mut self.all,
+            skipped: &mut self.skipped,
+            follows_links: self.follows_links,
+            errors: Vec::new(),
+        };
+        search.folder(path, SEARCH_DEPTH);
+        let errors = search.errors;
         if self.all.len() == before {
             let is_empty = steptrace_folder::is_empty(path);
             let nothing = || Error::new(path, if is_empty { Cause::Empty } else { Cause::Foreign });
@@ -141,7 +237,7 @@ impl Gathered {
     }
 
     fn into_catalog(self) -> Catalog {
-        let Self { mut all, damage, unfinished } = self;
+        let Self { mut all, damage, unfinished, mut skipped, .. } = self;
         // Of several copies of one recording, the original or else the latest is kept.
         let recency = |found: &Found| found.description.header.copied.unix_ns.wrapping_sub(1);
         all.sort_by_key(|found| {
@@ -153,7 +249,8 @@ impl Gathered {
             )
         });
         all.dedup_by_key(|found| found.description.id);
-        Catalog { runs: group(all), damage, unfinished }
+        skipped.sort();
+        Catalog { runs: group(all), damage, unfinished, skipped }
     }
 }
 
@@ -164,7 +261,18 @@ impl Catalog {
     ///
     /// If a path is missing, holds no recording, or holds only recordings that cannot be read.
     pub fn open(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Self, Error> {
-        let mut gathered = Gathered::default();
+        Self::search(paths, true)
+    }
+
+    /// Does as [`open`](Self::open), but follows no symbolic link inside a folder. It is for those who
+    /// remove what they find.
+    #[doc(hidden)]
+    pub fn open_without_links(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Self, Error> {
+        Self::search(paths, false)
+    }
+
+    fn search(paths: impl IntoIterator<Item: AsRef<Path>>, follows_links: bool) -> Result<Self, Error> {
+        let mut gathered = Gathered { follows_links, ..Gathered::default() };
         for path in paths {
             let path = path.as_ref();
             #[cfg(feature = "archive")]
@@ -196,84 +304,107 @@ impl Catalog {
         self.unfinished.iter().map(PathBuf::as_path)
     }
 
+    /// The symbolic links in the folders that were not followed: they lead nowhere, or are a stranger's.
+    pub fn skipped_links(&self) -> impl Iterator<Item = &Path> {
+        self.skipped.iter().map(PathBuf::as_path)
+    }
+
     /// The runs, ordered by the start of their latest processes.
     pub fn runs(&self) -> &[RunEntry] {
         &self.runs
     }
 
-    /// Reads these runs as one.
+    /// Reads these runs as one, with all their attempts.
     pub fn load<'a>(&self, runs: impl IntoIterator<Item = &'a RunEntry>) -> Run {
-        let contents = runs.into_iter().flat_map(|run| run.contents().map(|contents| (run.id.clone(), contents)));
-        Run::new(contents, self.damage.clone())
+        self.load_attempts(runs.into_iter().flat_map(RunEntry::attempts))
     }
 
-    /// Reads the newest run.
+    /// Reads these attempts as one. Those of a run must be given together, and each process is read once.
+    pub fn load_attempts<'a>(&self, attempts: impl IntoIterator<Item = AttemptEntry<'a>>) -> Run {
+        let (attempts, mut processes): (Vec<_>, _) = (attempts.into_iter().collect(), Vec::new());
+        for of_run in attempts.chunk_by(|one, other| std::ptr::eq(one.run, other.run)) {
+            let run = of_run[0].run;
+            let mut latest = vec![None; run.found.len()];
+            for &AttemptEntry { number, .. } in of_run {
+                run.attempts[number].iter().for_each(|&at| latest[at] = latest[at].max(Some(number)));
+            }
+            let read =
+                |(found, attempt): (&Found, Option<usize>)| Some(Process::new(run.id.clone(), attempt?, found.load()));
+            processes.extend(run.found.iter().zip(latest).filter_map(read));
+        }
+        Run::new(processes, self.damage.clone())
+    }
+
+    /// Reads the newest run, with all its attempts.
     pub fn load_newest(&self) -> Run {
         self.load(self.runs.last())
     }
 }
 
-fn search(path: &Path, depth: usize, found: &mut Vec<Found>, errors: &mut Vec<Error>) {
-    match folder::describe(path).map(|description| (description, std::fs::read_dir(path))) {
-        Ok((Some(description), _)) => found.push(Found::in_folder(description)),
-        Ok((None, Ok(entries))) if depth > 0 => {
-            let is_folder = |entry: &std::fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
-            let visible = entries.flatten().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-            visible.filter(is_folder).for_each(|entry| search(&entry.path(), depth - 1, found, errors));
+/// Looks through folders for recordings.
+struct Search<'a> {
+    found: &'a mut Vec<Found>,
+    skipped: &'a mut Vec<PathBuf>,
+    follows_links: bool,
+    errors: Vec<Error>,
+}
+
+impl Search<'_> {
+    fn folder(&mut self, path: &Path, depth: usize) {
+        match folder::describe(path).map(|description| (description, fs::read_dir(path))) {
+            Ok((Some(description), _)) => self.found.push(Found::in_folder(description)),
+            Ok((None, Ok(entries))) if depth > 0 => {
+                for entry in entries.flatten().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
+                    match entry.file_type() {
+                        Ok(kind) if kind.is_dir() => self.folder(&entry.path(), depth - 1),
+                        Ok(kind) if kind.is_symlink() => self.link(path, entry.path(), depth - 1),
+                        _ => {}
+                    }
+                }
+            }
+            Ok((None, Ok(_))) => {}
+            Ok((None, Err(error))) => self.errors.push(Error::io(path, error)),
+            Err(error) => self.errors.push(error),
         }
-        Ok((None, Ok(_))) => {}
-        Ok((None, Err(error))) => errors.push(Error::io(path, error)),
-        Err(error) => errors.push(error),
+    }
+
+    fn link(&mut self, folder: &Path, link: PathBuf, depth: usize) {
+        match link.metadata() {
+            Ok(target) if !target.is_dir() => {}
+            Ok(target) if self.follows_links && is_trusted(folder, &link, &target) => self.folder(&link, depth),
+            _ => self.skipped.push(link),
+        }
     }
 }
 
-/// Groups recordings that are in order of their starts. They belong together when they share a run
-/// id or, lacking one, descend from one another or ran at the same time under one parent.
+/// In a shared folder, one user must not be able to lead a reader to the recordings of a third.
+#[cfg(unix)]
+fn is_trusted(folder: &Path, link: &Path, target: &fs::Metadata) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    let owners = [Some(0), Some(target.uid()), folder.metadata().ok().map(|folder| folder.uid())];
+    link.symlink_metadata().is_ok_and(|link| owners.contains(&Some(link.uid())))
+}
+
+#[cfg(not(unix))]
+fn is_trusted(_: &Path, _: &Path, _: &fs::Metadata) -> bool {
+    true
+}
+
+/// Groups recordings that are in order of their starts.
 fn group(found: Vec<Found>) -> Vec<RunEntry> {
-    let mut leader: Vec<usize> = (0..found.len()).collect();
-    let root = |leader: &mut [usize], mut index: usize| {
-        while leader[index] != index {
-            (leader[index], index) = (leader[leader[index]], leader[index]);
-        }
-        index
+    let lives: Vec<_> = found.iter().map(Found::life).collect();
+    let place = |members: Vec<usize>| {
+        let of_run: Vec<_> = members.iter().map(|&at| lives[at]).collect();
+        // Finding this out can take reading, and means nothing for a process that is alone.
+        let took_part: Vec<_> = members.iter().map(|&at| members.len() == 1 || found[at].took_part()).collect();
+        members.into_iter().zip(grouping::attempts(&of_run, &took_part)).collect::<Vec<_>>()
     };
-    let mut join = |one: usize, other: usize| {
-        let roots = (root(&mut leader, one), root(&mut leader, other));
-        leader[roots.0.max(roots.1)] = roots.0.min(roots.1);
+    let placed: Vec<_> = grouping::runs(&lives).into_iter().map(place).collect();
+    let mut found: Vec<_> = found.into_iter().map(Some).collect();
+    let entry = |members: Vec<(usize, Membership)>| {
+        RunEntry::new(members.into_iter().filter_map(|(at, membership)| Some((found[at].take()?, membership))))
     };
-    let (mut by_run, mut by_process) = (HashMap::new(), HashMap::new());
-    for (index, Found { description, .. }) in found.iter().enumerate() {
-        match (&description.run, description.lineage.first()) {
-            (Some(run), _) => join(index, *by_run.entry(run).or_insert(index)),
-            (None, Some(process)) => join(index, *by_process.entry((&description.boot_id, process)).or_insert(index)),
-            (None, None) => {}
-        }
-    }
-    let by_id: HashMap<u64, usize> =
-        found.iter().enumerate().map(|(index, found)| (found.description.id, index)).collect();
-    let mut siblings = HashMap::new();
-    for (index, this) in found.iter().enumerate().filter(|(_, found)| found.description.run.is_none()) {
-        let Description { boot_id, lineage, parent, started_ns, .. } = &this.description;
-        let ancestors = lineage.iter().skip(1).filter_map(|ancestor| by_process.get(&(boot_id, ancestor)));
-        ancestors.chain(parent.and_then(|parent| by_id.get(&parent))).for_each(|&ancestor| join(index, ancestor));
-        match lineage.get(1).map(|parent| siblings.entry((boot_id, parent))) {
-            Some(Entry::Occupied(mut earlier)) => {
-                let (sibling, end_ns): (usize, u64) = *earlier.get();
-                if *started_ns <= end_ns {
-                    join(index, sibling);
-                }
-                earlier.insert((index, end_ns.max(this.end_ns())));
-            }
-            Some(Entry::Vacant(first)) => _ = first.insert((index, this.end_ns())),
-            None => {}
-        }
-    }
-    let mut runs: HashMap<usize, RunEntry> = HashMap::new();
-    for (index, found) in found.into_iter().enumerate() {
-        let id = found.description.run.clone().unwrap_or_else(|| format!("{:016x}", found.description.id));
-        runs.entry(root(&mut leader, index)).or_insert(RunEntry { id, found: Vec::new() }).found.push(found);
-    }
-    let mut runs: Vec<_> = runs.into_values().collect();
+    let mut runs: Vec<_> = placed.into_iter().map(entry).collect();
     runs.sort_by_key(|run| run.found.last().map(|last| (last.description.started_ns, last.description.id)));
     runs
 }

@@ -40,6 +40,27 @@ impl State {
     }
 }
 
+/// The part that a process has in its run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// It does the work of its rank: it takes the steps, or joins the collectives.
+    #[default]
+    Holder,
+    /// It runs beside a holder, as a data loader or a launcher's agent does.
+    Helper,
+}
+
+impl Role {
+    /// The role in the tool's output.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Holder => "holder",
+            Self::Helper => "helper",
+        }
+    }
+}
+
 /// Who made a recording, where and when.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -59,8 +80,12 @@ pub struct Description {
     pub pid: u64,
     /// The run id, if it was given one.
     pub run: Option<String>,
-    /// Its rank in the job.
+    /// Its rank in the job. A helper has none.
     pub rank: Option<u64>,
+    /// The rank that it inherited, if it is a helper.
+    pub helps: Option<u64>,
+    /// Its part in its run.
+    pub role: Role,
     /// How many ranks the job has, if its launcher said so.
     pub ranks: Option<u64>,
     /// The host's name.
@@ -78,6 +103,16 @@ pub struct Description {
     /// If the recording is a capture, the step that it is for.
     pub captured: Option<CapturedStep>,
     pub(crate) archived_captures: Vec<Capture>,
+    /// The host and port at which the ranks of its job meet, if its launcher said so.
+    pub rendezvous: Option<String>,
+    /// How often Slurm, and then torchrun, had restarted its job, if either said so.
+    pub restarts: Option<[u64; 2]>,
+    /// The run id that `steptrace record` made up for it. A launcher's id comes before that.
+    pub made_up_run: Option<String>,
+    /// Whether it still runs the program of its parent process.
+    pub(crate) is_fork: bool,
+    /// Children of its parent that were alive at its start, by ids as in `lineage`.
+    pub(crate) live_siblings: Vec<u64>,
     /// Where the files are, if `path` holds only a pointer to them.
     pub(crate) storage: Option<PathBuf>,
     pub(crate) boot_id: String,
@@ -112,6 +147,13 @@ impl Description {
         }
         let named = || CapturedStep::from_name(path).filter(|_| header.copied.unix_ns != 0);
         description.captured = CapturedStep::from_description(attributes).or_else(named);
+        description.is_fork |= description.parent.is_some();
+        if description.is_first_format() {
+            // `record` did not mark its ids then, but they have a shape of their own.
+            let is_made_up =
+                |id: &String| id.len() == 16 && id.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+            description.made_up_run = description.run.clone().filter(is_made_up);
+        }
         Ok(description)
     }
 
@@ -130,8 +172,36 @@ impl Description {
             (key::SIZE, Raw::Uint(ranks)) => self.ranks = Some(ranks),
             (key::PARENT, Raw::Uint(parent)) => self.parent = Some(parent),
             (key::LINEAGE, Raw::Uints(lineage)) => self.lineage = lineage.to_vec(),
+            (key::RESTARTS, Raw::Uints(counts)) => self.restarts = counts.first_chunk().copied(),
+            (key::RENDEZVOUS, Raw::Text(bytes)) => self.rendezvous = Some(text(bytes)),
+            (key::MADE_UP_RUN, Raw::Text(bytes)) => self.made_up_run = Some(text(bytes)),
+            (key::FORKED, Raw::Bool(is_fork)) => self.is_fork = is_fork,
+            (key::SIBLINGS, Raw::Uints(ids)) => self.live_siblings = ids.to_vec(),
             _ => {}
         }
+    }
+
+    /// Whether it is of format 1.0, which does not say who took part or who made up an id.
+    pub(crate) fn is_first_format(&self) -> bool {
+        self.version < (1, 1)
+    }
+
+    /// The run id that a user or a launcher gave.
+    pub(crate) fn given_run(&self) -> Option<&str> {
+        self.run.as_deref().filter(|_| self.run != self.made_up_run)
+    }
+
+    /// Takes the role that the grouping has found.
+    pub(crate) fn cast_as(&mut self, role: Role) {
+        self.role = role;
+        if role == Role::Helper {
+            self.helps = self.rank.take().or(self.helps);
+        }
+    }
+
+    /// The rank that it holds or helps.
+    pub fn given_rank(&self) -> Option<u64> {
+        self.rank.or(self.helps)
     }
 
     /// Whether its files are on a host's local storage, and cannot be found from here.
@@ -142,9 +212,10 @@ impl Description {
 
     /// A short name for the process, such as `train rank 2` or `server pid 4711`.
     pub fn label(&self) -> String {
-        match self.rank {
-            Some(rank) => format!("{} rank {rank}", self.program),
-            None => format!("{} pid {}", self.program, self.pid),
+        match (self.rank, self.helps) {
+            (Some(rank), _) => format!("{} rank {rank}", self.program),
+            (_, Some(rank)) => format!("{} pid {} (helper of rank {rank})", self.program, self.pid),
+            _ => format!("{} pid {}", self.program, self.pid),
         }
     }
 }

@@ -33,6 +33,7 @@ mod error;
 mod event;
 #[doc(hidden)]
 pub mod file_kind;
+mod grouping;
 mod left_out;
 mod names;
 #[cfg_attr(not(feature = "archive"), expect(dead_code, reason = "only archives hold lists"))]
@@ -49,9 +50,9 @@ mod value;
 pub mod wire;
 
 pub use captures::{Capture, CapturedStep};
-pub use catalog::{Catalog, RunEntry};
+pub use catalog::{AttemptEntry, Catalog, RunEntry};
 pub use clock::{ClockBreak, ClockBreakKind, Correction};
-pub use description::{Description, State};
+pub use description::{Description, Role, State};
 pub use error::{Damage, Error};
 pub use event::{Collective, Event, Point, Sink, Span, SpanId, Status, StepRef, Thread, Transfer};
 pub use left_out::LeftOutStep;

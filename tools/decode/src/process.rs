@@ -30,6 +30,7 @@ pub struct SettingsChange<'a> {
 pub struct Process {
     pub(crate) index: usize,
     run: String,
+    attempt: usize,
     description: Description,
     default_device: String,
     pub(crate) names: Names,
@@ -66,7 +67,7 @@ fn losses(rings: &[RingIndex]) -> Vec<Range<u64>> {
 }
 
 impl Process {
-    pub(crate) fn new(run: String, contents: Contents) -> Self {
+    pub(crate) fn new(run: String, attempt: usize, contents: Contents) -> Self {
         let Contents { description, names, rings, slots, mut anchors, store, damage, .. } = contents;
         let (left_out, slots) = slots.into_iter().partition(crate::left_out::is_in);
         let header = description.header;
@@ -78,7 +79,11 @@ impl Process {
         let mut process = Self {
             index: 0,
             run,
-            default_device: format!("/job:localhost/replica:0/task:{}/device:CPU:0", description.rank.unwrap_or(0)),
+            attempt,
+            default_device: format!(
+                "/job:localhost/replica:0/task:{}/device:CPU:0",
+                description.given_rank().unwrap_or(0)
+            ),
             description,
             names: Names::parse(&names),
             losses: losses(&rings),
@@ -117,6 +122,17 @@ impl Process {
     /// The id of its run.
     pub fn run(&self) -> &str {
         &self.run
+    }
+
+    /// Its attempt within its run, from 0. For one that survived into later attempts, it is the last of
+    /// those that were read.
+    pub fn attempt(&self) -> usize {
+        self.attempt
+    }
+
+    /// Its run and its attempt. Steps, transfers and collectives join only where this is the same.
+    pub fn execution(&self) -> (&str, usize) {
+        (&self.run, self.attempt)
     }
 
     /// Who it was.

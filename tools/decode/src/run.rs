@@ -14,7 +14,7 @@ use crate::event::Sink;
 use crate::process::Process;
 use crate::report::{ProcessReport, Report};
 use crate::selection::Selection;
-use crate::source::{self, Contents};
+use crate::source;
 use crate::stream::ProcessDecoder;
 
 /// The recordings of a run, indexed. Each decoding streams them again, in little memory.
@@ -47,10 +47,12 @@ fn share_timelines(processes: &mut [Process]) {
 }
 
 impl Run {
-    pub(crate) fn new(contents: impl Iterator<Item = (String, Contents)>, damage: DamageLog) -> Self {
-        let mut processes: Vec<_> = contents.map(|(run, contents)| Process::new(run, contents)).collect();
+    pub(crate) fn new(mut processes: Vec<Process>, damage: DamageLog) -> Self {
         for same_run in processes.chunk_by_mut(|one, other| one.run() == other.run()) {
-            same_run.sort_by_key(|process| process.description().rank.unwrap_or(u64::MAX));
+            same_run.sort_by_key(|process| {
+                let description = process.description();
+                (process.attempt(), description.given_rank().unwrap_or(u64::MAX), description.helps.is_some())
+            });
         }
         processes.iter_mut().enumerate().for_each(|(index, process)| process.index = index);
         share_timelines(&mut processes);
@@ -62,15 +64,12 @@ impl Run {
     pub fn from_images(images: impl IntoIterator<Item = Image>) -> Result<Self, Error> {
         let read = |image: Image| {
             let description = Description::parse(Path::new("(memory)"), &image.process, false)?;
-            Ok((description.run.clone().unwrap_or_default(), source::from_image(description, image)))
+            Ok(Process::new(description.run.clone().unwrap_or_default(), 0, source::from_image(description, image)))
         };
-        Ok(Self::new(
-            images.into_iter().map(read).collect::<Result<Vec<_>, Error>>()?.into_iter(),
-            DamageLog::default(),
-        ))
+        Ok(Self::new(images.into_iter().map(read).collect::<Result<_, Error>>()?, DamageLog::default()))
     }
 
-    /// The processes: by run, then by rank, then by start.
+    /// The processes: by run, by attempt, by rank with helpers after its holder, and by start.
     pub fn processes(&self) -> &[Process] {
         &self.processes
     }

@@ -31,6 +31,7 @@ pub struct Process {
     pub(super) buffer_bytes: Option<u64>,
     pub(super) stops_when_full: bool,
     dies: bool,
+    restarts: Option<[u64; 2]>,
 }
 
 impl Process {
@@ -62,6 +63,11 @@ impl Process {
     /// Sets how many ranks the launcher says that the job has.
     pub fn ranks(self, ranks: u64) -> Self {
         Self { ranks: Some(ranks), ..self }
+    }
+
+    /// Sets how often torchrun says that it has restarted the job.
+    pub fn restarts(self, count: u64) -> Self {
+        Self { restarts: Some([0, count]), ..self }
     }
 
     /// Sets the pid, which is otherwise 1000 plus the rank.
@@ -116,6 +122,7 @@ impl Process {
             rings: Cell::new(0),
             threads: Cell::new(0),
             steps: Cell::new(0),
+            took_part: Cell::new(false),
             latest_ns: Cell::new(self.started_ns),
         };
         record(&recording);
@@ -135,6 +142,7 @@ pub struct Recording {
     pub(super) rings: Cell<u64>,
     pub(super) threads: Cell<u32>,
     pub(super) steps: Cell<u64>,
+    pub(super) took_part: Cell<bool>,
     latest_ns: Cell<u64>,
 }
 
@@ -284,6 +292,7 @@ impl Recording {
         attributes.extend(process.run.as_deref().map(|run| (key::RUN, Value::Inline(run))));
         attributes.extend(process.rank.map(|rank| (key::RANK, rank.into())));
         attributes.extend(process.ranks.map(|ranks| (key::SIZE, ranks.into())));
+        attributes.extend(process.restarts.as_ref().map(|counts| (key::RESTARTS, Value::Uints(counts))));
         attributes.extend(Category::ALL.iter().map(|category| (key::CATEGORY_NAME, Value::Inline(category.as_str()))));
         let mut start = vec![0; ProcessHeader::SLOTS_AT];
         let (fixed, description) = start.split_at_mut(ProcessHeader::WORDS);
@@ -291,6 +300,7 @@ impl Recording {
         let header = ProcessHeader {
             exited: if process.dies { Anchor::default() } else { process.clock.anchor(self.latest_ns.get()) },
             rings: self.rings.get(),
+            took_part: self.took_part.get().into(),
             slots_ran_out: (self.slots.borrow().len() == ProcessHeader::MAX_SLOTS).into(),
             ..ProcessHeader::new(self.id, process.clock.anchor(process.started_ns), length)
         };

@@ -124,6 +124,9 @@ impl<'a> Thread<'a> {
     #[track_caller]
     pub fn begin(&mut self, site: impl AsSite, at_ns: u64, attributes: &[(u32, Value<'_>)]) -> Open {
         let site = site.in_table(self.recording);
+        if matches!(site.kind, EventKind::Step | EventKind::Collective) {
+            self.recording.took_part.set(true);
+        }
         let span = self.event(kind::BEGIN, site.id, at_ns, attributes).map(|at| self.writer.span_ref(at, 0));
         let open = Open { span, slot: None, amendments: Cell::new(0) };
         if matches!(site.kind, EventKind::Transfer | EventKind::Collective) { self.detach(open) } else { open }

@@ -1,6 +1,6 @@
 //! The keys on which transfers and collectives join, as hashes.
 //!
-//! The two sides of a transfer join on run, session, step, tensor, from, to and id, compared as text. A
+//! The two sides of a transfer join on attempt, session, step, tensor, from, to and id, compared as text. A
 //! hash needs no table, so the analyses stay small on the largest runs.
 
 use std::hash::{BuildHasher, Hash};
@@ -21,7 +21,7 @@ pub(crate) fn transfer_key(event: &Event<'_>, transfer: &Transfer<'_>) -> u64 {
             text.parse().ok().filter(|number: &u64| number.to_string() == text).ok_or_else(|| hash(&text))
         })
     });
-    hash((event.process().run(), event.step().map(|step| step.id), event.name(), transfer.from, transfer.to, id))
+    hash((event.process().execution(), event.step().map(|step| step.id), event.name(), transfer.from, transfer.to, id))
 }
 
 /// The session of a side that named its step by id alone, and so agrees with any. It sorts last.
@@ -35,7 +35,7 @@ pub(crate) fn session_key(event: &Event<'_>) -> u32 {
 }
 
 pub(crate) fn group_key(event: &Event<'_>, collective: &Collective<'_>) -> u64 {
-    hash((event.process().run(), collective.group))
+    hash((event.process().execution(), collective.group))
 }
 
 fn letters(name: &str) -> String {

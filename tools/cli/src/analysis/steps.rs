@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
-use steptrace_decode::{Event, EventKind, Point, Process, Report, Run, Selection, Sink, Span, Status, StepChoice};
+use steptrace_decode::{
+    Event, EventKind, Point, Process, Report, Role, Run, Selection, Sink, Span, Status, StepChoice,
+};
 
 use crate::input;
 
@@ -51,12 +53,22 @@ pub(crate) struct Part {
     status: Option<Status>,
     has_failed: bool,
     is_incomplete: bool,
+    is_helpers: bool,
 }
 
 impl Part {
-    fn new(key: Key) -> Self {
+    fn new(key: Key, is_helpers: bool) -> Self {
         let counts = Counts::default();
-        Self { key, start_ns: u64::MAX, end_ns: 0, counts, status: None, has_failed: false, is_incomplete: false }
+        Self {
+            key,
+            start_ns: u64::MAX,
+            end_ns: 0,
+            counts,
+            status: None,
+            has_failed: false,
+            is_incomplete: false,
+            is_helpers,
+        }
     }
 
     pub(crate) fn process(&self) -> usize {
@@ -96,13 +108,24 @@ pub(crate) struct Step<'a> {
 }
 
 impl Step<'_> {
+    /// Whether no rank has a part in it.
+    pub(crate) fn is_helpers(&self) -> bool {
+        self.parts.iter().all(|part| part.is_helpers)
+    }
+
+    /// The parts that give it its times. Helpers work ahead of their ranks, so theirs do not.
+    pub(crate) fn main_parts(&self) -> impl Iterator<Item = &Part> {
+        let is_helpers = self.is_helpers();
+        self.parts.iter().filter(move |part| part.is_helpers == is_helpers)
+    }
+
     pub(crate) fn start_ns(&self) -> u64 {
-        self.parts.iter().map(|part| part.start_ns).min().unwrap_or(0)
+        self.main_parts().map(|part| part.start_ns).min().unwrap_or(0)
     }
 
     /// Its duration is the step's, since that does not depend on how well the hosts' clocks agree.
     pub(crate) fn longest(&self) -> &Part {
-        self.parts.iter().min_by_key(|part| Reverse(part.duration_ns())).unwrap_or(&self.parts[0])
+        self.main_parts().min_by_key(|part| Reverse(part.duration_ns())).unwrap_or(&self.parts[0])
     }
 
     pub(crate) fn counts(&self) -> Counts {
@@ -120,8 +143,8 @@ impl Step<'_> {
     }
 }
 
-/// A run's id and a session's name.
-type Session = (String, Option<String>);
+/// A run's id, an attempt, and the process if the steps are a helper's own. Then a session's name.
+type Session = ((String, usize, Option<usize>), Option<String>);
 
 #[derive(Default)]
 struct Gatherer {
@@ -152,8 +175,10 @@ impl Gatherer {
     fn find(&mut self, event: &Event<'_>, (serial, id): (u64, u64)) -> u32 {
         let place = *self.places.entry((serial, id)).or_insert_with(|| {
             let name = event.step().and_then(|step| step.session).map(str::to_owned);
-            let session = number(&mut self.sessions, (event.process().run().to_owned(), name));
-            self.parts.push(Part::new(Key { session, id, process: event.process().index() as u32, serial }));
+            let (process, is_helpers) = (event.process(), event.process().description().role == Role::Helper);
+            let helper = Some(process.index()).filter(|_| is_helpers && serial != BY_ID);
+            let session = number(&mut self.sessions, ((process.run().to_owned(), process.attempt(), helper), name));
+            self.parts.push(Part::new(Key { session, id, process: process.index() as u32, serial }, is_helpers));
             self.parts.len() as u32 - 1
         });
         self.latest = Some(((serial, id), place));
@@ -336,6 +361,8 @@ impl Steps {
 /// The session that records most. Others, such as that of an input thread, mostly wait for it.
 pub(crate) fn main_session<'a>(steps: &[Step<'a>]) -> Option<&'a str> {
     let mut events = FxHashMap::<_, u64>::default();
-    steps.iter().for_each(|step| *events.entry(step.session).or_default() += step.counts().events + 1);
-    events.into_iter().max_by_key(|&(session, events)| (events, session))?.0
+    for step in steps {
+        *events.entry((!step.is_helpers(), step.session)).or_default() += step.counts().events + 1;
+    }
+    events.into_iter().max_by_key(|&((has_ranks, session), events)| (has_ranks, events, session))?.0.1
 }

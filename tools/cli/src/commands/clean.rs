@@ -97,7 +97,7 @@ impl Clean {
         if let Some(file) = self.paths.iter().find(|path| path.is_file()) {
             bail!("{} is a file, and `clean` removes only recordings in folders", file.display());
         }
-        Ok(Catalog::open(self.paths.iter().filter(|path| !steptrace_folder::is_empty(path)))?)
+        Ok(Catalog::open_without_links(self.paths.iter().filter(|path| !steptrace_folder::is_empty(path)))?)
     }
 
     /// Those to keep and those to remove, each newest first.

@@ -39,6 +39,9 @@ pub(crate) struct Diff {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Read this attempt of each side in place of the latest, or these two, such as 0,1
+    #[arg(long, value_name = "N[,N]", value_delimiter = ',')]
+    attempt: Vec<usize>,
     /// Keep each host's own clock, in place of aligning them by their transfers and collectives
     #[arg(long)]
     no_align: bool,
@@ -60,7 +63,7 @@ struct Side {
 impl Diff {
     fn input(&self, path: Option<&Path>, run: Option<&str>) -> Input {
         let (paths, run) = (path.into_iter().map(Path::to_owned).collect(), run.map(str::to_owned));
-        Input { runs: Runs { paths, run, all_runs: false }, no_align: self.no_align }
+        Input { runs: Runs { paths, run, all_runs: false }, attempt: None, no_align: self.no_align }
     }
 
     fn side(&self, operand: &Path) -> Result<Side> {
@@ -98,20 +101,29 @@ impl Diff {
             return Ok([self.side(a)?, self.side(b)?]);
         }
         let catalog = self.input(self.a.as_deref(), None).runs.catalog()?;
-        let Some(newest) = catalog.runs().last_chunk::<2>() else {
+        let attempts: Vec<_> = catalog.runs().iter().flat_map(|run| run.attempts()).collect();
+        let Some(&[older, newest]) = attempts.last_chunk() else {
             bail!("there is only one run; name two paths, runs or steps to compare");
         };
-        let input = |id| self.input(self.a.as_deref(), Some(id));
-        Ok(newest.each_ref().map(|run| Side { input: input(run.id()), step: self.filters.step.clone() }))
+        // Two attempts that are named are those of the newest run.
+        Ok([if self.attempt.len() == 2 { newest } else { older }, newest].map(|attempt| Side {
+            input: Input { attempt: Some(attempt.number()), ..self.input(self.a.as_deref(), Some(attempt.run().id())) },
+            step: self.filters.step.clone(),
+        }))
     }
 
     pub(crate) fn run(self) -> Result<Outcome> {
-        let [a, b] = self.sides()?;
+        if self.attempt.len() > 2 {
+            return Err(WrongUsage("--attempt takes one attempt, or one for each side".to_owned()).into());
+        }
+        let [mut a, mut b] = self.sides()?;
+        a.input.attempt = self.attempt.first().copied().or(a.input.attempt);
+        b.input.attempt = self.attempt.last().copied().or(b.input.attempt);
         if a.step.is_some() != b.step.is_some() {
             return Err(WrongUsage("compare a run with a run, or a step with a step".to_owned()).into());
         }
         let first = a.input.load()?;
-        let is_one_run = a.input.runs == b.input.runs;
+        let is_one_run = (&a.input.runs, a.input.attempt) == (&b.input.runs, b.input.attempt);
         let second = if is_one_run { None } else { Some(b.input.load()?) };
         let runs = [&first, second.as_ref().unwrap_or(&first)];
         let mut selections = [self.filters.resolve(runs[0])?, self.filters.resolve(runs[1])?];

@@ -1,6 +1,7 @@
 //! `steptrace explain`
 
 use crate::Outcome;
+use crate::analysis::explain::attempts::History;
 use crate::analysis::explain::{self, json, text};
 use crate::input::{self, Input};
 use crate::output;
@@ -24,10 +25,15 @@ pub(crate) struct Explain {
 
 impl Explain {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
-        let run = self.input.load()?;
-        let (explanation, report) = explain::explain(&run, &self.filters.resolve(&run)?, 1)?;
+        let catalog = self.input.runs.catalog()?;
+        let chosen = self.input.choose(&catalog, false)?;
+        let (history, run) = (History::of(&self.input, &catalog, &chosen), self.input.read(&catalog, &chosen));
+        let (mut explanation, report) = explain::explain(&run, &self.filters.resolve(&run)?, 1)?;
+        explanation.restarts = history.as_ref().map(|history| history.text(&explanation));
         if self.json {
             let mut value = json::explanation(&run, &explanation);
+            value["attempt"] = chosen.last().filter(|_| chosen.len() == 1).map(|attempt| attempt.number()).into();
+            value["other_attempts"] = history.map_or_else(|| serde_json::json!([]), |history| history.to_json());
             value["events"] = output::events_json(report.events);
             value["sampling"] = output::sampling::json(&report);
             value["damaged"] = report.damaged.into();

@@ -1,5 +1,6 @@
 //! `steptrace info`
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
@@ -7,6 +8,7 @@ use steptrace_decode::{Catalog, ClockBreakKind, Process, ProcessReport, Report, 
 
 use crate::Outcome;
 use crate::analysis::align::Alignment;
+use crate::attempts;
 use crate::input::{self, Input};
 use crate::output::table::Table;
 use crate::output::{self, plain, units};
@@ -45,7 +47,7 @@ impl Sink for Selected {
 impl Info {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
         let catalog = self.input.runs.catalog()?;
-        let run = self.input.load_from(&catalog)?;
+        let run = self.input.read(&catalog, &self.input.choose(&catalog, true)?);
         let (sinks, report) = input::decode_parallel(&run, &self.filters.resolve(&run)?, Selected::default);
         let selected = sinks.iter().map(|sink| sink.0).sum();
         if self.json {
@@ -63,7 +65,12 @@ fn break_name(kind: ClockBreakKind) -> &'static str {
 
 fn write_json(out: &mut dyn Write, catalog: &Catalog, run: &Run, report: &Report, selected: u64) -> io::Result<()> {
     let runs = catalog.runs().iter().map(|entry| {
-        json!({"id": entry.id(), "start_unix_ns": entry.started_ns().to_string(), "processes": entry.processes().len()})
+        json!({
+            "id": entry.id(),
+            "start_unix_ns": entry.started_ns().to_string(),
+            "processes": entry.processes().len(),
+            "attempts": entry.attempts().map(attempts::to_json).collect::<Value>(),
+        })
     });
     let damage = report.damage.iter().map(
         |damage| json!({"path": damage.path.to_string_lossy(), "offset": damage.offset, "problem": damage.problem}),
@@ -151,11 +158,16 @@ fn process_json(run: &Run, found: &ProcessReport) -> Value {
     json!({
         "id": format!("{:016x}", description.id),
         "run": process.run(),
+        "attempt": process.attempt(),
         "path": description.path.to_string_lossy(),
         "format_version": format!("{}.{}", description.version.0, description.version.1),
         "program": description.program,
         "pid": description.pid,
         "rank": description.rank,
+        "role": description.role.as_str(),
+        "helps": description.helps,
+        "restarts": description.restarts.map(|[slurm, torchrun]| json!({"slurm": slurm, "torchrun": torchrun})),
+        "rendezvous": description.rendezvous,
         "host": description.host,
         "parent": description.parent.map(|parent| format!("{parent:016x}")),
         "state": description.state.as_str(),
@@ -184,16 +196,26 @@ fn equation(events: steptrace_decode::EventCounts) -> String {
 }
 
 fn write_text(out: &mut dyn Write, catalog: &Catalog, run: &Run, report: &Report, selected: u64) -> io::Result<()> {
-    let mut runs = Table::new(&["Run", "Started", ">Processes", "Program"]);
+    let mut runs = Table::new(&["Run", "Started", ">Attempts", ">Processes", "Program"]);
     for entry in catalog.runs().iter().rev().take(LISTED_RUNS) {
         let program = entry.processes().next().map_or("", |first| &first.program);
-        runs.row([entry.id(), &units::time(entry.started_ns()), &entry.processes().len().to_string(), program]);
+        let [attempts, processes] = [entry.attempts().len(), entry.processes().len()].map(|count| count.to_string());
+        runs.row([entry.id(), &units::time(entry.started_ns()), &attempts, &processes, program]);
     }
     runs.write(out)?;
     if catalog.runs().len() > LISTED_RUNS {
         writeln!(out, "and {} older runs; --json lists all", catalog.runs().len() - LISTED_RUNS)?;
     }
+    let restarted: HashMap<_, _> =
+        catalog.runs().iter().filter(|entry| entry.attempts().len() > 1).map(|entry| (entry.id(), entry)).collect();
+    let mut shown = None;
     for found in &report.processes {
+        let (id, number) = run.processes()[found.index].execution();
+        let entry = restarted.get(id).filter(|_| shown.replace((id, number)) != Some((id, number)));
+        if let Some(attempt) = entry.and_then(|entry| entry.attempts().nth(number)) {
+            let (started, ending) = (units::time(attempt.started_ns()), attempts::describe_ending(attempt));
+            writeln!(out, "\n{}", plain(&format!("Attempt {number} of run {id}, from {started}: {ending}")))?;
+        }
         write_process(out, run, found)?;
     }
     writeln!(out, "\nEvents: {}", equation(report.events))?;

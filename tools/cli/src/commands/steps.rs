@@ -57,12 +57,13 @@ impl Steps {
     }
 }
 
-fn marks(step: &Step<'_>) -> [(&'static str, bool); 4] {
+fn marks(step: &Step<'_>) -> [(&'static str, bool); 5] {
     [
         ("open", step.is_open()),
         ("failed", step.has_failed()),
         ("incomplete", step.is_incomplete),
         ("repeated", step.is_repeated),
+        ("helper", step.is_helpers()),
     ]
 }
 
@@ -72,6 +73,7 @@ fn to_json(run: &Run, step: &Step<'_>) -> Value {
         json!({
             "id": format!("{:016x}", description.id),
             "rank": description.rank,
+            "role": description.role.as_str(),
             "start_unix_ns": part.start_ns.to_string(),
             "duration_ns": part.duration_ns(),
         })
@@ -81,6 +83,7 @@ fn to_json(run: &Run, step: &Step<'_>) -> Value {
         "id": step.id.to_string(),
         "session": step.session,
         "run": run.processes()[step.longest().process()].run(),
+        "attempt": run.processes()[step.longest().process()].attempt(),
         "start_unix_ns": step.start_ns().to_string(),
         "duration_ns": step.longest().duration_ns(),
         "event_count": counts.events,
@@ -117,7 +120,7 @@ fn write_text(out: &mut dyn Write, run: &Run, steps: &[Step<'_>]) -> io::Result<
                 units::count(counts.events),
                 units::count(counts.ops),
                 units::bytes(counts.bytes),
-                step.parts.len().to_string(),
+                step.main_parts().count().to_string(),
                 run.processes()[longest.process()].description().label(),
                 notes.join(", "),
             ];
@@ -126,7 +129,9 @@ fn write_text(out: &mut dyn Write, run: &Run, steps: &[Step<'_>]) -> io::Result<
         table.write(out)?;
     }
     write!(out, "\n{}", units::counted(steps.len() as u64, "step"))?;
-    let (ended, mut durations) = (steps.iter().filter(|step| !step.is_open()), Distribution::default());
+    let has_ranks = steps.iter().any(|step| !step.is_helpers());
+    let ended = steps.iter().filter(|step| !step.is_open() && step.is_helpers() != has_ranks);
+    let mut durations = Distribution::default();
     ended.clone().for_each(|step| _ = durations.add(step.longest().duration_ns()));
     if let Some(slowest) = ended.max_by_key(|step| step.longest().duration_ns()) {
         let [p50, p99, max] =

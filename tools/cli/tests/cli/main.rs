@@ -16,6 +16,7 @@ mod loss;
 mod outputs;
 mod record;
 mod report;
+mod runs;
 mod sampling;
 mod sources;
 mod stacks;

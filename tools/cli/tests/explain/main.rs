@@ -1,6 +1,7 @@
 //! Tests of `steptrace explain` and of clock alignment, on recordings with given times.
 
 mod alignment;
+mod attempts;
 mod failures;
 mod job;
 mod links;

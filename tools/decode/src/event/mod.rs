@@ -375,7 +375,7 @@ impl<'a> Event<'a> {
             group: self.text(key::GROUP).unwrap_or(""),
             seq: self.number(key::SEQ).unwrap_or(0),
             size: self.number(key::SIZE),
-            rank: self.number(key::RANK).or(self.process.description().rank),
+            rank: self.number(key::RANK).or(self.process.description().given_rank()),
         })
     }
 

@@ -89,6 +89,16 @@ pub(crate) fn last_activity_ns(folder: &Path) -> u64 {
     ring_headers(folder).filter_map(newest).max().unwrap_or(0)
 }
 
+/// The Unix time of the last event in the rings of a process.
+pub(crate) fn last_event_ns(process: &Description) -> Option<u64> {
+    let last = |(file, header): (WordFile, RingHeader)| {
+        let mut block = vec![0; file.words().min(header.block_words as usize)];
+        let used = reader::copy_block(&file, &header, header.newest, &mut block).ok()?;
+        super::signs::last_event_ns(&block[..used], process.header.started)
+    };
+    ring_headers(&process.path).filter_map(last).max()
+}
+
 /// The Unix time.
 pub(crate) fn now_ns() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)

@@ -6,6 +6,7 @@ mod image;
 pub(crate) mod outline;
 pub(crate) mod relocated;
 pub(crate) mod ring_index;
+pub(crate) mod signs;
 
 use std::ops::RangeInclusive;
 use std::path::Path;

@@ -64,14 +64,14 @@ pub(super) fn settle(gathered: Gathered, choice: Option<&StepChoice>) -> Store {
 
 /// The parts of each step, with the steps in the order in which they began.
 ///
-/// Parts join on run, session and id. Where a process repeats those, nothing says which occurrence
+/// Parts join on attempt, session and id. Where a process repeats those, nothing says which occurrence
 /// goes with another process's, so each stands alone, unless `choice` asks for the latest.
 pub(super) fn group(run: &Run, store: &mut Store, choice: Option<&StepChoice>) -> Vec<Vec<usize>> {
     let Store { parts, texts, .. } = store;
-    let mut by_key: BTreeMap<(&str, u64, Option<&str>), Vec<usize>> = BTreeMap::new();
+    let mut by_key: BTreeMap<(_, u64, Option<&str>), Vec<usize>> = BTreeMap::new();
     let mut by_id_alone = Vec::new();
     for (index, part) in parts.iter().enumerate() {
-        let (Some(id), run) = (part.id, run.processes()[part.process].run()) else { continue };
+        let (Some(id), run) = (part.id, run.processes()[part.process].execution()) else { continue };
         match part.serial {
             Some(_) => by_key.entry((run, id, part.session.map(|session| &texts[session]))).or_default().push(index),
             None => by_id_alone.push((run, id, index)),

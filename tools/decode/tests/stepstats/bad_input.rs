@@ -104,7 +104,7 @@ fn each_occurrence_of_a_repeated_id_is_a_step_of_its_own() {
             activity!(format!("after_{attempt}"), "Op", step: 7).end();
         }
     });
-    job.label("steady").run(|| {
+    job.label("steady").env("STEPTRACE_RANK", "1").run(|| {
         let _step = step!(7);
         activity!("steady", "Op").end();
     });

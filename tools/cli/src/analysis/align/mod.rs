@@ -22,7 +22,7 @@ pub(crate) fn align(run: &mut Run) {
         })
     };
     let hosts: Vec<u32> = run.processes().iter().map(&mut number).collect();
-    let runs: FxHashSet<_> = run.processes().iter().map(Process::run).collect();
+    let runs: FxHashSet<_> = run.processes().iter().map(Process::execution).collect();
     let can_link = |process: &Process| process.may_have(EventKind::Sent) || process.may_have(EventKind::Collective);
     if first_process.len() == runs.len() || !run.processes().iter().any(can_link) {
         return;
@@ -44,9 +44,9 @@ pub(crate) fn align(run: &mut Run) {
     }
 }
 
-/// A host's clock is corrected anew for each run.
-fn host_key(process: &Process) -> (&str, &str) {
-    (process.run(), &process.description().host)
+/// A host's clock is corrected anew for each attempt.
+fn host_key(process: &Process) -> ((&str, usize), &str) {
+    (process.execution(), &process.description().host)
 }
 
 /// How a process's times relate to those of the rest of its run.
@@ -63,7 +63,8 @@ pub(crate) enum Alignment {
 impl Alignment {
     pub(crate) fn of(run: &Run, process: &Process) -> Self {
         let Correction { basis, uncertainty_ns, .. } = process.correction();
-        let is_elsewhere = |other: &Process| other.run() == process.run() && host_key(other) != host_key(process);
+        let is_elsewhere =
+            |other: &Process| other.execution() == process.execution() && host_key(other) != host_key(process);
         match basis.map(|basis| &run.processes()[basis]) {
             None if run.processes().iter().any(is_elsewhere) => Self::Unaligned,
             Some(basis) if is_elsewhere(basis) && uncertainty_ns.is_some() => Self::Aligned,

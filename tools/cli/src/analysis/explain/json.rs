@@ -14,7 +14,11 @@ fn merged(objects: impl IntoIterator<Item = Value>) -> Value {
 
 fn process(run: &Run, index: usize) -> Value {
     let description = run.processes()[index].description();
-    json!({"rank": description.rank, "process": format!("{:016x}", description.id)})
+    let mut value = json!({"rank": description.rank, "process": format!("{:016x}", description.id)});
+    if let Some(rank) = description.helps {
+        value["helps"] = rank.into();
+    }
+    value
 }
 
 fn id(id: Option<u64>) -> Value {
@@ -61,7 +65,7 @@ fn slowness(run: &Run, Difference { place, added_ns, .. }: &Difference) -> Value
     merged([json!({"cause": cause}), blamed, json!({"name": place.name, "to": to, "added_ns": added_ns})])
 }
 
-fn stall(run: &Run, stall: &Stall) -> Value {
+pub(super) fn stall(run: &Run, stall: &Stall) -> Value {
     let cause = match stall.cause {
         StallCause::Died => "died",
         StallCause::Panicked => "panicked",

@@ -3,6 +3,7 @@
 //! One decoding surveys the run. A second one loads the steps to explain and a few typical ones, so
 //! memory follows the size of a step, and not the length of the run.
 
+pub(crate) mod attempts;
 mod calls;
 mod compare;
 mod graph;
@@ -23,7 +24,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
-use steptrace_decode::{Report, Run, Selection};
+use steptrace_decode::{Process, Report, Run, Selection};
 
 use self::graph::{FIRST_STREAM, Graph};
 use self::load::{Loader, Names, Wanted};
@@ -40,6 +41,11 @@ const GRAPH_BYTES: u64 = 384 << 20;
 pub(crate) const SCHEDULER_NS: u64 = 20_000_000;
 /// A live process counts as stuck after ten typical steps, but not sooner than this.
 const LEAST_PATIENCE_NS: u64 = 1_000_000_000;
+
+/// A helper is no rank. It matters only when someone waits for it.
+fn is_helper(process: &Process) -> bool {
+    process.description().role == steptrace_decode::Role::Helper
+}
 
 /// Explains the step that `selection` names, the one that a capture is for, or else the `count` slowest. If the job has stalled, the
 /// step in which it did so comes first among those.
@@ -78,8 +84,8 @@ pub(crate) fn explain(run: &Run, selection: &Selection, count: usize) -> Result<
     if !explanation.mismatches.is_empty() {
         explanation.stalls.retain(|stall| stall.cause != StallCause::Deadlock);
     }
-    let mut suspect =
-        usual_straggler(&calls.stragglers(steps.main_session), run.processes().len(), typical_ns.unwrap_or(u64::MAX));
+    let ranks = run.processes().iter().filter(|process| !is_helper(process)).count();
+    let mut suspect = usual_straggler(&calls.stragglers(steps.main_session), ranks, typical_ns.unwrap_or(u64::MAX));
     drop((calls, endings));
 
     let stuck = steps.stuck().filter(|_| explanation.stalls.len() + explanation.mismatches.len() > 0);
@@ -210,7 +216,9 @@ impl<'a> Batch<'a> {
         };
         let processes = || graph.ranks.keys().map(|&process| &self.run.processes()[process as usize]);
         let lost = processes().filter(|process| process.lost_events_during(step.during_ns.start, step.during_ns.end));
-        let usual_count = compare::median(examples.iter().map(|(graph, _)| graph.ranks.len() as u64)) as usize;
+        let is_rank = |process: usize| !is_helper(&self.run.processes()[process]);
+        let count = |graph: &Graph| graph.ranks.keys().filter(|&&process| is_rank(process as usize)).count();
+        let usual_count = compare::median(examples.iter().map(|(graph, _)| count(graph) as u64)) as usize;
         let is_first = self.steps.of_session(step.key.0).start == index && !examples.is_empty();
         let verdict = match verdict(step, is_first, self.typical.as_ref(), &differences) {
             Verdict::Slow if !step.is_open && !is_stalled => Verdict::Slow,
@@ -227,11 +235,11 @@ impl<'a> Batch<'a> {
             failure: graph.failure.as_ref().map(|(_, reason)| reason.clone()),
             path: path.iter().map(part).collect(),
             differences,
-            ranks: ranks::times(graph),
+            ranks: ranks::times(graph).into_iter().filter(|time| is_rank(time.process) || count(graph) == 0).collect(),
             straggler: ranks::straggler(graph),
             caveats: Caveats {
                 lost_events: lost.map(|process| process.index()).collect(),
-                absent_processes: if step.repeats { 0 } else { usual_count.saturating_sub(graph.ranks.len()) },
+                absent_processes: if step.repeats { 0 } else { usual_count.saturating_sub(count(graph)) },
                 repeats: step.repeats,
                 is_first,
                 shortest_span_ns: shortest_ns(step),

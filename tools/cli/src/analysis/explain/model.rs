@@ -286,6 +286,8 @@ pub(crate) struct Explanation {
     pub(crate) steps: Vec<StepExplanation>,
     /// Whether the user chose the step, which then comes before the rest of the run.
     pub(crate) is_chosen: bool,
+    /// How the run's other attempts ended, if it has any.
+    pub(crate) restarts: Option<String>,
 }
 
 /// Something that is wrong.
@@ -298,6 +300,10 @@ pub(crate) enum Finding<'a> {
 }
 
 impl Explanation {
+    pub(crate) fn opens_with_restarts(&self) -> bool {
+        self.restarts.is_some() && !self.is_chosen && self.stalls.is_empty() && self.mismatches.is_empty()
+    }
+
     /// What is wrong, the most important first.
     pub(crate) fn findings(&self) -> Vec<Finding<'_>> {
         let slow = self.steps.iter().filter(|step| step.verdict == Verdict::Slow);

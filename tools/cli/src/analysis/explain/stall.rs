@@ -6,14 +6,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use steptrace_decode::{Event, EventKind, Point, Report, Run, Selection, Sink, Span, State};
+use steptrace_decode::{Event, EventKind, Point, Process, Report, Run, Selection, Sink, Span, State};
 
 use super::calls::Calls;
 use super::graph::Role;
+use super::is_helper;
 use super::model::{Awaited, Doing, Stall, StallCause};
 use super::panics::Panic;
 use super::survey::{Ending, Unfinished, Wait};
-use crate::analysis::join_keys::transfer_key;
+use crate::analysis::join_keys::{hash, transfer_key};
 
 /// Nobody has a million ranks, but a damaged recording can say so.
 const MOST_RANKS: u64 = 1 << 20;
@@ -32,27 +33,36 @@ pub(super) fn missing_ranks(run: &Run) -> Vec<u64> {
 struct Senders<'a> {
     awaited: &'a FxHashSet<u64>,
     sent: FxHashMap<u64, usize>,
-    devices: FxHashMap<String, usize>,
+    /// By attempt and name.
+    devices: FxHashMap<u64, usize>,
+}
+
+fn device_key(process: &Process, device: &str) -> u64 {
+    hash((process.execution(), device))
 }
 
 impl Senders<'_> {
     fn owns(&mut self, event: &Event<'_>, device: &str) {
-        if !self.devices.contains_key(device) {
-            self.devices.insert(device.to_owned(), event.process().index());
-        }
+        self.devices.entry(device_key(event.process(), device)).or_insert(event.process().index());
     }
 
     fn find<'a>(run: &Run, awaited: &'a FxHashSet<u64>) -> Senders<'a> {
         let new = || Senders { awaited, sent: FxHashMap::default(), devices: FxHashMap::default() };
         let mut all = new();
         if !awaited.is_empty() {
-            for process in run.processes() {
+            for process in run.processes().iter().filter(|process| !is_helper(process)) {
                 let devices = process.graph().filter_map(|node| node.device).chain([process.default_device()]);
-                all.devices.extend(devices.map(|device| (device.to_owned(), process.index())));
+                all.devices.extend(devices.map(|device| (device_key(process, device), process.index())));
             }
             for found in crate::input::decode_parallel(run, &Selection::default(), new).0 {
                 all.sent.extend(found.sent);
-                all.devices.extend(found.devices);
+                for (device, process) in found.devices {
+                    // A helper has its rank's default device too.
+                    let is_held = all.devices.get(&device).is_some_and(|&owner| !is_helper(&run.processes()[owner]));
+                    if !is_held || !is_helper(&run.processes()[process]) {
+                        all.devices.insert(device, process);
+                    }
+                }
             }
         }
         all
@@ -109,13 +119,22 @@ impl Job<'_> {
         self.run.processes()[process].description().state
     }
 
+    /// The processes that hold ranks.
+    fn holders(&self) -> impl Iterator<Item = usize> {
+        self.run.processes().iter().filter(|process| !is_helper(process)).map(Process::index)
+    }
+
+    fn is_helper(&self, process: usize) -> bool {
+        is_helper(&self.run.processes()[process])
+    }
+
     fn open(&self, process: usize) -> &[Unfinished] {
         self.endings.get(&process).map_or(&[], |ending| &ending.open)
     }
 
     fn waiters(&self) -> Vec<Waiter<'_>> {
         let mut waiters = Vec::new();
-        for (&process, ending) in self.endings {
+        for (&process, ending) in self.endings.iter().filter(|(process, _)| !self.is_helper(**process)) {
             let for_good = ending.failed.iter().filter(|span| span.end_ns >= ending.recovered_ns);
             // A receive is often posted ahead, so a panic need not have come from it unless it took long.
             let was_waiting =
@@ -147,22 +166,24 @@ impl Job<'_> {
         }
         // Some members never called. They can be named only if the group's ranks are the job's.
         let own = &self.run.processes()[waiter.process];
-        let job_rank = |process: usize| self.run.processes()[process].description().rank;
+        let job_rank = |process: usize| self.run.processes()[process].description().given_rank();
+        let is_peer = |&process: &usize| self.run.processes()[process].execution() == own.execution();
         let is_job_wide = own.description().ranks.is_none_or(|ranks| ranks == size)
             && (group.members.iter()).all(|(&process, member)| {
                 member.rank == job_rank(process as usize) && member.rank.is_some_and(|rank| rank < size)
             });
         if !is_job_wide {
             let is_stranger = |&process: &usize| !group.members.contains_key(&(process as u32));
-            let dead = (0..self.run.processes().len()).filter(is_stranger).filter(|&at| self.state(at) == State::Died);
+            let dead = self.holders().filter(is_peer).filter(is_stranger).filter(|&at| self.state(at) == State::Died);
             let dead: Vec<_> = dead.map(Suspect::Process).collect();
             absent.extend(if dead.is_empty() { vec![Suspect::Unrecorded(None)] } else { dead });
             return absent;
         }
         let seen: BTreeSet<_> = group.members.values().filter_map(|member| member.rank).collect();
-        let of_run = self.run.processes().iter().filter(|process| process.run() == own.run());
-        let by_rank: BTreeMap<_, _> =
-            of_run.filter_map(|process| Some((process.description().rank?, process.index()))).collect();
+        let mut peers: Vec<_> = self.holders().filter(is_peer).collect();
+        // Of several recordings of one process, one with open spans can tell where it is.
+        peers.sort_by_key(|&process| self.open(process).len());
+        let by_rank: BTreeMap<_, _> = peers.into_iter().filter_map(|at| Some((job_rank(at)?, at))).collect();
         let recorded = by_rank.range(..size).filter(|(rank, _)| !seen.contains(rank));
         absent.extend(recorded.map(|(_, &at)| Suspect::Process(at)));
         let unrecorded = (0..size).filter(|rank| !seen.contains(rank) && !by_rank.contains_key(rank));
@@ -240,7 +261,8 @@ impl Job<'_> {
                     absentees.entry((waiter.wait.key, *seq)).or_insert_with(|| self.absentees(waiter, *seq)).clone()
                 }
                 Awaited::Transfer { from, .. } => {
-                    vec![match (senders.sent.get(&waiter.wait.key), senders.devices.get(from)) {
+                    let device = device_key(&self.run.processes()[waiter.process], from);
+                    vec![match (senders.sent.get(&waiter.wait.key), senders.devices.get(&device)) {
                         (Some(&sender), _) => Suspect::Link(sender),
                         (None, Some(&sender)) => Suspect::Process(sender),
                         (None, None) => Suspect::Unrecorded(None),
@@ -285,14 +307,19 @@ impl Job<'_> {
         if roots.is_empty() && (has_survivor || !is_blocked) {
             let is_overdue =
                 |span: &Unfinished| span.role == Role::Step && span.end_ns - span.start_ns > self.patience_ns;
+            // A loader blocks whenever it is ahead, but a server's fork can hang in a request.
+            let counts =
+                |process, span: &Unfinished| !self.is_helper(process) || span.session == Some(self.main_session);
             let has_stopped = |&process: &usize| match self.state(process) {
-                State::Died | State::Unknown => !self.open(process).is_empty(),
+                State::Died | State::Unknown => !self.open(process).is_empty() && !self.is_helper(process),
                 State::Exited => false,
-                _ => waiters.is_empty() && self.is_stuck_alone(process, is_overdue),
+                _ => {
+                    waiters.is_empty() && self.is_stuck_alone(process, |span| is_overdue(span) && counts(process, span))
+                }
             };
             roots.extend(all.filter(has_stopped).map(Suspect::Process));
         }
-        if let Some((&first, _)) = self.panics.iter().min_by_key(|(_, panic)| panic.innermost.end_ns) {
+        if let Some((&first, _)) = self.panics_of_ranks().min_by_key(|(_, panic)| panic.innermost.end_ns) {
             if is_unexplained {
                 let has_gone = |root: &Suspect| matches!(*root, Suspect::Process(at) if self.state(at) == State::Died);
                 roots.retain(|root| !has_gone(root));
@@ -329,11 +356,15 @@ impl Job<'_> {
         stalls
     }
 
+    fn panics_of_ranks(&self) -> impl Iterator<Item = (&usize, &Panic<'_>)> {
+        self.panics.iter().filter(|(process, _)| !self.is_helper(**process))
+    }
+
     /// One panic gets the other ranks killed, and one death makes the others panic, so the fewer came first.
     fn deaths_before_panics(&self) -> Vec<usize> {
         let has_died = |process: &usize| self.state(*process) == State::Died && !self.panics.contains_key(process);
-        let dead: Vec<_> = (0..self.run.processes().len()).filter(has_died).collect();
-        if dead.len() < self.panics.len() { dead } else { Vec::new() }
+        let dead: Vec<_> = self.holders().filter(has_died).collect();
+        if dead.len() < self.panics_of_ranks().count() { dead } else { Vec::new() }
     }
 
     /// Whether a live process has been in one span of an overdue step for too long.

@@ -5,10 +5,11 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 use steptrace_decode::{Event, EventKind, Process, Run, Span, Status, StepChoice, StepRef};
 
+use super::is_helper;
 use super::model::StepName;
 use crate::analysis::join_keys::hash;
 
-/// A hash of the run and the session, and the step's id.
+/// A hash of the attempt and the session, and the step's id.
 pub(super) type StepKey = (u64, u64);
 
 pub(super) fn step_key(event: &Event<'_>, step: &StepRef<'_>) -> StepKey {
@@ -16,7 +17,7 @@ pub(super) fn step_key(event: &Event<'_>, step: &StepRef<'_>) -> StepKey {
 }
 
 pub(super) fn session_key(process: &Process, session: Option<&str>) -> u64 {
-    hash((process.run(), session))
+    hash((process.execution(), session))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -33,6 +34,8 @@ pub(super) struct Step {
     latest_end_ns: u64,
     /// About how much memory its events take when loaded.
     pub(super) weight: u64,
+    /// A process that is no helper has events in it.
+    has_ranks: bool,
     /// Its end is not known in some process.
     pub(super) is_open: bool,
     pub(super) has_failed: bool,
@@ -69,6 +72,7 @@ impl Step {
         self.weight += other.weight;
         self.latest_start_ns = self.latest_start_ns.max(other.latest_start_ns);
         self.latest_end_ns = self.latest_end_ns.max(other.latest_end_ns);
+        self.has_ranks |= other.has_ranks;
         self.is_open |= other.is_open;
         self.has_failed |= other.has_failed;
         self.repeats |= other.repeats;
@@ -102,7 +106,9 @@ impl StepCounter {
         self.end_streak();
         let (key, process) = (step_key(event, step), event.process().index());
         self.sessions.entry(key.0).or_insert_with(|| step.session.map(str::to_owned));
-        self.streak = Step { key, during_ns: at_ns..at_ns, process: process as u32, serial, ..Step::default() };
+        let has_ranks = !is_helper(event.process());
+        self.streak =
+            Step { key, during_ns: at_ns..at_ns, process: process as u32, serial, has_ranks, ..Step::default() };
         self.streak_of = Some((process, step.id, serial));
     }
 
@@ -112,10 +118,10 @@ impl StepCounter {
         }
     }
 
-    /// Takes a step's own span.
+    /// Takes a step's own span. A helper's does not count, since it is no rank.
     pub(super) fn add_span(&mut self, span: &Span<'_>) {
         debug_assert_eq!(span.kind(), EventKind::Step);
-        let Some(step) = span.step() else { return };
+        let Some(step) = span.step().filter(|_| !is_helper(span.process())) else { return };
         let process = span.process().index() as u32;
         self.add(Step {
             key: step_key(span, &step),
@@ -151,11 +157,17 @@ impl StepCounter {
 
     pub(super) fn finish(mut self) -> Steps {
         self.end_streak();
-        let mut weights = FxHashMap::<u64, u64>::default();
-        self.steps.values().for_each(|step| *weights.entry(step.key.0).or_default() += step.weight);
+        let mut weights = FxHashMap::<u64, (bool, u64)>::default();
+        for step in self.steps.values() {
+            let (has_ranks, weight) = weights.entry(step.key.0).or_default();
+            (*has_ranks, *weight) = (*has_ranks || step.has_ranks, *weight + step.weight);
+        }
+        let with_ranks: FxHashSet<_> =
+            weights.iter().filter(|(_, weight)| weight.0).map(|(&session, _)| session).collect();
         let main_session = weights.into_iter().max_by_key(|&(session, weight)| (weight, session)).unwrap_or_default().0;
         let mut all = self.repeats;
-        all.extend(self.steps.into_values());
+        // What a helper prepared for a step that no rank came to is no step of the job.
+        all.extend(self.steps.into_values().filter(|step| step.has_ranks || !with_ranks.contains(&step.key.0)));
         all.sort_unstable_by_key(|step| (step.key.0, step.during_ns.end, step.key.1));
         let failed = all.iter().filter(|step| step.has_failed).map(|step| step.key).collect();
         Steps { all, failed, sessions: self.sessions, main_session }

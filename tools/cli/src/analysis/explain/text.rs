@@ -23,6 +23,10 @@ pub(crate) fn write(out: &mut dyn Write, run: &Run, explanation: &Explanation) -
     if findings.len() > FINDINGS {
         more.push(format!("There are {} more findings; --json lists all.", findings.len() - FINDINGS));
     }
+    if explanation.opens_with_restarts() && findings.is_empty() {
+        more.push(wording::first_finding(run, explanation));
+    }
+    more.extend(explanation.restarts.clone());
     more.extend(wording::missing_ranks(&explanation.missing_ranks));
     more.extend(explanation.steps.iter().flat_map(|step| wording::caveats(run, step)));
     more.extend(wording::failed_steps(explanation));

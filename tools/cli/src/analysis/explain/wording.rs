@@ -157,14 +157,34 @@ fn unsampled_state(run: &Run, stall: &Stall) -> Option<String> {
     Some(format!("{state} Sampling left that step out, so the recording cannot say {unknown}."))
 }
 
-fn stall(run: &Run, stall: &Stall) -> String {
-    let unknown = || stall.rank.map_or_else(|| "A process".to_owned(), |rank| format!("rank {rank}"));
-    let who = sentence(stall.process.map_or_else(unknown, |process| who(run, process)));
+fn inside(stall: &Stall) -> String {
     let inside = stall.doing.as_ref().map(|Doing { stack, step, .. }| {
         let places = [Some(stack.join(" > ")).filter(|names| !names.is_empty()), step.map(|id| format!("step {id}"))];
         places.into_iter().flatten().map(|place| format!("in {place}")).collect::<Vec<_>>().join(" ")
     });
-    let inside = inside.unwrap_or_else(|| "outside any span".to_owned());
+    inside.unwrap_or_else(|| "outside any span".to_owned())
+}
+
+/// A clause on what ended an attempt. Its launcher has killed the other ranks, so they are left out.
+pub(super) fn stall_in_brief(run: &Run, stall: &Stall) -> String {
+    let unknown = || stall.rank.map_or_else(|| "a process".to_owned(), |rank| format!("rank {rank}"));
+    let (who, inside) = (stall.process.map_or_else(unknown, |process| who(run, process)), inside(stall));
+    match stall.cause {
+        StallCause::Died => format!("{who} died {inside}"),
+        StallCause::Panicked => format!("{who} panicked {inside}"),
+        StallCause::Hung => format!("{who} hung {inside}"),
+        StallCause::LastSeen => format!("{who} was last seen {inside}"),
+        StallCause::Exited => format!("{who} exited {inside}"),
+        StallCause::NoRecording => format!("the ranks waited for {who}, which has no recording"),
+        StallCause::Undelivered => format!("a tensor from {who} did not arrive"),
+        StallCause::Deadlock => "the ranks waited for each other".to_owned(),
+    }
+}
+
+fn stall(run: &Run, stall: &Stall) -> String {
+    let unknown = || stall.rank.map_or_else(|| "A process".to_owned(), |rank| format!("rank {rank}"));
+    let who = sentence(stall.process.map_or_else(unknown, |process| who(run, process)));
+    let inside = inside(stall);
     let has_died = |&process: &usize| run.processes()[process].description().state == State::Died;
     let state = match (stall.cause, &stall.doing) {
         (StallCause::Died, _) if !stall.waiting.is_empty() && stall.waiting.iter().all(has_died) => {
@@ -187,9 +207,12 @@ fn stall(run: &Run, stall: &Stall) -> String {
     };
     let state = unsampled_state(run, stall).unwrap_or(state);
     let Some(what) = &stall.awaited else { return state };
-    let (waiting, waited) = (several(run, &stall.waiting), duration(stall.waited_ns));
+    // A wait that a kill ended lasts only until its process's last event, which can be its own begin.
+    let is_measured = !stall.waiting.iter().all(has_died) || stall.waited_ns >= SCHEDULER_NS;
+    let waited = if is_measured { format!(" at least {}", duration(stall.waited_ns)) } else { String::new() };
+    let waiting = several(run, &stall.waiting);
     if stall.is_unseen {
-        let wait = format!("{} waited at least {waited} for {}", sentence(waiting), awaited(what));
+        let wait = format!("{} waited{waited} for {}", sentence(waiting), awaited(what));
         return format!(
             "{state} {wait}; sampling hides whether {} did its part.",
             self::who(run, stall.process.unwrap_or(0))
@@ -202,7 +225,7 @@ fn stall(run: &Run, stall: &Stall) -> String {
         (_, Awaited::Transfer { .. }) => "It did not send",
     };
     let omission = if stall.is_absent { omission } else { "That stopped" };
-    format!("{state} {omission} {}, for which {waiting} waited at least {waited}.", awaited(what))
+    format!("{state} {omission} {}, for which {waiting} waited{waited}.", awaited(what))
 }
 
 fn mismatch(run: &Run, mismatch: &Mismatch) -> String {
@@ -251,6 +274,15 @@ pub(crate) fn finding(run: &Run, finding: Finding<'_>) -> String {
 
 /// The sentences with which an explanation opens.
 pub(crate) fn headline(run: &Run, explanation: &Explanation) -> String {
+    // Where nothing else went wrong, a restart is the news.
+    if let Some(restarts) = explanation.restarts.as_ref().filter(|_| explanation.opens_with_restarts()) {
+        return restarts.clone();
+    }
+    first_finding(run, explanation)
+}
+
+/// The most important thing about the attempt that is explained.
+pub(super) fn first_finding(run: &Run, explanation: &Explanation) -> String {
     let chosen = explanation.steps.first().filter(|_| explanation.is_chosen);
     match (explanation.findings().first(), chosen.or(explanation.steps.first())) {
         (Some(&first), _) if chosen.is_none() => finding(run, first),

@@ -68,7 +68,7 @@ impl Follower {
             Scope::Own(_) => {
                 self.refused = None;
                 for folder in new {
-                    match Catalog::open([&folder]) {
+                    match Catalog::open_without_links([&folder]) {
                         Ok(catalog) => catalog.runs().iter().for_each(|run| self.attach(run)),
                         Err(error) => {
                             self.refused = Some(error);

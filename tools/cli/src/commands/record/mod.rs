@@ -75,8 +75,10 @@ impl Record {
         let mut new = recordings(&dir);
         new.retain(|found| !earlier.contains(&found.id));
         // Other programs can record into the folder meanwhile, and this one can name its run itself.
-        if new.iter().any(|found| found.run == program.run) {
-            new.retain(|found| found.run == program.run);
+        let is_its_own =
+            |found: &Description| program.run.is_some() && [&found.run, &found.made_up_run].contains(&&program.run);
+        if new.iter().any(is_its_own) {
+            new.retain(is_its_own);
         }
         if new.is_empty() {
             note(format_args!("{NOTHING_RECORDED}"));

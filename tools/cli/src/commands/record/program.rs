@@ -28,7 +28,8 @@ fn is_recording_on() -> bool {
 
 pub(super) struct Program {
     pub(super) command: Command,
-    /// The run's id, unless a launcher gives it.
+    /// The id that the program gets, unless a launcher has given one. A launcher that it starts overrides
+    /// one that is made up.
     pub(super) run: Option<String>,
 }
 
@@ -42,7 +43,10 @@ impl Program {
         }
         let has_launcher = LAUNCHER_RUNS.iter().any(|name| variable(name).is_some_and(|id| id != "none"));
         let new_id = || format!("{:016x}", RandomState::new().hash_one(std::process::id()));
-        let run = variable("STEPTRACE_RUN").or_else(|| (!has_launcher).then(new_id));
+        let given = variable("STEPTRACE_RUN");
+        let made_up = (given.is_none() && !has_launcher).then(new_id);
+        command.envs(made_up.iter().map(|id| ("STEPTRACE_MADE_UP_RUN", id)));
+        let run = given.or(made_up);
         command.envs(run.iter().map(|id| ("STEPTRACE_RUN", id)));
         Self { command, run }
     }
