@@ -24,10 +24,12 @@ pub enum Shortage {
     System = 7,
     /// The name table was full.
     Names = 8,
+    /// A store to a file failed, and later ones went nowhere. What they held is in no count.
+    Severed = 9,
 }
 
 impl Shortage {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Buffer,
         Self::Budget,
         Self::FileSystem,
@@ -37,6 +39,7 @@ impl Shortage {
         Self::Files,
         Self::System,
         Self::Names,
+        Self::Severed,
     ];
 
     /// The set that holds only this.
@@ -47,20 +50,5 @@ impl Shortage {
     /// The members of a set that this version knows.
     pub fn all_in(set: u64) -> impl Iterator<Item = Self> {
         Self::ALL.into_iter().filter(move |shortage| set & shortage.bit() != 0)
-    }
-
-    /// The shortage in the tool's output.
-    pub const fn as_str(self) -> &'static str {
-        match self {
-            Self::Buffer => "buffer",
-            Self::Budget => "budget",
-            Self::FileSystem => "file_system",
-            Self::Permission => "permission",
-            Self::Descriptors => "descriptors",
-            Self::Reentry => "reentry",
-            Self::Files => "files",
-            Self::System => "system",
-            Self::Names => "names",
-        }
     }
 }

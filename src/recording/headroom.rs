@@ -120,6 +120,7 @@ impl Recording {
 
     /// Removes the unused spares and the headroom of a process that exits, if it still may.
     pub(crate) fn trim(&self) {
+        self.report_severing();
         if self.headroom.scale == 0 {
             return;
         }

@@ -166,6 +166,7 @@ impl Host for RingMemory {
     }
 
     fn anchor(&mut self) -> (Anchor, u32) {
+        self.recording.report_severing();
         let anchor = clock::anchor();
         (anchor, clock::window(&anchor, &self.recording.started))
     }

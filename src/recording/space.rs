@@ -196,6 +196,18 @@ impl Recording {
         }
     }
 
+    /// Tells of a mapping that has been severed from its file, which the signal's handler cannot.
+    pub(super) fn report_severing(&self) {
+        if self.names.is_some() && sys::take_news_of_severing() {
+            let _errno = sys::KeepErrno::new();
+            self.blame(Shortage::Severed);
+            sys::warn_about_space(format_args!(
+                "a file of the recording was truncated, or its disk is full or failing; \
+                what goes to it from now on is lost, and not counted"
+            ));
+        }
+    }
+
     /// Notes why an event's call site has no place in the name table.
     pub(crate) fn blame_names(&self) {
         let refused = self.names.iter().flat_map(|names| Shortage::all_in(names.shortage.load(Relaxed))).next();

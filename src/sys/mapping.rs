@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use memmap2::{MmapOptions, MmapRaw};
 use steptrace_format::handoff;
 
-use super::{KnownFile, Reopened, check_file_size, file_options};
+use super::{Guard, KnownFile, Reopened, check_file_size, file_options};
 
 /// Hands out only words that are reserved, so that no store to them can fault.
 ///
@@ -25,11 +25,22 @@ pub(crate) struct Mapping {
     selected: *const [AtomicU64],
     /// Never more than the mapping's length. It only grows.
     reserved_words: AtomicU64,
+    /// It is dropped before the mapping that it guards.
+    guard: Option<Guard>,
     map: MmapRaw,
     file: Option<KnownFile>,
     /// Where the file's holes end, or 0 if it never had any.
     holes_end: usize,
     tail: Option<Arc<Tail>>,
+}
+
+/// How much of a mapping gives way to private memory if a store to it faults after all.
+#[derive(Clone, Copy)]
+pub(super) enum Sever {
+    /// For a ring, whose file then stays as a kill would have left it.
+    Whole,
+    /// For a table, whose entries stand alone.
+    Page,
 }
 
 /// What any thread needs to cut a file's headroom off.
@@ -73,7 +84,16 @@ fn bytes(words: &Range<usize>) -> Range<usize> {
 impl Mapping {
     fn new(map: MmapRaw, file: Option<KnownFile>) -> Self {
         let start = map.as_ptr().cast();
-        Self { start, selected: &[], reserved_words: AtomicU64::new(0), map, file, holes_end: 0, tail: None }
+        Self {
+            start,
+            selected: &[],
+            reserved_words: AtomicU64::new(0),
+            guard: None,
+            map,
+            file,
+            holes_end: 0,
+            tail: None,
+        }
     }
 
     pub(crate) fn anonymous(capacity_words: usize) -> io::Result<Self> {
@@ -83,19 +103,20 @@ impl Mapping {
     /// Creates a file with nothing reserved. If that fails, no file is left.
     pub(crate) fn create(path: PathBuf, capacity_words: usize) -> io::Result<Self> {
         let file = super::create_file_with(&path, &[])?;
-        Self::map(&file, path.clone(), 0, capacity_words).inspect_err(|_| _ = std::fs::remove_file(&path))
+        Self::map(&file, path.clone(), 0, capacity_words, Sever::Whole).inspect_err(|_| _ = std::fs::remove_file(&path))
     }
 
     /// Maps a file that was just written, with all of it reserved.
     pub(crate) fn adopt(path: PathBuf, capacity_words: usize) -> io::Result<Self> {
         let file = file_options().open(&path)?;
-        Self::map(&file, path, file.metadata()?.len() as usize / 8, capacity_words)
+        Self::map(&file, path, file.metadata()?.len() as usize / 8, capacity_words, Sever::Page)
     }
 
-    fn map(file: &File, path: PathBuf, words: usize, capacity_words: usize) -> io::Result<Self> {
+    fn map(file: &File, path: PathBuf, words: usize, capacity_words: usize, sever: Sever) -> io::Result<Self> {
         super::prepare_to_map(file, capacity_words as u64 * 8)?;
         let map = MmapOptions::new().len(capacity_words * 8).map_raw(file)?;
-        let mapping = Self::new(map, Some(KnownFile::new(path, file)?));
+        let mut mapping = Self::new(map, Some(KnownFile::new(path, file)?));
+        mapping.guard.insert(Guard::new(sever)).cover(Some(&mapping.map));
         mapping.reserved_words.store(words.min(capacity_words) as u64, Relaxed);
         super::close_off(&mapping.map, words * 8);
         Ok(mapping)
@@ -261,7 +282,9 @@ impl Mapping {
     }
 
     fn lengthen(&mut self, file: Option<&File>, capacity: usize) -> io::Result<()> {
+        self.guard.iter().for_each(|guard| guard.cover(None));
         let lengthened = super::lengthen(&mut self.map, file, capacity * 8);
+        self.guard.iter().for_each(|guard| guard.cover(Some(&self.map)));
         let first = self.selected.addr().wrapping_sub(self.start.addr()) / 8;
         self.start = self.map.as_ptr().cast();
         self.select(first..first + self.selected.len());

@@ -1,5 +1,7 @@
 //! What the recorder asks of the operating system.
 
+#[cfg(target_os = "linux")]
+mod bus_errors;
 mod current_thread;
 #[cfg(unix)]
 mod data_folder;
@@ -29,6 +31,10 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+#[cfg(target_os = "linux")]
+use bus_errors::Guard;
+#[cfg(target_os = "linux")]
+pub(crate) use bus_errors::take_news_of_severing;
 #[cfg(unix)]
 pub(crate) use data_folder::{have_one_owner, prepare_data_folder};
 pub(crate) use files::*;

@@ -67,3 +67,18 @@ pub(super) fn lengthen(map: &mut MmapRaw, file: Option<&File>, bytes: usize) -> 
     *map = MmapOptions::new().len(bytes).map_raw(file)?;
     Ok(())
 }
+
+/// Nothing handles SIGBUS here.
+pub(super) struct Guard;
+
+impl Guard {
+    pub(super) fn new(_: super::mapping::Sever) -> Self {
+        Self
+    }
+
+    pub(super) fn cover(&self, _: Option<&MmapRaw>) {}
+}
+
+pub(crate) fn take_news_of_severing() -> bool {
+    false
+}

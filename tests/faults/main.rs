@@ -2,6 +2,7 @@
 //! real processes, signals, files and mounts. `scripts/long-tests` runs the same tests at full size.
 #![cfg(all(target_os = "linux", not(feature = "off")))]
 
+mod bus_errors;
 mod collectors;
 mod crash;
 mod daemons;

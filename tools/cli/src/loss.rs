@@ -29,6 +29,7 @@ fn advice(shortage: Shortage) -> &'static str {
         Shortage::Files => "a process's files had been moved or removed, or lay outside its chroot",
         Shortage::System => "the system refused more space: see the limits `ulimit -f` and `ulimit -v`",
         Shortage::Names => "the name table was full: make fewer distinct `Name`s and ops",
+        Shortage::Severed => "a process's file was truncated, or its disk was full to the last block or failed",
         _ => "there was a shortage that this version cannot name",
     }
 }
@@ -56,5 +57,8 @@ pub(crate) fn notes(report: &Report) -> Vec<String> {
     let line = |(lost, how, why)| {
         format!("{} of {} events were {how}; {why}", units::count(lost), units::count(events.written))
     };
-    kinds.into_iter().filter(|kind| kind.0 > 0).map(line).collect()
+    let is_severed = report.processes.iter().any(|process| process.dropped_for.contains(&Shortage::Severed));
+    let uncounted =
+        is_severed.then(|| format!("events are missing that no count includes; {}", advice(Shortage::Severed)));
+    kinds.into_iter().filter(|kind| kind.0 > 0).map(line).chain(uncounted).collect()
 }

@@ -1,0 +1,90 @@
+//! Stores that raise SIGBUS although their space was reserved, and the host's own SIGBUS.
+
+use std::os::fd::AsRawFd;
+use std::os::unix::process::ExitStatusExt;
+
+use steptrace::{Name, instant, region, transfer};
+use steptrace_decode::Shortage;
+use steptrace_testkit::Decoded;
+
+use crate::support::mounts::Mount;
+use crate::support::{Launch, case, os, program, ticks};
+
+#[test]
+fn truncating_a_live_file_does_not_kill_the_host() {
+    let program = program(|| {
+        let (_open, _pending) = (region!("open"), transfer!("pending", from: "a", to: "b"));
+        ticks(5_000);
+        std::fs::write(steptrace::recording_folder().unwrap().join(case()), "").unwrap();
+        (0..1_000).for_each(|index| instant!(Name::new(&format!("name-{index}"))));
+        transfer!("later", from: "a", to: "b").end();
+        ticks(50_000);
+    });
+    for file in ["ring-0", "names", "process"] {
+        let recorded = program.clone().env("CASE", file).finish();
+        assert!(recorded.stderr.contains("not counted"), "{file}: {}", recorded.stderr);
+        assert!(Decoded::select(&recorded.run(), &Default::default()).report.damaged > 0, "{file}");
+    }
+}
+
+#[test]
+fn a_ring_whose_blocks_a_copy_shares_keeps_what_it_has_when_the_disk_is_full() {
+    let program = program(|| {
+        ticks(5_000);
+        let folder = steptrace::recording_folder().unwrap();
+        let mut copy = std::process::Command::new("cp");
+        assert!(
+            copy.arg("--reflink")
+                .arg(folder.join("ring-0"))
+                .arg(folder.with_file_name("copy"))
+                .status()
+                .unwrap()
+                .success()
+        );
+        let filler = std::fs::File::create(folder.with_file_name("filler")).unwrap();
+        let mut end = 0;
+        for bytes in [1 << 24, 1 << 18, 1 << 12] {
+            // SAFETY: the call takes only numbers.
+            while end < 1 << 30 && unsafe { libc::fallocate(filler.as_raw_fd(), 0, end, bytes) } == 0 {
+                end += bytes;
+            }
+        }
+        ticks(50_000);
+    });
+    let Some(mount) = Mount::image("xfs", 320 << 20) else { return };
+    let decoded = program.dir(mount.path.join("data")).finish().decode();
+    assert!(decoded.events.iter().take(5_000).map(|event| event.number("index")).eq(0..5_000));
+    assert!(decoded.report.processes[0].dropped_for.contains(&Shortage::Severed));
+}
+
+#[test]
+fn the_hosts_own_bus_errors_go_where_they_went() {
+    extern "C" fn exit_with_7(_: i32) {
+        os::exit_at_once(7)
+    }
+    let program = program(|| {
+        let case = case();
+        let handler = if case.starts_with("handled") { exit_with_7 as *const () as usize } else { libc::SIG_DFL };
+        // SAFETY: the handler only exits. The store is meant to fault, past the end of an empty file.
+        unsafe {
+            os::limit(libc::RLIMIT_CORE, 0);
+            if !case.starts_with("rust") {
+                libc::signal(libc::SIGBUS, handler);
+            }
+            ticks(1);
+            if case.ends_with("sent") {
+                libc::raise(libc::SIGBUS);
+            } else {
+                let (empty, access) = (tempfile::tempfile().unwrap(), libc::PROT_WRITE);
+                libc::mmap(std::ptr::null_mut(), 1, access, libc::MAP_SHARED, empty.as_raw_fd(), 0)
+                    .cast::<u8>()
+                    .write_volatile(1);
+            }
+        }
+    });
+    for case in ["default fault", "default sent", "rust fault", "handled fault", "handled sent"] {
+        let status = program.clone().env("CASE", case).start().wait().status;
+        let expected = if case.starts_with("handled") { (Some(7), None) } else { (None, Some(libc::SIGBUS)) };
+        assert_eq!((status.code(), status.signal()), expected, "{case}");
+    }
+}
