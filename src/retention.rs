@@ -8,6 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use steptrace_folder::{FileSystem, Head, Life};
+use steptrace_format::attribute::Raw;
 use steptrace_format::control::DRAINED_FOLDER_PREFIX;
 use steptrace_format::key;
 
@@ -78,7 +79,7 @@ fn starts(all: &[Found]) -> Vec<Vec<&Found>> {
 }
 
 fn is_fork(head: &Head) -> bool {
-    head.number(key::PARENT).is_some()
+    head.number(key::PARENT).is_some() || head.value(key::FORKED) == Some(Raw::Bool(true))
 }
 
 /// Keeps the newest `keep` of the ended starts of this program on this host, beside the recording in `own`.

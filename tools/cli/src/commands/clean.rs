@@ -1,5 +1,6 @@
 //! `steptrace clean`
 
+use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -7,7 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
-use steptrace_decode::{Catalog, Description, RunEntry, State};
+use steptrace_decode::{AttemptEntry, Catalog, Description, RunEntry, State};
 use steptrace_folder::Life;
 use steptrace_format::syntax::{self, Expected};
 
@@ -16,23 +17,23 @@ use crate::Outcome;
 use crate::output::table::Table;
 use crate::output::{self, note, units};
 
-/// Remove old recordings, a whole run at a time, and never one that is running
+/// Remove old recordings, a whole attempt at a time, and never one that is running
 #[derive(clap::Args)]
 #[command(
-    after_help = "A run goes if any of the limits says so.\n\nExample:\n  steptrace clean --older-than 7d --max-size 10G --dry-run",
+    after_help = "An attempt is a run, or one execution of a job that was restarted. It goes if any of the limits says so.\n\nExample:\n  steptrace clean --older-than 7d --max-size 10G --dry-run",
     group = clap::ArgGroup::new("limits").required(true).multiple(true).args(["older_than", "keep", "max_size"]),
 )]
 pub(crate) struct Clean {
     /// Data folders or processes' folders [default: $STEPTRACE_DIR, else ./steptrace.data]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Remove the runs that ended longer ago than this, such as 7d
+    /// Remove the attempts that ended longer ago than this, such as 7d
     #[arg(long, value_name = "DURATION", value_parser = syntax::parse_duration, allow_hyphen_values = true)]
     older_than: Option<u64>,
-    /// Of the runs that have ended, remove all but this many of the newest
-    #[arg(long, value_name = "RUNS", value_parser = parse_count, allow_hyphen_values = true)]
+    /// Of the attempts that have ended, remove all but this many of the newest
+    #[arg(long, value_name = "COUNT", value_parser = parse_count, allow_hyphen_values = true)]
     keep: Option<usize>,
-    /// Remove the oldest runs until all that are left fit in this size, such as 10G
+    /// Remove the oldest attempts until all that are left fit in this size, such as 10G
     #[arg(long, value_name = "SIZE", value_parser = parse_limit, allow_hyphen_values = true)]
     max_size: Option<u64>,
     /// Only list what would be removed
@@ -44,7 +45,7 @@ pub(crate) struct Clean {
 }
 
 fn parse_count(text: &str) -> Result<usize, Expected> {
-    syntax::normalize(text).replace('_', "").parse().map_err(|_| Expected("a whole number of runs, such as 10"))
+    syntax::normalize(text).replace('_', "").parse().map_err(|_| Expected("a whole number, such as 10"))
 }
 
 /// A small number without a unit would remove everything, and was hardly meant as bytes.
@@ -57,10 +58,52 @@ fn parse_limit(text: &str) -> Result<u64, Expected> {
     Ok(bytes)
 }
 
+/// An attempt, which is kept or removed whole.
 struct Candidate<'a> {
-    run: &'a RunEntry,
+    attempt: AttemptEntry<'a>,
+    /// Those that would go. One that survived a restart goes with the last attempt that it was in.
+    processes: Vec<&'a Description>,
     bytes: u64,
     last_seen_ns: u64,
+}
+
+impl<'a> Candidate<'a> {
+    fn all_of(run: &'a RunEntry) -> impl Iterator<Item = Self> {
+        let later = run.attempts().skip(1).map(Some).chain([None]);
+        let all = run.attempts().zip(later).map(|(attempt, next)| {
+            let in_next: HashSet<_> = next.iter().flat_map(AttemptEntry::processes).map(|process| process.id).collect();
+            let processes: Vec<_> = attempt.processes().filter(|process| !in_next.contains(&process.id)).collect();
+            // A survivor's age says nothing about the attempt that it has left behind.
+            let replaced_ns =
+                next.filter(|_| processes.len() < attempt.processes().len()).map(|next| next.started_ns());
+            let bytes = processes.iter().map(|process| steptrace_folder::bytes_on_disk(home(process))).sum();
+            Self { attempt, processes, bytes, last_seen_ns: replaced_ns.unwrap_or_else(|| attempt.last_seen_ns()) }
+        });
+        all.filter(|found| !found.processes.is_empty())
+    }
+
+    fn processes(&self) -> impl Iterator<Item = &'a Description> {
+        self.processes.iter().copied()
+    }
+
+    fn is_whole_run(&self) -> bool {
+        self.attempt.run().attempts().len() == 1
+    }
+
+    fn name(&self) -> String {
+        let run = self.attempt.run().id();
+        if self.is_whole_run() { run.to_owned() } else { format!("{run}, attempt {}", self.attempt.number()) }
+    }
+
+    fn to_json(&self) -> Value {
+        json!({
+            "run": self.attempt.run().id(),
+            "attempt": self.attempt.number(),
+            "last_seen_unix_ns": self.last_seen_ns.to_string(),
+            "bytes": self.bytes,
+            "paths": self.processes().flat_map(folders).map(Path::to_string_lossy).collect::<Value>(),
+        })
+    }
 }
 
 impl Clean {
@@ -71,20 +114,16 @@ impl Clean {
             self.paths.retain(|default| default.exists());
         }
         let catalog = self.catalog()?;
-        let runs = catalog.runs().iter().map(|run| Candidate {
-            run,
-            bytes: run.processes().map(home).map(steptrace_folder::bytes_on_disk).sum(),
-            last_seen_ns: run.last_seen_ns(),
-        });
-        let (live, ended): (Vec<_>, Vec<_>) = runs.partition(|found| found.run.processes().any(may_be_live));
+        let attempts = catalog.runs().iter().flat_map(Candidate::all_of);
+        let (live, ended): (Vec<_>, Vec<_>) = attempts.partition(|found| found.processes().any(may_be_live));
         let (mut kept, mut chosen) = self.choose(ended, live.iter().map(|found| found.bytes).sum());
         let mut has_failed = false;
         if !self.dry_run {
             self.paths.iter().for_each(|dir| steptrace_folder::remove_half_made(dir));
             kept.extend(chosen.extract_if(.., |found| {
-                let removed = found.run.processes().try_for_each(remove);
+                let removed = found.processes().try_for_each(remove);
                 let failure =
-                    removed.err().inspect(|error| note(format_args!("cannot remove run {}: {error}", found.run.id())));
+                    removed.err().inspect(|error| note(format_args!("cannot remove run {}: {error}", found.name())));
                 has_failed |= failure.is_some();
                 failure.is_some()
             }));
@@ -102,7 +141,7 @@ impl Clean {
 
     /// Those to keep and those to remove, each newest first.
     fn choose<'a>(&self, mut ended: Vec<Candidate<'a>>, live_bytes: u64) -> (Vec<Candidate<'a>>, Vec<Candidate<'a>>) {
-        ended.sort_by_key(|found| std::cmp::Reverse(found.last_seen_ns));
+        ended.sort_by_key(|found| std::cmp::Reverse((found.last_seen_ns, found.attempt.number())));
         let now_ns = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64);
         let mut bytes = live_bytes;
         let first = ended.iter().enumerate().position(|(newer, found)| {
@@ -117,19 +156,23 @@ impl Clean {
 
     fn print(&self, removed: &[Candidate<'_>], kept: &[Candidate<'_>], live: &[Candidate<'_>]) -> io::Result<()> {
         if self.json {
-            let list = |runs: &[Candidate<'_>]| runs.iter().map(to_json).collect::<Value>();
+            let list = |attempts: &[Candidate<'_>]| attempts.iter().map(Candidate::to_json).collect::<Value>();
             let lists =
                 json!({"dry_run": self.dry_run, "removed": list(removed), "kept": list(kept), "live": list(live)});
             return output::print_json(&lists);
         }
         let mut table = Table::new(&["Run", "Ended", ">Processes", ">Size", "Program"]);
-        for Candidate { run, bytes, last_seen_ns } in removed {
-            let (program, count) = (run.processes().next().map_or("", |first| &first.program), run.processes().len());
-            table.row([run.id(), &units::time(*last_seen_ns), &count.to_string(), &units::bytes(*bytes), program]);
+        for found @ Candidate { processes, bytes, last_seen_ns, .. } in removed {
+            let (program, count) = (&processes[0].program, processes.len().to_string());
+            table.row(
+                [&found.name(), &units::time(*last_seen_ns), &count, &units::bytes(*bytes), program]
+                    .map(String::as_str),
+            );
         }
-        let total = |runs: &[Candidate<'_>]| {
-            let (plural, bytes) = (if runs.len() == 1 { "" } else { "s" }, runs.iter().map(|found| found.bytes).sum());
-            format!("{} run{plural} ({})", runs.len(), units::bytes(bytes))
+        let noun = if removed.iter().chain(kept).chain(live).all(Candidate::is_whole_run) { "run" } else { "attempt" };
+        let total = |attempts: &[Candidate<'_>]| {
+            let bytes = attempts.iter().map(|found| found.bytes).sum();
+            format!("{} ({})", units::counted(attempts.len() as u64, noun), units::bytes(bytes))
         };
         output::print(|out| {
             if !removed.is_empty() {
@@ -140,11 +183,6 @@ impl Clean {
             if live.is_empty() { writeln!(out) } else { writeln!(out, " and {} that may be running", total(live)) }
         })
     }
-}
-
-fn to_json(Candidate { run, bytes, last_seen_ns }: &Candidate<'_>) -> Value {
-    let paths: Value = run.processes().flat_map(folders).map(Path::to_string_lossy).collect();
-    json!({"run": run.id(), "last_seen_unix_ns": last_seen_ns.to_string(), "bytes": bytes, "paths": paths})
 }
 
 /// The folder with a process's files, and then the one that points to it.

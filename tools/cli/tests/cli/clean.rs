@@ -90,6 +90,9 @@ fn nothing_goes_without_a_limit_and_bad_ones_show_the_accepted_forms() {
     steptrace(&["clean"], dir.path()).exits(2).says("--older-than");
     steptrace(&["clean", "--older-than", "7"], dir.path()).exits(2).says("such as 250ms, 0.25s or 1m30s");
     steptrace(&["clean", "--max-size", "-1G"], dir.path()).exits(2).says("such as 65536, 64KiB, 32M or 1.5 GB");
+    for ambiguous in [["--older-than", "1M"], ["--older-than", "6 M"], ["--max-size", "500"], ["--max-size", "1.5"]] {
+        steptrace(&[&["clean"], &ambiguous[..]].concat(), dir.path()).exits(2).says("ambiguous");
+    }
     steptrace(&["clean", "--keep", "few"], dir.path()).exits(2).says("a whole number");
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 8);
     steptrace(&["clean", "--keep", "0"], dir.path().join("typo")).exits(1).says("does not exist");

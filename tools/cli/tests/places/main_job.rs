@@ -81,3 +81,18 @@ fn record_keeps_every_event_of_the_example_in_a_container() {
     assert!(items(&info["processes"]).iter().all(|process| process["state"] == "exited"));
     assert_eq!(place.list("/tmp"), [""; 0]);
 }
+
+#[test]
+fn record_leaves_a_recording_that_it_could_not_read_whole() {
+    let place = Place::temporary();
+    let mut record = place.command(place.binary("steptrace"));
+    record.env("STEPTRACE_BUDGET", "9000T").env("TMPDIR", place.dir.parent().unwrap());
+    record.args(["record", "-o", "run.steptrace", "--"]).arg(place.binary("program")).args(program::ARGUMENTS);
+    let said = place.dir.with_file_name("stderr");
+    let mut recorded = Program::start(record.stderr(std::fs::File::create(&said).unwrap()), &["work"]);
+    let folder = recorded.folder();
+    std::fs::remove_file(folder.join("names")).unwrap();
+    drop(recorded);
+    assert!(std::fs::read_to_string(said).unwrap().contains("what is not in the archive stays in"));
+    assert!(folder.join("ring-0").exists());
+}

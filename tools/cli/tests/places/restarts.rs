@@ -2,11 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
+use serde_json::json;
 use steptrace_testkit::mounts::Mount;
 
 use crate::place::{Image, Place};
 use crate::program::Program;
-use crate::tool::run;
+use crate::tool::{column, run};
 
 #[track_caller]
 fn start(place: &Place, variables: &[(&str, &str)], orders: &[&str]) -> Program {
@@ -46,30 +47,46 @@ fn each_new_container_removes_what_the_earlier_ones_left() {
     }
 }
 
+const FORKS: [&str; 3] = ["fork a child that ends"; 3];
+
+/// Starts the program with `STEPTRACE_KEEP`, and counts the recordings that are there afterwards.
+fn count_after_keeping(place: &Place, starts: &str) -> usize {
+    start(place, &[("STEPTRACE_KEEP", starts)], &["work"]).finish();
+    count(place)
+}
+
 #[test]
 fn a_server_and_its_forks_are_one_start() {
-    let (place, keep) = (Place::temporary(), [("STEPTRACE_KEEP", "1")]);
-    let forks = ["fork a child that ends"; 3];
-    for orders in [&[&["work"], &forks[..]].concat()] {
-        let recordings = orders.len();
-        let mut server = start(&place, &keep, orders);
-        assert_eq!(count(&place), recordings);
-        if orders[0] == "work" {
-            let other = start(&place, &[("STEPTRACE_KEEP", "0")], &["work"]);
-            assert_eq!(count(&place), recordings + 1);
-            server.kill();
-            drop(other);
-            start(&place, &[("STEPTRACE_KEEP", "2")], &["work"]).finish();
-            assert_eq!(count(&place), recordings + 2);
-        } else {
-            server.kill();
-            start(&place, &keep, &["work"]).finish();
-            assert_eq!(count(&place), recordings + 1);
-        }
-        start(&place, &keep, &["work"]).finish();
-        assert_eq!(count(&place), 2);
-        place.clean();
-    }
+    let place = Place::temporary();
+    let mut server = start(&place, &[("STEPTRACE_KEEP", "0")], &["work"]);
+    server.orders(&FORKS);
+    assert_eq!(count_after_keeping(&place, "0"), 5);
+    server.kill();
+    assert_eq!(["2", "2"].map(|starts| count_after_keeping(&place, starts)), [6, 3]);
+}
+
+#[test]
+fn so_are_the_forks_of_a_server_that_records_nothing_itself() {
+    let place = Place::temporary();
+    let mut server = start(&place, &[("STEPTRACE_KEEP", "0")], &FORKS);
+    assert_eq!(count(&place), 3);
+    server.kill();
+    assert_eq!(["1", "1"].map(|starts| count_after_keeping(&place, starts)), [4, 2]);
+}
+
+#[test]
+fn clean_counts_attempts_and_a_survivor_goes_with_its_last() {
+    let place = Place::temporary();
+    let rank =
+        |rank| start(&place, &[("STEPTRACE_RUN", "job"), ("RANK", rank), ("WORLD_SIZE", "2")], &["begin a step"]);
+    let survivor = rank("0");
+    (0..3).for_each(|_| rank("1").kill());
+    let attempts = |limits: &[&str], list: &str| column(&place.json(&[&["clean"], limits].concat())[list], "attempt");
+    assert_eq!(attempts(&["-n", "--older-than", "1ns"], "removed"), json!([1, 0]));
+    assert_eq!((attempts(&["--keep", "1"], "removed"), count(&place)), (json!([0]), 3));
+    survivor.finish();
+    assert!(place.steptrace(&["clean", "--keep", "1"]).exits(0).stdout.contains("Removed 1 attempt"));
+    assert_eq!((count(&place), place.clean(), count(&place)), (2, 1, 0));
 }
 
 #[test]
