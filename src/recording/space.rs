@@ -201,7 +201,8 @@ impl Recording {
         if self.names.is_some() && sys::take_news_of_severing() {
             let _errno = sys::KeepErrno::new();
             self.blame(Shortage::Severed);
-            sys::warn_about_space(format_args!(
+            // It overrules any earlier warning, which promised exact counts.
+            sys::warn(format_args!(
                 "a file of the recording was truncated, or its disk is full or failing; \
                 what goes to it from now on is lost, and not counted"
             ));

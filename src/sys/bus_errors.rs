@@ -58,9 +58,10 @@ impl Drop for Guard {
     }
 }
 
-/// Whether a mapping has been severed since the last call.
+/// True once, after the first mapping has been severed.
 pub(crate) fn take_news_of_severing() -> bool {
-    HAS_SEVERED.load(Relaxed) && HAS_SEVERED.swap(false, Relaxed)
+    static IS_KNOWN: AtomicBool = AtomicBool::new(false);
+    HAS_SEVERED.load(Relaxed) && !IS_KNOWN.load(Relaxed) && !IS_KNOWN.swap(true, Relaxed)
 }
 
 fn install() {

@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -147,7 +148,7 @@ impl Mapping {
     pub(crate) fn words(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is page-aligned, lives as long as `self`, covers the reserved words,
         // and is only ever accessed through atomics.
-        unsafe { std::slice::from_raw_parts(self.start, handoff::observe(&self.reserved_words) as usize) }
+        unsafe { slice::from_raw_parts(self.start, handoff::observe(&self.reserved_words) as usize) }
     }
 
     pub(crate) fn select(&mut self, words: Range<usize>) {
@@ -174,7 +175,7 @@ impl Mapping {
     /// The mapping must never be dropped.
     pub(crate) unsafe fn all_anonymous_words(&self) -> Option<&'static [AtomicU64]> {
         // SAFETY: as in `words`. Anonymous memory needs no reserved space, and the caller keeps it.
-        self.file.is_none().then(|| unsafe { std::slice::from_raw_parts(self.start, self.capacity()) })
+        self.file.is_none().then(|| unsafe { slice::from_raw_parts(self.start, self.capacity()) })
     }
 
     /// Reserves the first `words`, within the capacity. Several threads may do so at once.
@@ -190,7 +191,7 @@ impl Mapping {
             if let Some(file) = &file {
                 super::reserve_space(file, added.start as u64, added.end as u64)?;
             }
-            self.fault_in(added, file.is_some())?;
+            self.fault_in(slice::from_ref(&(reserved..words)), words, file.is_some())?;
         }
         Ok(self.hand_out(words))
     }
@@ -238,10 +239,7 @@ impl Mapping {
                 return Err(error);
             }
         }
-        pieces.iter().try_for_each(|piece| self.fault_in(bytes(piece), file.is_some()))?;
-        if self.file.is_some() {
-            super::open_up(&self.map, words * 8)?;
-        }
+        self.fault_in(pieces, words, file.is_some())?;
         self.hand_out(words);
         Ok(())
     }
@@ -267,15 +265,16 @@ impl Mapping {
         taken.map(|_| None).map_err(|_| io::ErrorKind::StorageFull.into())
     }
 
-    /// Faults pages in with one call, which is cheaper than one fault each. It also reserves them,
-    /// and fails where a store would raise SIGBUS.
-    fn fault_in(&self, bytes: Range<usize>, has_space: bool) -> io::Result<()> {
+    /// Opens up the first `words`, and faults each piece in with one call, which is cheaper than a fault
+    /// for each page. That also reserves it, and fails where a store would raise SIGBUS.
+    fn fault_in(&self, pieces: &[Range<usize>], words: usize, has_space: bool) -> io::Result<()> {
+        let populate = |piece| super::populate(&self.map, bytes(piece), self.tail.is_some());
         if self.file.is_none() {
-            let _ = super::populate(&self.map, bytes, false);
+            pieces.iter().for_each(|piece| _ = populate(piece));
             return Ok(());
         }
-        super::open_up(&self.map, bytes.end)?;
-        match super::populate(&self.map, bytes, self.tail.is_some()) {
+        super::open_up(&self.map, words * 8)?;
+        match pieces.iter().try_for_each(populate) {
             Err(error) if has_space && error.kind() != io::ErrorKind::StorageFull => Ok(()),
             populated => populated,
         }
