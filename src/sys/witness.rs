@@ -7,12 +7,15 @@
 //! The mutex lies across two pages: its first word is the last of the file's first page, and the rest
 //! is private. So the C library's pointers are not in the file, to be copied or damaged there.
 
-use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use memmap2::MmapOptions;
 use steptrace_format::handoff;
 use steptrace_format::layout::ProcessHeader;
+
+use super::Guard;
+use super::mapping::Sever;
 
 const PAGE: usize = (ProcessHeader::WITNESS_AT + 1) * 8;
 
@@ -20,6 +23,8 @@ const PAGE: usize = (ProcessHeader::WITNESS_AT + 1) * 8;
 static MUTEX: AtomicU64 = AtomicU64::new(0);
 /// The process that it belongs to. A child can be forked before it has anything to abandon.
 static OWNER: AtomicU64 = AtomicU64::new(0);
+/// Whether a thread holds it. The futex cannot be trusted to say, since the file can be truncated.
+static IS_HELD: AtomicBool = AtomicBool::new(false);
 
 fn mutex() -> Option<*mut libc::pthread_mutex_t> {
     let address = handoff::observe(&MUTEX);
@@ -28,36 +33,29 @@ fn mutex() -> Option<*mut libc::pthread_mutex_t> {
 }
 
 fn create(process_file: &Path) -> Option<*mut libc::pthread_mutex_t> {
-    let file = super::file_options().open(process_file).ok()?;
-    let (access, private) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-    // SAFETY: the second mapping replaces only a page of the first, which is new. The mutex is aligned
-    // and lies within the two, and the file has been written up to the end of that page.
-    unsafe {
-        if libc::sysconf(libc::_SC_PAGESIZE) != PAGE as libc::c_long {
-            return None;
-        }
-        let pages = libc::mmap(std::ptr::null_mut(), 2 * PAGE, access, private, -1, 0);
-        if pages == libc::MAP_FAILED {
-            return None;
-        }
-        let (mutex, mut kind) = (pages.byte_add(PAGE - 8).cast(), std::mem::zeroed());
-        let is_ready = libc::mmap(pages, PAGE, access, libc::MAP_SHARED | libc::MAP_FIXED, file.as_raw_fd(), 0)
-            == pages
-            && libc::madvise(pages, PAGE, libc::MADV_DONTFORK) == 0
+    let file = (super::page_bytes() == PAGE).then(|| super::file_options().open(process_file).ok())??;
+    let (pages, guard) = (MmapOptions::new().len(2 * PAGE).map_raw(&file).ok()?, Guard::new(Sever::Page));
+    guard.cover(Some(&pages));
+    let (access, private) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED);
+    // SAFETY: the private page replaces only the second of these two. The mutex is aligned and lies within them.
+    let mutex = unsafe {
+        let (second, mut kind) = (pages.as_mut_ptr().add(PAGE).cast(), std::mem::zeroed());
+        let is_ready = libc::mmap(second, PAGE, access, private, -1, 0) == second
             && libc::pthread_mutexattr_init(&mut kind) == 0
             && libc::pthread_mutexattr_setrobust(&mut kind, libc::PTHREAD_MUTEX_ROBUST) == 0
-            && libc::pthread_mutexattr_setpshared(&mut kind, libc::PTHREAD_PROCESS_SHARED) == 0
-            && libc::pthread_mutex_init(mutex, &kind) == 0;
-        if !is_ready {
-            libc::munmap(pages, 2 * PAGE);
-        }
-        is_ready.then_some(mutex)
-    }
+            && libc::pthread_mutexattr_setpshared(&mut kind, libc::PTHREAD_PROCESS_SHARED) == 0;
+        let mutex = second.byte_sub(8).cast();
+        (is_ready && libc::pthread_mutex_init(mutex, &kind) == 0).then_some(mutex)?
+    };
+    std::mem::forget((pages, guard));
+    Some(mutex)
 }
 
 /// Makes this thread the witness. It is called once in a process, and failing does no harm.
 pub(crate) fn appoint(process_file: &Path) {
     if let Some(mutex) = create(process_file) {
+        IS_HELD.store(false, Relaxed);
         OWNER.store(std::process::id().into(), Relaxed);
         handoff::publish(&MUTEX, mutex.expose_provenance() as u64);
         super::hook_thread_exit();
@@ -66,19 +64,18 @@ pub(crate) fn appoint(process_file: &Path) {
 
 /// Makes this thread the witness if there is none. It must [`withdraw`] when it exits.
 pub(super) fn volunteer() {
-    // SAFETY: the mutex has been initialized, and is never unmapped in this process.
-    unsafe {
-        if let Some(mutex) = mutex()
-            && libc::pthread_mutex_trylock(mutex) == libc::EOWNERDEAD
-        {
-            libc::pthread_mutex_consistent(mutex);
-        }
+    if let Some(mutex) = mutex().filter(|_| !IS_HELD.swap(true, Relaxed)) {
+        // SAFETY: the mutex has been initialized, and is never unmapped.
+        let has_it = unsafe { libc::pthread_mutex_trylock(mutex) } != libc::EBUSY;
+        IS_HELD.store(has_it, Relaxed);
     }
 }
 
 pub(super) fn withdraw() {
     // SAFETY: as above. A robust mutex refuses a thread that does not hold it.
-    mutex().into_iter().for_each(|mutex| _ = unsafe { libc::pthread_mutex_unlock(mutex) });
+    if mutex().is_some_and(|mutex| unsafe { libc::pthread_mutex_unlock(mutex) } == 0) {
+        IS_HELD.store(false, Relaxed);
+    }
 }
 
 /// Forgets the parent's mutex, in a forked child.

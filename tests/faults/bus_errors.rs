@@ -18,6 +18,7 @@ fn truncating_a_live_file_does_not_kill_the_host() {
         std::fs::write(steptrace::recording_folder().unwrap().join(case()), "").unwrap();
         (0..1_000).for_each(|index| instant!(Name::new(&format!("name-{index}"))));
         transfer!("later", from: "a", to: "b").end();
+        os::on_thread(|| ticks(1));
         ticks(50_000);
     });
     for file in ["ring-0", "names", "process"] {
