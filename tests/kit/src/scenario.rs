@@ -15,7 +15,8 @@ const CHILD: &str = "STEPTRACE_TEST_SCENARIO";
 /// Words to put before a test binary, such as an emulator and its options.
 const RUNNER: &str = "STEPTRACE_TEST_RUNNER";
 /// What launchers set, which would change a recording's identity.
-const LAUNCHER_PREFIXES: [&str; 7] = ["STEPTRACE", "RANK", "WORLD_SIZE", "SLURM_", "OMPI_", "PMI", "TORCHELASTIC_"];
+const LAUNCHER_PREFIXES: [&str; 8] =
+    ["STEPTRACE", "RANK", "MASTER_", "WORLD_SIZE", "SLURM_", "OMPI_", "PMI", "TORCHELASTIC_"];
 
 /// A command for one of the project's binaries, through the runner and without inherited settings.
 pub fn command(program: impl AsRef<OsStr>) -> Command {

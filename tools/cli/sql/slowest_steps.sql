@@ -3,6 +3,7 @@
 WITH whole AS (
     SELECT
         run,
+        attempt,
         session,
         step,
         max(duration_ns) AS duration_ns,
@@ -11,10 +12,11 @@ WITH whole AS (
         count(*) AS occurrences,
         bool_or(incomplete) AS incomplete
     FROM steps
-    GROUP BY run, session, step
+    WHERE role = 'holder'
+    GROUP BY run, attempt, session, step
 )
-SELECT run, session, step, duration_ns, slowest_rank, processes, incomplete
+SELECT run, attempt, session, step, duration_ns, slowest_rank, processes, incomplete
 FROM whole
 WHERE occurrences = processes
-ORDER BY duration_ns DESC, run, session, step
+ORDER BY duration_ns DESC, run, attempt, session, step
 LIMIT 20;

@@ -320,6 +320,7 @@ impl Catalog {
     }
 
     /// Reads these attempts as one. Those of a run must be given together, and each process is read once.
+    /// Of one that also lived in other attempts, only the events from the time of these are decoded.
     pub fn load_attempts<'a>(&self, attempts: impl IntoIterator<Item = AttemptEntry<'a>>) -> Run {
         let (attempts, mut processes): (Vec<_>, _) = (attempts.into_iter().collect(), Vec::new());
         for of_run in attempts.chunk_by(|one, other| std::ptr::eq(one.run, other.run)) {
@@ -328,9 +329,19 @@ impl Catalog {
             for &AttemptEntry { number, .. } in of_run {
                 run.attempts[number].iter().for_each(|&at| latest[at] = latest[at].max(Some(number)));
             }
-            let read =
-                |(found, attempt): (&Found, Option<usize>)| Some(Process::new(run.id.clone(), attempt?, found.load()));
-            processes.extend(run.found.iter().zip(latest).filter_map(read));
+            let numbers = || of_run.iter().map(|attempt| attempt.number);
+            let (first, last) = (numbers().min().unwrap_or(0), numbers().max().unwrap_or(0));
+            let start_of = |number| run.attempts().nth(number).map_or(u64::MAX, |attempt| attempt.started_ns());
+            let (from_ns, until_ns) = (start_of(first), start_of(last + 1));
+            let read = |(at, attempt): (usize, Option<usize>)| {
+                let mut process = Process::new(run.id.clone(), attempt?, run.found[at].load());
+                let is_in = |number: usize| run.attempts.get(number).is_some_and(|all| all.binary_search(&at).is_ok());
+                let (came_earlier, went_on) = (first.checked_sub(1).is_some_and(is_in), is_in(last + 1));
+                let share_ns = if came_earlier { from_ns } else { 0 }..if went_on { until_ns } else { u64::MAX };
+                process.share_ns = (came_earlier || went_on).then_some(share_ns);
+                Some(process)
+            };
+            processes.extend(latest.into_iter().enumerate().filter_map(read));
         }
         Run::new(processes, self.damage.clone())
     }

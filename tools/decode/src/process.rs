@@ -31,6 +31,8 @@ pub struct Process {
     pub(crate) index: usize,
     run: String,
     attempt: usize,
+    /// The Unix times of the attempts that were read, if it also lived in others. Only those events decode.
+    pub(crate) share_ns: Option<Range<u64>>,
     description: Description,
     default_device: String,
     pub(crate) names: Names,
@@ -80,6 +82,7 @@ impl Process {
             index: 0,
             run,
             attempt,
+            share_ns: None,
             default_device: format!(
                 "/job:localhost/replica:0/task:{}/device:CPU:0",
                 description.given_rank().unwrap_or(0)

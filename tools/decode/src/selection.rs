@@ -89,15 +89,19 @@ pub struct Selection {
 pub(crate) struct Matcher<'a> {
     selection: &'a Selection,
     pub(crate) allows_all: bool,
+    share_ns: Option<std::ops::Range<u64>>,
     serial: u64,
     thread_ids: Vec<u32>,
 }
 
 impl<'a> Matcher<'a> {
     pub(crate) fn new(selection: &'a Selection, process: &Process) -> Self {
+        let on_its_clock = |ns| if [0, u64::MAX].contains(&ns) { ns } else { process.correction.apply(ns) };
         Self {
             selection,
-            allows_all: Selection { processes: Vec::new(), ..selection.clone() } == Selection::default(),
+            share_ns: process.share_ns.as_ref().map(|share| on_its_clock(share.start)..on_its_clock(share.end)),
+            allows_all: process.share_ns.is_none()
+                && Selection { processes: Vec::new(), ..selection.clone() } == Selection::default(),
             serial: selection.step.as_ref().map_or(0, |step| step.serial.unwrap_or_else(|| step.serial_in(process))),
             thread_ids: selection.threads.iter().filter_map(|thread| thread.parse().ok()).collect(),
         }
@@ -118,6 +122,7 @@ impl<'a> Matcher<'a> {
                 && [self.serial, StepState::BY_ID].contains(&event.step.serial)
         };
         step.as_ref().is_none_or(in_step)
+            && self.share_ns.as_ref().is_none_or(|share| event.end_ns >= share.start && event.start_ns < share.end)
             && from_ns.is_none_or(|from_ns| event.end_ns >= from_ns)
             && to_ns.is_none_or(|to_ns| event.start_ns <= to_ns)
             && event.end_ns - event.start_ns >= *min_duration_ns

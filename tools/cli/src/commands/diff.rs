@@ -129,7 +129,8 @@ impl Diff {
         let mut selections = [self.filters.resolve(runs[0])?, self.filters.resolve(runs[1])?];
         (selections[0].step, selections[1].step) = (a.step.clone(), b.step.clone());
         let diff = diff::Diff::of(runs, selections.each_ref())?;
-        let names = [(run_id(runs[0]), a.step.map(|step| step.id)), (run_id(runs[1]), b.step.map(|step| step.id))];
+        let names =
+            [(execution(runs[0]), a.step.map(|step| step.id)), (execution(runs[1]), b.step.map(|step| step.id))];
         // A gate that has nothing to judge would pass whatever happened.
         if self.fail_above.is_some() && (diff.total.before_ns == 0.0 || diff.total.after_ns() == 0.0) {
             bail!("a side has no finished span that matches, so --fail-above has nothing to judge");
@@ -156,11 +157,11 @@ fn is_in_archive(path: &Path) -> bool {
     path.ancestors().any(Path::is_file)
 }
 
-/// Each side's run and step.
-type Names<'a> = [(&'a str, Option<u64>); 2];
+/// Each side's run, attempt and step.
+type Names<'a> = [((&'a str, usize), Option<u64>); 2];
 
-fn run_id(run: &Run) -> &str {
-    run.processes().first().map_or("", |process| process.run())
+fn execution(run: &Run) -> (&str, usize) {
+    run.processes().first().map_or(("", 0), |process| process.execution())
 }
 
 fn with_change(mut value: Value, change: &Change, verdict: Verdict) -> Value {
@@ -186,7 +187,8 @@ fn with_line<K>(mut value: Value, line: &Line<K>) -> Value {
 fn to_json(diff: &diff::Diff, names: Names<'_>, has_failed: bool) -> Value {
     let [a, b] = [0, 1].map(|side| {
         json!({
-            "run": names[side].0,
+            "run": names[side].0.0,
+            "attempt": names[side].0.1,
             "step": names[side].1.map(|id| id.to_string()),
             "steps": diff.steps[side][0],
             "steps_left_out": diff.steps[side][1],
@@ -272,7 +274,9 @@ fn write_lines<K>(
 
 fn write_text(out: &mut dyn Write, diff: &diff::Diff, names: Names<'_>, top: usize) -> io::Result<()> {
     writeln!(out, "{}\n", headline(diff))?;
-    for ((letter, (run, step)), [whole, left_out]) in ["A", "B"].into_iter().zip(names).zip(diff.steps) {
+    for ((letter, ((run, attempt), step)), [whole, left_out]) in ["A", "B"].into_iter().zip(names).zip(diff.steps) {
+        let has_restart = names.iter().any(|((_, attempt), _)| *attempt > 0);
+        let run = &if has_restart { format!("{run}, attempt {attempt}") } else { run.to_owned() };
         let step = step.map_or_else(String::new, |id| format!("step {id} of "));
         write!(out, "{letter}: {step}run {}, with {}", plain(run), units::counted(whole as u64, "whole step"))?;
         if left_out > 0 {

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use steptrace_testkit::synthetic::{Clock, Process, Site};
+use steptrace_testkit::synthetic::{Clock, EventKind, Process, Site, key};
 use tempfile::TempDir;
 
-use crate::job::{MS, assert_says, call, explain, findings, rank};
+use crate::job::{MS, assert_says, call, explain, findings, rank, route};
 use crate::tool::{self, column};
 
 /// Five steps of 10 ms. In `stops_in`, rank 0 stays in the all-reduce and rank 1 in `forward`.
@@ -91,6 +91,50 @@ fn each_attempt_has_its_own_alignment() {
     for (offset, expected_ms) in offsets.zip([0, -30, 0, -60]) {
         assert!(offset.as_i64().unwrap().abs_diff(expected_ms * MS as i64) <= 5 * MS, "{info:#}");
     }
+}
+
+#[test]
+fn a_survivor_shows_each_attempt_its_own_steps() {
+    let dir = tempfile::tempdir().unwrap();
+    // Rank 1 is replaced after three steps, and both ranks go back to step 1.
+    let (before, after) = ([(0, 10), (1, 20), (2, 30)], [(1, 110), (2, 120), (3, 130)]);
+    let lives = [
+        (rank(0), [before, after].concat()),
+        (rank(1).dies(), before.into()),
+        (rank(1).started_ns(100 * MS), after.into()),
+    ];
+    for (process, steps) in lives {
+        process.write(&dir, |recording| {
+            let mut main = recording.thread("main");
+            steps.into_iter().for_each(|(id, at_ms)| _ = main.step(id, at_ms * MS..(at_ms + 9) * MS, |_| {}));
+        });
+    }
+    for (attempt, ids) in [("0", ["0", "1", "2"]), ("1", ["1", "2", "3"])] {
+        let steps = &tool::json(&["steps", "--attempt", attempt], &dir)["steps"];
+        assert_eq!(column(steps, "id"), json!(ids));
+        assert!(tool::items(steps).iter().all(|step| column(&step["processes"], "rank") == json!([0, 1])), "{steps:#}");
+    }
+}
+
+#[test]
+fn a_helper_matters_when_a_rank_waits_for_it() {
+    let dir = tempfile::tempdir().unwrap();
+    rank(0).lineage(&[10, 1]).write(&dir, |recording| {
+        let mut main = recording.thread("main");
+        main.step(0, MS..90 * MS, |main| {
+            main.span(Site::transfer("batch"), MS..3 * MS, &route("loader", "trainer"));
+            let receive = main.begin(Site::transfer("labels"), 4 * MS, &route("loader", "trainer"));
+            main.amend(&receive, &[(key::FAILED, "closed".into())]);
+            main.end(receive, 80 * MS);
+        });
+    });
+    rank(0).lineage(&[20, 10, 1]).dies().write(&dir, |recording| {
+        let mut main = recording.thread("main");
+        main.point(Site::new(EventKind::Sent, "batch"), 2 * MS, &route("loader", "trainer"));
+        main.begin(Site::region("decode"), 3 * MS, &[]);
+    });
+    let found = explain(&[], &dir);
+    assert_eq!((findings(&found), &found["findings"][0]["helps"]), (vec!["died null decode".to_owned()], &json!(0)));
 }
 
 #[test]

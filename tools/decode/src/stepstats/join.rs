@@ -8,6 +8,7 @@ use steptrace_format::{EventKind, key};
 use super::gather::{Gathered, Home, Launch, Loose};
 use super::label;
 use super::store::{Fact, Part, Store};
+use crate::description::Role;
 use crate::run::Run;
 use crate::selection::StepChoice;
 
@@ -65,13 +66,18 @@ pub(super) fn settle(gathered: Gathered, choice: Option<&StepChoice>) -> Store {
 /// The parts of each step, with the steps in the order in which they began.
 ///
 /// Parts join on attempt, session and id. Where a process repeats those, nothing says which occurrence
-/// goes with another process's, so each stands alone, unless `choice` asks for the latest.
+/// goes with another process's, so each stands alone, unless `choice` asks for the latest. The steps that a
+/// helper opens itself stand alone too.
 pub(super) fn group(run: &Run, store: &mut Store, choice: Option<&StepChoice>) -> Vec<Vec<usize>> {
     let Store { parts, texts, .. } = store;
     let mut by_key: BTreeMap<(_, u64, Option<&str>), Vec<usize>> = BTreeMap::new();
     let mut by_id_alone = Vec::new();
+    let is_helpers = |part: &Part| run.processes()[part.process].description().role == Role::Helper;
     for (index, part) in parts.iter().enumerate() {
-        let (Some(id), run) = (part.id, run.processes()[part.process].execution()) else { continue };
+        let own_step_of_helper = Some(part.process).filter(|_| is_helpers(part) && part.serial.is_some());
+        let (Some(id), run) = (part.id, (run.processes()[part.process].execution(), own_step_of_helper)) else {
+            continue;
+        };
         match part.serial {
             Some(_) => by_key.entry((run, id, part.session.map(|session| &texts[session]))).or_default().push(index),
             None => by_id_alone.push((run, id, index)),
@@ -108,6 +114,7 @@ pub(super) fn group(run: &Run, store: &mut Store, choice: Option<&StepChoice>) -
     }
     steps.sort_by_cached_key(|members| members.iter().map(|&index| parts[index].first_recorded_ns).min());
     if choice.is_some() {
+        steps.sort_by_key(|members| members.iter().any(|&index| !is_helpers(&parts[index])));
         steps.drain(..steps.len().saturating_sub(1));
     }
     steps

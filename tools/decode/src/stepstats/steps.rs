@@ -134,6 +134,11 @@ impl<'a> Step<'a> {
             .any(|part| processes[part.process].lost_events_during(part.first_recorded_ns, part.last_recorded_ns))
     }
 
+    /// Whether only helpers have a part in it, and no rank.
+    pub fn is_helpers(&self) -> bool {
+        self.parts().all(|part| self.run.processes()[part.process].description().role == crate::Role::Helper)
+    }
+
     /// Whether one of its processes has another step with the same session and id.
     pub fn is_repeated(&self) -> bool {
         self.parts().any(|part| part.is_repeated)

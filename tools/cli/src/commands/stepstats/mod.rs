@@ -180,7 +180,8 @@ fn event_file(path: &Path) -> Result<PathBuf> {
 fn latest<'a, 'b>(steps: &'b [Step<'a>]) -> &'b Step<'a> {
     let mut sessions: HashMap<_, usize> = HashMap::new();
     steps.iter().for_each(|step| *sessions.entry(step.session()).or_default() += step.node_count());
-    let rank = |step: &&Step<'a>| (sessions[&step.session()], !step.is_open(), !step.is_incomplete());
+    let rank =
+        |step: &&Step<'a>| (!step.is_helpers(), sessions[&step.session()], !step.is_open(), !step.is_incomplete());
     steps.iter().max_by_key(rank).expect("the caller has a step")
 }
 

@@ -90,7 +90,7 @@ impl<'a> Files<'a> {
         self.root.join(format!("{table}/run={run}/host={host}/{}.parquet", self.id))
     }
 
-    fn origin(&self) -> [(&'static str, table::Cell<'_>); 2] {
+    fn origin(&self) -> [(&'static str, table::Cell<'_>); 4] {
         rows::origin(self.process, &self.id)
     }
 

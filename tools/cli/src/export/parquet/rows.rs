@@ -17,8 +17,10 @@ pub(super) struct Source<'a> {
 }
 
 /// The first columns of every table. `id` is the recording's, in hex.
-pub(super) fn origin<'a>(process: &Process, id: &'a str) -> Cells<'a, 2> {
-    [("process", Text(Some(id))), ("rank", Int(process.description().rank))]
+pub(super) fn origin<'a>(process: &Process, id: &'a str) -> Cells<'a, 4> {
+    let (description, attempt) = (process.description(), Int(Some(process.attempt() as u64)));
+    let role = Text(Some(description.role.as_str()));
+    [("process", Text(Some(id))), ("rank", Int(description.rank)), ("attempt", attempt), ("role", role)]
 }
 
 /// The next columns of every table of events.
