@@ -18,7 +18,10 @@ pub(crate) enum Ending {
 }
 
 fn holders(attempt: AttemptEntry<'_>) -> impl Iterator<Item = &Description> {
-    attempt.processes().filter(|process| process.role == Role::Holder)
+    let all = move || attempt.processes().filter(|process| process.role == Role::Holder);
+    // Forks end with `_exit`, which looks like a death, so their parent speaks for them.
+    let has_parent = all().any(|process| process.parent.is_none());
+    all().filter(move |process| process.parent.is_none() || !has_parent)
 }
 
 impl Ending {
@@ -65,7 +68,7 @@ pub(crate) fn describe_ending(attempt: AttemptEntry<'_>) -> String {
         (&[State::Unknown], "left no sign of an end"),
         (&[State::Exited], "exited"),
         (&[State::Died], "died"),
-        (&[State::Running, State::Copied], "ran on"),
+        (&[State::Running, State::Copied], "had not ended"),
     ];
     let clauses: Vec<_> = fates.into_iter().filter_map(clause).collect();
     if clauses.is_empty() { "no rank recorded".to_owned() } else { clauses.join(" and ") }

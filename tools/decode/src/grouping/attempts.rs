@@ -53,6 +53,7 @@ pub(crate) fn attempts(lives: &[Life<'_>], took_part: &[bool]) -> Vec<Membership
                     Role::Holder
                 }
             }
+            true if cast.is_server[head] => Role::Holder,
             true if cast.family_took_part[head] => Role::Helper,
             true => roles[&head],
             false if is_ranked || cast.family_took_part[head] => Role::Helper,
@@ -80,6 +81,8 @@ struct Cast<'a> {
     helps_its_ancestor: Vec<bool>,
     /// Whether it started a process that took part under a rank of its own.
     is_agent: Vec<bool>,
+    /// Of a head: whether it is of no larger job, and its forks take part for it.
+    is_server: Vec<bool>,
 }
 
 impl<'a> Cast<'a> {
@@ -94,7 +97,8 @@ impl<'a> Cast<'a> {
             took_part: no.clone(),
             family_took_part: no.clone(),
             helps_its_ancestor: no.clone(),
-            is_agent: no,
+            is_agent: no.clone(),
+            is_server: no,
         };
         all.clone().for_each(|at| cast.took_part[cast.process[at]] |= took_part[at]);
         // An ancestor can start to record after its descendant, but it has the shorter lineage.
@@ -122,6 +126,7 @@ impl<'a> Cast<'a> {
             if head == at && cast.took_part[at] {
                 family.ancestors(at).for_each(|ancestor| cast.is_agent[ancestor] = true);
             }
+            cast.is_server[head] |= server.is_some() && cast.took_part[at];
             cast.family_took_part[head] |= cast.took_part[at];
             (cast.head[at], is_placed[at]) = (head, true);
         }

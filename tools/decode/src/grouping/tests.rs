@@ -201,6 +201,7 @@ fn the_children_of_a_server_are_one_attempt() {
         assert_eq!(runs_of(&all).len(), 1);
         assert!(attempts_of(&all).split(' ').skip(1).all(|place| place == "0"));
     }
+    assert_eq!(attempts_of(&[process(&[2, 1], 0..9).idle(), process(&[10, 2, 1], 1..5).fork()]), "0 0");
     let restarted =
         [process(&[10, 2], 0..5).fork(), process(&[11, 2], 10..15).fork(), process(&[12, 3], 20..25).fork()];
     assert_eq!(attempts_of(&restarted), "0 0 1");
