@@ -106,7 +106,9 @@ class Launchers(unittest.TestCase):
         self.assertEqual([run["processes"] for run in self.ask("info")["runs"]], [2, 2])
 
     def test_mpich_twice_in_one_allocation(self):
-        self.launch(f"{MPICH} -launcher fork -n 2 {JOB} first && {MPICH} -launcher fork -n 2 {JOB} second", SLURM_JOB_ID="81")
+        self.launch(
+            f"{MPICH} -launcher fork -n 2 {JOB} first && {MPICH} -launcher fork -n 2 {JOB} second", SLURM_JOB_ID="81"
+        )
         self.assertEqual(self.assert_one_run(attempts=2), "81.batch")
 
 
