@@ -62,7 +62,7 @@ impl Capture {
             let identity = lifecycle::recording().map_or_else(unrecorded, |recording| recording.settings().clone());
             let settings = identity.buffer(BUFFER_BYTES).budget(BUDGET_BYTES).when_full(Default::default());
             if let Ok(recording) = Recording::in_memory(settings) {
-                RECORDING.replace(None, recording);
+                let _ = RECORDING.offer(recording);
             }
         }
         RUNNING.fetch_add(1, Relaxed);

@@ -159,7 +159,11 @@ impl Open {
             let mut buffer = [0; AMENDMENT_WORDS];
             let attributes = encode_to_fit(args, &mut buffer);
             for (lane, held) in self.held() {
-                held.amend(|number| state.attached_writer(lane)?.amend(held.span, number, attributes, need));
+                held.amend(|number| {
+                    let writer = state.attached_writer(lane)?;
+                    writer.host().recording().keep_names(0, attributes)?;
+                    writer.amend(held.span, number, attributes, need)
+                });
             }
         });
         self.audience.iter().for_each(|audience| audience.amend(args));

@@ -167,18 +167,22 @@ fn write_event(state: &mut State, lane: usize, kind: u8, site: &Site, args: &[Ar
         count_dropped(lane);
         return 0;
     };
-    let position = match site.id().filter(|_| !writer.is_stopped()) {
-        Some(id) => writer
-            .try_event(kind, id, ticks, |out| encode(&args, out))
-            .or_else(|| writer.event(kind, id, ticks, encode_to_fit(args, &mut [0; MAX_BODY_WORDS]))),
-        None => {
-            if !writer.is_stopped() {
-                writer.host().recording().blame_names();
-            }
-            writer.count_dropped();
-            None
+    let recording = writer.host().recording();
+    let written = site.id().filter(|_| !writer.is_stopped()).and_then(|id| {
+        let in_place = recording.has_all_names().then(|| writer.try_event(kind, id, ticks, |out| encode(&args, out)));
+        in_place.flatten().map(Some).or_else(|| {
+            let mut buffer = [0; MAX_BODY_WORDS];
+            let attributes = encode_to_fit(args, &mut buffer);
+            recording.keep_names(id, attributes).map(|()| writer.event(kind, id, ticks, attributes))
+        })
+    });
+    let position = written.unwrap_or_else(|| {
+        if !writer.is_stopped() {
+            recording.blame_names();
         }
-    };
+        writer.count_dropped();
+        None
+    });
     position.map_or(0, |position| state.lanes[lane].token(position))
 }
 
@@ -266,7 +270,7 @@ pub(crate) fn amend_in_line(token: u64, args: impl Args) {
         |state| {
             let lane = &mut state.lanes[FILE];
             let position = lane.position(token);
-            lane.writer()?.try_amend(
+            lane.hot_writer_for_ends()?.try_amend(
                 position,
                 #[inline(always)]
                 |out| encode(&args, out),
@@ -290,11 +294,12 @@ fn any_amend(token: u64, args: &[Arg<'_>], need: Need) {
             _ => state.shared(shared_index(token))?,
         };
         for (lane, token) in state.lanes.iter_mut().zip(span.tokens) {
-            if let Some((writer, position)) = lane.resolve(token)
-                && writer.try_amend(position, |out| encode(&args, out)).is_none()
-            {
-                let span = writer.span_ref(position, 0);
-                writer.amend(span, 0, encode_to_fit(args, &mut [0; AMENDMENT_WORDS]), need);
+            let Some((writer, position)) = lane.resolve(token) else { continue };
+            let recording = writer.host().recording();
+            if !recording.has_all_names() || writer.try_amend(position, |out| encode(&args, out)).is_none() {
+                let (span, mut buffer) = (writer.span_ref(position, 0), [0; AMENDMENT_WORDS]);
+                let attributes = encode_to_fit(args, &mut buffer);
+                recording.keep_names(0, attributes).and_then(|()| writer.amend(span, 0, attributes, need));
             }
         }
         span.audience

@@ -46,6 +46,8 @@ impl LeftOut {
                 step,
                 head: Head::new(kind::BEGIN, 0, SITE.id().unwrap_or(0), 0).0,
             };
+            recording.keep_context_names(&origin.thread, &step);
+            recording.keep_names(Head(origin.head).subject(), &mut [])?;
             let mut saved = Saved::default();
             saved.0[..Origin::WORDS].copy_from_slice(&origin.words());
             let hint = &mut state.lanes[FILE].slot_hint;

@@ -39,6 +39,7 @@ mod clock;
 mod collector;
 mod detached;
 mod emit;
+mod family;
 mod filter;
 mod flow;
 mod future;

@@ -2,24 +2,21 @@
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
-use crossbeam_utils::Backoff;
 use steptrace_format::handoff;
 
 use crate::published::Published;
 use crate::recording::Recording;
 use crate::settings::{Builder, Error};
-use crate::{capture, clock, gate, name, registry, retention, sys, thread, watch};
+use crate::{capture, clock, family, gate, name, registry, retention, sys, thread, watch};
 
 static RECORDING: Published<Recording> = Published::new();
 /// In a forked child, the recording that it has abandoned.
 static INHERITED: Published<Recording> = Published::new();
 /// Whether the environment has been read, or a builder has taken its place.
 static SETTLED: AtomicU64 = AtomicU64::new(0);
-/// The id of the process in which a thread is starting the recording, or 0. Another id is a
-/// leftover from before a fork.
-static STARTER: AtomicU64 = AtomicU64::new(0);
+/// How many threads are trying to start the recording.
+static STARTERS: AtomicU64 = AtomicU64::new(0);
 /// Events that came while the recording was being started.
 static EARLY_DROPS: AtomicU64 = AtomicU64::new(0);
 static GENERATION: AtomicU32 = AtomicU32::new(0);
@@ -59,55 +56,38 @@ fn flush_early_drops() {
     }
 }
 
-/// Runs `start` while no other thread does. Returns `None` if this thread is already inside the
-/// recorder, or if the other thread seems to wait for something that this one holds.
-fn exclusively<R>(start: impl FnOnce() -> R) -> Option<R> {
-    const PATIENCE_NS: u64 = 5_000_000_000;
-    static GAVE_UP: AtomicU64 = AtomicU64::new(0);
+/// Runs `start` unless this thread is inside the recorder already. Its own events meanwhile are dropped.
+fn as_recorder<R>(start: impl FnOnce() -> R) -> Option<R> {
     let _errno = sys::KeepErrno::new();
-    thread::with_state(|_| {
-        let (process, since, backoff) = (std::process::id().into(), sys::monotonic_ns(), Backoff::new());
-        loop {
-            let starter = handoff::observe(&STARTER);
-            if starter != process && starter != 0 {
-                handoff::publish_if(&STARTER, starter, 0);
-            } else if starter == 0 && handoff::acquire_as(&STARTER, process) {
-                break;
-            } else if GAVE_UP.load(Relaxed) == process || sys::monotonic_ns() - since > PATIENCE_NS {
-                GAVE_UP.store(process, Relaxed);
-                return None;
-            } else if backoff.is_completed() {
-                std::thread::sleep(Duration::from_micros(50));
-            } else {
-                backoff.snooze();
-            }
-        }
-        let result = start();
-        GAVE_UP.store(0, Relaxed);
-        handoff::release(&STARTER);
-        Some(result)
-    })?
+    thread::with_state(|_| start())
 }
 
 /// Reads the environment and starts the recording that it asks for, unless that has been done.
-/// Returns whether it is done now.
+/// Returns whether it is done now. Threads that come at once each do all of it, so none waits.
 pub(crate) fn settle() -> bool {
     if !gate::COMPILED_IN || is_settled() {
         return true;
     }
-    exclusively(|| {
-        if is_settled() {
-            return;
-        }
+    as_recorder(|| {
+        STARTERS.fetch_add(1, Relaxed);
         let parent = INHERITED.get();
-        let settings = match parent {
-            Some(parent) => Some(parent.settings().clone().filter(registry::recorder_filter())),
+        let settings = recording().is_none().then(|| match parent {
+            Some(parent) => Some(parent.settings().clone().filter(registry::filter_of(parent))),
             None => Builder::if_switched_on(),
-        };
-        if let Some(Err(error)) = settings.map(|settings| install(settings, parent)) {
-            sys::warn(format_args!("not recording: {error}"));
+        });
+        let failure = settings.flatten().and_then(|settings| install(settings, parent).err());
+        let is_last = STARTERS.fetch_sub(1, Relaxed) == 1;
+        match (recording(), failure) {
+            (Some(recording), _) if !is_settled() => open(recording),
+            (Some(_), _) => {}
+            (None, None) => finish_settling(),
+            // Another thread may yet succeed, and have taken the room that this one lacked.
+            (None, Some(_)) if !is_last => {}
+            (None, Some(error)) => {
+                sys::warn_about_space(format_args!("not recording: {error}"));
+                finish_settling();
+            }
         }
-        finish_settling();
     });
     is_settled()
 }
@@ -123,21 +103,20 @@ pub(crate) fn start(settings: Builder) -> Result<(), Error> {
     if !gate::COMPILED_IN {
         return Ok(());
     }
-    let started = exclusively(|| match recording() {
-        Some(_) => Err(Error::already_started()),
-        None => install(settings, None).map(|()| finish_settling()),
-    });
-    started.unwrap_or_else(|| Err(Error::already_started()))
+    let started = as_recorder(|| recording().is_none().then(|| install(settings, INHERITED.get())));
+    started.flatten().unwrap_or_else(|| Err(Error::already_started()))
 }
 
-fn install(settings: Builder, parent: Option<&Recording>) -> Result<(), Error> {
+fn install(settings: Builder, parent: Option<&'static Recording>) -> Result<(), Error> {
     hook_process();
+    family::found();
     clock::choose(|| settings.clock);
-    let recording = Recording::in_files(settings, parent)?;
-    // A child that is forked from here on must not inherit the recording without its filter.
-    registry::set_recorder_filter(recording.settings().filter);
-    RECORDING.set(Some(recording));
-    watch::start(recording);
+    let recording = RECORDING.offer(Recording::prepare(settings, parent)?).map_err(|unchosen| {
+        unchosen.discard();
+        Error::already_started()
+    })?;
+    open(recording);
+    start_services(recording);
     // A forked child is no restart.
     if let (Some(keep), Some(home), None) = (recording.settings().keep, recording.home(), parent) {
         retention::keep_newest(home, keep);
@@ -145,11 +124,40 @@ fn install(settings: Builder, parent: Option<&Recording>) -> Result<(), Error> {
     Ok(())
 }
 
+fn open(recording: &'static Recording) {
+    recording.open();
+    registry::start_filter(recording, recording.settings().filter);
+    finish_settling();
+}
+
+fn start_services(recording: &'static Recording) {
+    watch::start(recording);
+    recording.finish_starting();
+}
+
+/// Gives a refused fork a recording after all, once it has lived long enough. Returns the one that it has then.
+#[cold]
+pub(crate) fn reconsider(refused: &'static Recording) -> &'static Recording {
+    let Some(admitted) = refused.appeal(INHERITED.get()) else { return refused };
+    let admitted = Box::leak(Box::new(admitted));
+    admitted.open();
+    RECORDING.set(Some(admitted));
+    registry::start_filter(admitted, registry::filter_of(refused));
+    start_services(admitted);
+    admitted
+}
+
 /// Gets the process ready for events that go elsewhere than to its files.
 pub(crate) fn prepare_for_events() {
     settle();
     hook_process();
     clock::choose(Builder::clock_from_env);
+}
+
+/// Runs before `main`. Forks share a budget even if their parent never records.
+#[cfg_attr(any(not(target_os = "linux"), feature = "off"), allow(dead_code))]
+pub(crate) extern "C" fn before_main() {
+    as_recorder(|| Builder::is_switched_on().then(family::found));
 }
 
 pub(crate) fn hook_process() {
@@ -168,7 +176,7 @@ extern "C" fn in_forked_child() {
         RECORDING.set(None);
         SETTLED.store(0, Relaxed);
     }
-    STARTER.store(0, Relaxed);
+    STARTERS.store(0, Relaxed);
     EARLY_DROPS.store(0, Relaxed);
     capture::abandon();
     watch::abandon();

@@ -31,6 +31,18 @@ impl<T> Published<T> {
         handoff::publish(&self.address, address_of(value));
     }
 
+    /// Publishes `value` for ever, unless there is one already. Then it gives `value` back.
+    pub(crate) fn offer(&self, value: T) -> Result<&'static T, Box<T>> {
+        let value = Box::into_raw(Box::new(value));
+        if handoff::publish_if(&self.address, 0, value.expose_provenance() as u64) {
+            // SAFETY: the box is never freed now.
+            Ok(unsafe { &*value })
+        } else {
+            // SAFETY: the pointer comes from a box, and nobody else has seen it.
+            Err(unsafe { Box::from_raw(value) })
+        }
+    }
+
     /// Sets `new` if the reference is still `current`.
     pub(crate) fn replace(&self, current: Option<&'static T>, new: &'static T) -> bool {
         handoff::publish_if(&self.address, address_of(current), address_of(Some(new)))

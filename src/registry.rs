@@ -8,8 +8,9 @@ use steptrace_format::syntax::glob_matches;
 use steptrace_format::{handoff, key, names};
 
 use crate::collector::Collector;
+use crate::recording::Recording;
 use crate::value::{Arg, encode_to_fit};
-use crate::{Filter, clock, gate, lifecycle, name, sys, thread};
+use crate::{Filter, gate, lifecycle, name, sys, thread};
 
 /// A custom collector and what it wants.
 pub(crate) struct Entry {
@@ -23,6 +24,8 @@ pub(crate) struct Entry {
 pub(crate) struct Registry {
     /// What the ring recorder wants, if it has started. It is called directly.
     recorder: Filter,
+    /// The id of the recording that this filter belongs to.
+    recording: u64,
     pub(crate) custom: Vec<Arc<Entry>>,
 }
 
@@ -111,18 +114,34 @@ pub fn set_filter(filter: Filter) {
     }
 }
 
-pub(crate) fn recorder_filter() -> Filter {
+fn recorder_filter() -> Filter {
     REGISTRY.load().as_ref().map_or(Filter::OFF, |registry| registry.recorder)
 }
 
+/// What a recording keeps by now, also if it has yet to be opened.
+pub(crate) fn filter_of(recording: &Recording) -> Filter {
+    let registry = REGISTRY.load();
+    registry.as_ref().filter(|it| it.recording == recording.id()).map_or(recording.settings().filter, |it| it.recorder)
+}
+
+/// Gives a recording its first filter. A thread that comes late undoes no later change.
+pub(crate) fn start_filter(recording: &Recording, filter: Filter) {
+    note(recording.started_ns(), Arg::new(key::FILTER, &filter.to_string()));
+    change(|registry| {
+        if registry.recording != recording.id() {
+            (registry.recorder, registry.recording) = (filter, recording.id());
+        }
+    });
+}
+
 pub(crate) fn set_recorder_filter(filter: Filter) {
-    note(Arg::new(key::FILTER, &filter.to_string()));
+    note(sys::monotonic_ns(), Arg::new(key::FILTER, &filter.to_string()));
     change(|registry| registry.recorder = filter);
 }
 
 /// Has the ring recorder leave out the events whose names match one of `globs`, one per line.
 pub(crate) fn set_muted(globs: &str) {
-    note(Arg::new(key::MUTED, globs));
+    note(sys::monotonic_ns(), Arg::new(key::MUTED, globs));
     handoff::publish(&MUTED, name::intern(globs).filter(|_| !globs.is_empty()).unwrap_or(0).into());
     gate::refresh();
 }
@@ -137,8 +156,8 @@ pub(crate) fn is_muted(event_name: &str) -> bool {
 }
 
 /// Records a change of settings where wrapping cannot reach it.
-fn note(change: Arg<'_>) {
+fn note(at_ns: u64, change: Arg<'_>) {
     let _errno = sys::KeepErrno::new();
-    let args = [Arg::uint(key::NOTED_AT, clock::anchor().monotonic_ns), change];
+    let args = [Arg::uint(key::NOTED_AT, at_ns), change];
     name::NOTES.intern(names::NOTE, bytemuck::cast_slice(encode_to_fit(&args, &mut [0; 256])));
 }

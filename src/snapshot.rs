@@ -11,7 +11,7 @@ use steptrace_format::layout::{NAMES_FILE, PROCESS_FILE, ProcessHeader, RING_FIL
 use crate::recording::Recording;
 use crate::settings::Error;
 use crate::value::{Arg, encode_to_fit};
-use crate::{lifecycle, name, sys};
+use crate::{lifecycle, sys};
 
 /// Copies what this process has recorded to a new `folder`, which the tool reads like any recording.
 ///
@@ -93,7 +93,7 @@ impl Snapshot {
         let hidden = hidden_beside(path);
         sys::create_private_folder(&hidden)?;
         let mut snapshot = Self { hidden, path: path.to_owned(), written: Written::default() };
-        let tables_bytes = (recording.copy_process(0).len() + name::table_words()) as u64 * 8;
+        let tables_bytes = (recording.copy_process(0).len() + recording.names_words()) as u64 * 8;
         let rings = recording.ring_count();
         let mut rings_left = rings as u64;
         for mut ring in recording.copy_rings(since_ns) {
@@ -116,7 +116,7 @@ impl Snapshot {
         let mut process = recording.copy_process(rings.max(snapshot.written.oldest.len()));
         add_to_description(&mut process, about);
         snapshot.add(PROCESS_FILE, &process)?;
-        snapshot.add(NAMES_FILE, &name::copy_table())?;
+        snapshot.add(NAMES_FILE, &recording.copy_names())?;
         if snapshot.written.bytes > most_bytes { Err(over_budget()) } else { Ok(snapshot) }
     }
 

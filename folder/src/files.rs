@@ -20,6 +20,19 @@ pub fn open_plain(path: &Path) -> io::Result<File> {
     if file.metadata()?.is_file() { Ok(file) } else { Err(not_plain()) }
 }
 
+/// The folder's ring files with their numbers, in order.
+pub fn ring_files(folder: &Path) -> Vec<(u64, PathBuf)> {
+    let numbered = |entry: DirEntry| {
+        let name = entry.file_name();
+        let digits = name.to_str()?.strip_prefix(RING_FILE_PREFIX)?;
+        let number = digits.parse::<u32>().ok().filter(|number| number.to_string() == digits)?;
+        Some((number.into(), entry.path()))
+    };
+    let mut files: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().filter_map(numbered).collect();
+    files.sort();
+    files
+}
+
 fn is_own_file(entry: &DirEntry) -> bool {
     let name = entry.file_name();
     let name = name.to_str().unwrap_or("");

@@ -10,13 +10,19 @@
 mod data_folder;
 mod file_system;
 mod files;
+mod forks;
 mod head;
+mod hold;
 mod life;
 mod origin;
+mod word_file;
 
 pub use data_folder::{is_empty, remove_half_made};
 pub use file_system::FileSystem;
-pub use files::{bytes_on_disk, open_plain, remove};
+pub use files::{bytes_on_disk, open_plain, remove, ring_files};
+pub use forks::{ForkCounter, loss_if_recycled, recycle};
 pub use head::{Head, Witness};
+pub use hold::Hold;
 pub use life::{Life, life};
 pub use origin::origin_of;
+pub use word_file::{WordFile, read_at};

@@ -118,6 +118,17 @@ impl<'a> Iterator for Attributes<'a> {
     }
 }
 
+/// The ids of the texts that some attributes use, as values or as the names of fields.
+pub fn text_ids<W: Word>(mut words: &[W]) -> impl Iterator<Item = u32> {
+    let of_next = move || {
+        let head = words.first()?.load(Relaxed);
+        words = words.get(1 + body_words(head)..)?;
+        let value = (head as u8 & !CUT == NAME).then_some((head >> 32) as u32);
+        Some([(head as u32 >> 8).checked_sub(crate::key::NAMED_FIELD), value])
+    };
+    core::iter::from_fn(of_next).flatten().flatten()
+}
+
 /// Appends attributes to some words. Each method returns `None` if there is no room.
 #[derive(Debug)]
 pub struct Encoder<'a, W> {

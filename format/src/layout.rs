@@ -152,6 +152,22 @@ impl StepState {
 }
 
 layout! {
+    /// The counts of forked children that have no recording to hold them.
+    ForkLoss[5] {
+        /// How many forks had a recording, which was removed to make room.
+        recycled: u64,
+        /// The events that their rings took.
+        overwritten: u64,
+        /// The events that they had counted as dropped.
+        dropped: u64,
+        /// How many forks got no recording at their first event.
+        refused: u64,
+        /// The events that those had while they were without one.
+        refused_events: u64,
+    }
+}
+
+layout! {
     /// The start of the `process` file. The description follows it.
     ProcessHeader[32] {
         /// [`ProcessHeader::MAGIC`].
@@ -192,8 +208,10 @@ layout! {
         shortages: u64,
         /// How many of the process's forks have started to record as root. Readers need not know.
         root_forks: u64,
+        /// What forks of this process, or of one of its relatives, have lost with their recordings.
+        forks: ForkLoss,
         /// Zeros.
-        reserved: [u64; 7],
+        reserved: [u64; 2],
     }
 }
 

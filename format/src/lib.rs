@@ -13,6 +13,7 @@ compile_error!("steptrace supports little-endian targets only");
 pub mod attribute;
 pub mod block;
 pub mod control;
+pub mod forks;
 pub mod handoff;
 pub mod key;
 pub mod layout;

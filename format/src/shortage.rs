@@ -26,10 +26,12 @@ pub enum Shortage {
     Names = 8,
     /// A store to a file failed, and later ones went nowhere. What they held is in no count.
     Severed = 9,
+    /// The ended forks of a process had used the budget that they share.
+    Forks = 10,
 }
 
 impl Shortage {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 11] = [
         Self::Buffer,
         Self::Budget,
         Self::FileSystem,
@@ -40,6 +42,7 @@ impl Shortage {
         Self::System,
         Self::Names,
         Self::Severed,
+        Self::Forks,
     ];
 
     /// The set that holds only this.

@@ -4,6 +4,7 @@ mod handle;
 mod hints;
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use steptrace_format::names::{self, MAX_WORDS, Mirror, Table};
@@ -12,7 +13,6 @@ use steptrace_format::text::{self, MAX_TEXT_BYTES};
 pub use self::handle::{AsName, Name};
 pub(crate) use self::hints::intern_dynamic;
 use crate::published::Published;
-use crate::recording::Recording;
 use crate::sys::KeepErrno;
 
 /// Words that start as zero. The compiler would take seconds to check a plain array of this size.
@@ -34,7 +34,7 @@ static ENTRIES: Zeroed<MAX_WORDS> = Zeroed(MaybeUninit::zeroed());
 static INDEX: Zeroed<{ 1 << 19 }> = Zeroed(MaybeUninit::zeroed());
 static ALLOTTED: AtomicU64 = AtomicU64::new(0);
 static MIRRORED: AtomicU64 = AtomicU64::new(0);
-static MIRROR: Published<Recording> = Published::new();
+static MIRROR: Published<&'static (dyn Mirror + Sync)> = Published::new();
 
 /// The words that one kind of entry may still take. A program can make any number of these at run time,
 /// so each kind has its own share, and the rest is kept for sites and handles.
@@ -72,42 +72,35 @@ impl Allowance {
 }
 
 #[inline(always)]
-fn table() -> Table<'static, AtomicU64> {
+pub(crate) fn table() -> Table<'static, AtomicU64> {
     Table { entries: &ENTRIES, index: &INDEX, allotted: &ALLOTTED, mirrored: &MIRRORED }
 }
 
-struct NamesFile;
+struct CurrentMirror;
 
-impl Mirror<AtomicU64> for NamesFile {
-    fn reserve(&self, words: usize) -> Option<&[AtomicU64]> {
-        MIRROR.get()?.reserve_names(words)
+impl Mirror for CurrentMirror {
+    fn reserve(&self, place: Range<usize>) -> Option<()> {
+        MIRROR.get()?.reserve(place)
+    }
+
+    fn keep(&self, place: Range<usize>) -> Option<()> {
+        MIRROR.get()?.keep(place)
     }
 }
 
-/// Keeps the table in `recording` from now on.
-pub(crate) fn start_mirror(recording: &'static Recording, budget_bytes: u64) -> Option<()> {
+/// Has `mirror` keep the table from word `from` on. Several threads may start one mirror at once.
+pub(crate) fn start_mirror(mirror: &'static (dyn Mirror + Sync), from: usize, budget_bytes: u64) {
     for allowance in [&DYNAMIC_NAMES, &LABELS, &NOTES] {
         allowance.left.fetch_min(budget_bytes / 8 / 4 / allowance.parts, Relaxed);
     }
-    MIRROR.set(Some(recording));
-    let started = table().start_mirror(&NamesFile);
-    if started.is_none() {
-        stop_mirror();
-    }
-    started
+    MIRROR.set(Some(Box::leak(Box::new(mirror))));
+    // Room has been made for all but the names of the last moments.
+    let _ = table().start_mirror(from, &CurrentMirror);
 }
 
 pub(crate) fn stop_mirror() {
     MIRRORED.store(0, Relaxed);
     MIRROR.set(None);
-}
-
-pub(crate) fn table_words() -> usize {
-    table().used()
-}
-
-pub(crate) fn copy_table() -> Vec<u64> {
-    ENTRIES.iter().take(table().used()).map(|word| word.load(Relaxed)).collect()
 }
 
 /// The id of an entry, which is added if it is new. `None` if there is no room.
@@ -118,7 +111,7 @@ pub(crate) fn intern_entry(kind: u8, bytes: &[u8]) -> Option<u32> {
 
 fn insert(header: u64, bytes: &[u8]) -> Option<u32> {
     let _errno = KeepErrno::new();
-    table().insert(header, bytes, MAX_WORDS, &NamesFile)
+    table().insert(header, bytes, MAX_WORDS, &CurrentMirror)
 }
 
 /// Interns a name that lasts: a literal or a handle.

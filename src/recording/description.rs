@@ -51,10 +51,17 @@ impl Identity {
     }
 }
 
+/// Whether this process was forked and has not called `exec` since.
+pub(super) fn is_fork(settings: &Builder) -> bool {
+    Identity::get(settings.run.is_none()).kin.is_fork || lifecycle::generation() > 0
+}
+
 pub(super) fn program() -> String {
     IDENTITY.get().map(|identity| identity.program.clone()).unwrap_or_else(|| {
         let path = std::env::current_exe().unwrap_or_default();
-        path.file_name().map_or("program".to_owned(), |name| name.to_string_lossy().into_owned())
+        let name = path.file_name().map_or("program".into(), |name| name.to_string_lossy());
+        // Linux adds this once an upgrade has replaced the file.
+        name.trim_end_matches(" (deleted)").to_owned()
     })
 }
 
@@ -78,7 +85,8 @@ pub(super) fn process_start(
 ) -> Vec<u64> {
     let Identity { program, boot_id, kin, .. } = Identity::get(settings.run.is_none());
     let Launch { restarts, rendezvous, made_up_run } = &settings.launch;
-    let (is_fork, siblings) = (kin.is_fork.then_some(true), Some(&kin.live_siblings).filter(|all| !all.is_empty()));
+    let (is_fork, siblings) =
+        (is_fork(settings).then_some(true), Some(&kin.live_siblings).filter(|all| !all.is_empty()));
     let host = settings.host.clone().or_else(sys::host_name);
     let host_is_given = settings.host.is_some().then_some(true);
     let categories: Vec<_> = Category::ALL.iter().map(|category| category.as_str()).collect();

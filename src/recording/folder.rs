@@ -57,6 +57,10 @@ impl Folder {
         }
     }
 
+    pub(super) fn hidden(&self) -> &Path {
+        &self.hidden
+    }
+
     /// Where it is once it has been revealed.
     pub(super) fn path(&self) -> &Path {
         &self.path

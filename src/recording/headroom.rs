@@ -131,7 +131,8 @@ impl Recording {
             }
             spare.take().and_then(|_| self.ring_path(number)).inspect(|path| _ = std::fs::remove_file(path));
         }
-        let tables = self.names.iter().chain([&self.process]).filter_map(|table| table.tail());
+        let tables =
+            self.names.iter().map(|names| &names.region).chain([&self.process]).filter_map(|table| table.tail());
         let tails = tables.chain(self.all_rings().filter_map(|ring| ring.tail()));
         self.space.frozen(|| tails.for_each(|tail| tail.cut()));
     }

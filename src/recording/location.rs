@@ -16,7 +16,7 @@ use steptrace_format::text::MAX_TEXT_BYTES;
 
 use super::Recording;
 use super::folder::{self, Folder};
-use crate::{name, sys};
+use crate::sys;
 
 pub(super) struct Location {
     /// In the data folder.
@@ -26,12 +26,6 @@ pub(super) struct Location {
 }
 
 impl Location {
-    /// Does [`Self::create_hidden`] and [`Self::reveal`].
-    pub(super) fn create(dir: &Path, name: &str, describe: impl Fn(Option<&str>) -> Vec<u64>) -> io::Result<Self> {
-        let location = Self::create_hidden(dir, name, describe)?;
-        location.reveal().inspect_err(|_| location.remove()).map(|()| location)
-    }
-
     /// `describe` gives the start of a `process` file, which points to the storage if it gets one.
     pub(super) fn create_hidden(
         dir: &Path,
@@ -68,6 +62,11 @@ impl Location {
 
     pub(super) fn home(&self) -> &Path {
         self.home.path()
+    }
+
+    /// Where the mapped files are until they are revealed.
+    pub(super) fn hidden(&self) -> &Path {
+        self.storage.as_ref().unwrap_or(&self.home).hidden()
     }
 
     /// The folder with the mapped files.
@@ -146,7 +145,7 @@ impl Recording {
         // It takes the original's place, so it has no time of copying.
         let process = reader::copy_process(self.process.words(), self.process.words().len(), rings, Anchor::default());
         // A reader would take a locked copy for live rings, whose blocks lie in another order.
-        for (name, words) in [(LOCK_FILE, Vec::new()), (NAMES_FILE, name::copy_table())] {
+        for (name, words) in [(LOCK_FILE, Vec::new()), (NAMES_FILE, self.copy_names())] {
             let hidden = format!(".{name}");
             write(&hidden, &words)?;
             fs::rename(home.join(hidden), home.join(name))?;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use steptrace_folder::WordFile;
 use steptrace_format::layout::{ProcessHeader, RING_FILE_PREFIX, RingHeader, ThreadState};
 use steptrace_format::shortage::Shortage;
 use steptrace_format::writer::{Need, Writer};
@@ -15,7 +16,7 @@ use super::ring_memory::{RingMemory, Seed};
 use super::space::Share;
 use crate::published::Published;
 use crate::settings::WhenFull;
-use crate::sys::{Mapping, Tail, WordFile};
+use crate::sys::{Mapping, Tail};
 
 pub(crate) type RingWriter = Writer<RingMemory>;
 

@@ -1,5 +1,6 @@
 //! The process's budget, and the files that many threads grow within it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::{fmt, io};
@@ -25,7 +26,7 @@ pub(super) enum Share {
     Tables = 32,
 }
 
-fn shortage_of(error: &io::Error) -> Shortage {
+pub(super) fn shortage_of(error: &io::Error) -> Shortage {
     match (error.kind(), error.raw_os_error()) {
         (io::ErrorKind::NotFound, _) => Shortage::Files,
         (io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded, _) => Shortage::FileSystem,
@@ -153,6 +154,10 @@ impl Region {
         Self { mapping, refusals_left: AtomicU32::new(0), shortage: AtomicU64::new(0) }
     }
 
+    pub(super) fn will_move_to(&mut self, path: PathBuf) -> io::Result<()> {
+        self.mapping.will_move_to(path)
+    }
+
     pub(super) fn tail(&self) -> Option<&Arc<Tail>> {
         self.mapping.tail()
     }
@@ -187,13 +192,18 @@ impl Region {
     }
 }
 
+/// Adds a shortage to those in the header of a `process` file.
+pub(super) fn blame_in(process: &[AtomicU64], shortage: Shortage) {
+    let set = process.get(word_of!(ProcessHeader, shortages));
+    if let Some(set) = set.filter(|set| set.load(Relaxed) & shortage.bit() == 0) {
+        set.fetch_or(shortage.bit(), Relaxed);
+    }
+}
+
 impl Recording {
     /// Notes why an event is dropped, unless that is because its ring has stopped.
     pub(crate) fn blame(&self, shortage: Shortage) {
-        let set = self.process.words().get(word_of!(ProcessHeader, shortages));
-        if let Some(set) = set.filter(|set| set.load(Relaxed) & shortage.bit() == 0) {
-            set.fetch_or(shortage.bit(), Relaxed);
-        }
+        blame_in(self.process.words(), shortage);
     }
 
     /// Tells of a mapping that has been severed from its file, which the signal's handler cannot.
@@ -211,7 +221,7 @@ impl Recording {
 
     /// Notes why an event's call site has no place in the name table.
     pub(crate) fn blame_names(&self) {
-        let refused = self.names.iter().flat_map(|names| Shortage::all_in(names.shortage.load(Relaxed))).next();
+        let refused = self.names.iter().flat_map(|names| Shortage::all_in(names.region.shortage.load(Relaxed))).next();
         self.blame(refused.unwrap_or(Shortage::Names));
     }
 }

@@ -103,6 +103,10 @@ impl Launch {
     }
 }
 
+fn is_on((levels, standby): (Levels, bool)) -> bool {
+    standby || Filter(levels) != Filter::OFF
+}
+
 impl Builder {
     /// The defaults, changed by the `STEPTRACE` variables. It is at level 1 if `STEPTRACE` is unset.
     ///
@@ -114,7 +118,13 @@ impl Builder {
     /// The environment's settings, if it switches recording on.
     pub(crate) fn if_switched_on() -> Option<Self> {
         let switch = parsed("STEPTRACE", syntax::parse_switch);
-        switch.filter(|&(levels, standby)| standby || Filter(levels) != Filter::OFF).map(Self::with_variables)
+        switch.filter(|&switch| is_on(switch)).map(Self::with_variables)
+    }
+
+    /// Whether the environment switches recording on. A value that cannot be understood is reported later.
+    pub(crate) fn is_switched_on() -> bool {
+        let switch = sys::variable("STEPTRACE").and_then(|text| syntax::parse_switch(text.to_str()?).ok());
+        switch.is_some_and(is_on)
     }
 
     pub(crate) fn clock_from_env() -> Clock {

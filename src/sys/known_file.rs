@@ -30,6 +30,11 @@ impl KnownFile {
         Ok(Self { path: CString::new(path.into_os_string().into_vec())?, identity: identity(file)? })
     }
 
+    pub(super) fn move_to(&mut self, path: PathBuf) -> io::Result<()> {
+        self.path = CString::new(path.into_os_string().into_vec())?;
+        Ok(())
+    }
+
     /// A signal handler may call this. The standard library would allocate for a long path.
     ///
     /// A host that closes all descriptors meanwhile gets the lowest numbers back first, so the file

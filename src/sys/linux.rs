@@ -34,6 +34,11 @@ pub(crate) fn is_safe_to_map(path: &Path) -> bool {
     })
 }
 
+#[cfg(not(feature = "off"))]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = crate::lifecycle::before_main;
+
 /// Runs at a normal exit, after the `atexit` handlers and the ordinary destructors, which can record.
 #[cfg(not(feature = "off"))]
 #[used]

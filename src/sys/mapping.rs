@@ -135,6 +135,12 @@ impl Mapping {
         }
     }
 
+    /// Has the file be found at `path` from now on.
+    pub(crate) fn will_move_to(&mut self, path: PathBuf) -> io::Result<()> {
+        let in_tail = self.tail.as_mut().and_then(Arc::get_mut).map(|tail| &mut tail.file);
+        self.file.iter_mut().chain(in_tail).try_for_each(|file| file.move_to(path.clone()))
+    }
+
     /// `None` if the file has no headroom.
     pub(crate) fn tail(&self) -> Option<&Arc<Tail>> {
         self.tail.as_ref()

@@ -24,12 +24,13 @@ mod shared_words;
 mod tuned;
 #[cfg_attr(not(all(target_os = "linux", target_env = "gnu")), path = "no_witness.rs")]
 pub(crate) mod witness;
-mod word_file;
 
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use steptrace_format::layout::mix;
 
 #[cfg(target_os = "linux")]
 use bus_errors::Guard;
@@ -48,7 +49,6 @@ pub(crate) use os::*;
 pub(crate) use reserve::{create_file_with, create_private_folder, has_inodes_to_spare, write_new_file};
 pub(crate) use shared_words::words_shared_with_forks;
 pub(crate) use tuned::*;
-pub(crate) use word_file::WordFile;
 
 static ZEROS: [u8; 4096] = [0; 4096];
 
@@ -60,15 +60,24 @@ pub(crate) fn warn(message: fmt::Arguments<'_>) {
     let length = cursor.position() as usize;
     line.iter_mut().take(length).filter(|byte| byte.is_ascii_control()).for_each(|byte| *byte = b' ');
     line[length] = b'\n';
-    write_stderr(&line[..=length]);
+    if is_new(&line[..length]) {
+        write_stderr(&line[..=length]);
+    }
 }
 
-/// Warns that the recorder lacks space or cannot reach it. Only the first such warning is written.
+/// Warns that the recorder lacks space or cannot reach it, once for a process and all its forks.
 pub(crate) fn warn_about_space(message: fmt::Arguments<'_>) {
-    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
-    if !HAS_WARNED.swap(true, Relaxed) {
+    if crate::family::is_first_to_warn() {
         warn(message);
     }
+}
+
+/// Whether this line is new. Threads that start a recording at once all have the same to say.
+fn is_new(line: &[u8]) -> bool {
+    static WRITTEN: [AtomicU64; 32] = [const { AtomicU64::new(0) }; 32];
+    let hash = line.iter().fold(0, |hash, &byte| mix(hash, byte.into())) | 1;
+    let mut places = WRITTEN.iter().map(|place| place.compare_exchange(0, hash, Relaxed, Relaxed));
+    places.find(|&found| found.is_ok() || found == Err(hash)) != Some(Err(hash))
 }
 
 /// Grows a file to at least `bytes`. Several threads may do so at once.

@@ -63,6 +63,11 @@ impl KnownFile {
         Ok(Self(path))
     }
 
+    pub(super) fn move_to(&mut self, path: PathBuf) -> io::Result<()> {
+        self.0 = path;
+        Ok(())
+    }
+
     pub(super) fn reopen(&self) -> io::Result<Reopened> {
         file_options().open(&self.0).map(Box::new)
     }

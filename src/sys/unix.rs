@@ -1,6 +1,6 @@
 //! The calls that all Unix systems share.
 
-use std::ffi::{CStr, CString, OsStr, OsString, c_void};
+use std::ffi::{CStr, OsStr, OsString, c_void};
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io;
 use std::mem::MaybeUninit;
@@ -62,7 +62,10 @@ pub(crate) fn variable(name: &str) -> Option<OsString> {
 }
 
 fn untrusted_variable(name: &str) -> Option<OsString> {
-    let name = CString::new(name).ok()?;
+    // Before `main`, a program that does not record should see no allocation.
+    let mut buffer = [0; 64];
+    buffer.get_mut(..name.len())?.copy_from_slice(name.as_bytes());
+    let name = CStr::from_bytes_until_nul(&buffer).ok()?;
     // SAFETY: the name is a C string. `set_var` forbids its callers to run beside a reader like this one.
     // The standard library's own lock is no choice, since a forked child can inherit it locked.
     let value = unsafe { libc::getenv(name.as_ptr()) };

@@ -20,7 +20,7 @@ const TOKEN_GAP: u64 = 2 * RingHeader::MAX_BLOCK_WORDS as u64;
 /// What can take the hot path, which reads only the cycle counter and writes no change of context.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Pace {
-    /// There is no ring, or the clock is the operating system's.
+    /// There is no ring, or it is not [ready](Lane::is_ready).
     Nothing,
     /// The ring has yet to hear of the thread's identity or step.
     OpenSpans,
@@ -32,6 +32,8 @@ enum Pace {
 pub(crate) struct Lane {
     ring: Option<OwnedRing>,
     pace: Pace,
+    /// Whether the clock is the cycle counter, and the recording's file has every name.
+    is_ready: bool,
     bias: u64,
     /// The lowest token of the current ring.
     first_token: u64,
@@ -47,7 +49,15 @@ pub(crate) fn recording(lane: usize) -> Option<&'static Recording> {
 
 impl Lane {
     pub(super) const fn new() -> Self {
-        Self { ring: None, pace: Pace::Nothing, bias: 0, first_token: TOKEN_GAP, retry_in: 0, slot_hint: 0 }
+        Self {
+            ring: None,
+            pace: Pace::Nothing,
+            is_ready: false,
+            bias: 0,
+            first_token: TOKEN_GAP,
+            retry_in: 0,
+            slot_hint: 0,
+        }
     }
 
     /// The writer, whichever step it is in.
@@ -90,7 +100,8 @@ impl Lane {
     /// so a worker that leaves a step and enters it again writes nothing.
     #[inline]
     pub(super) fn compare(&mut self, thread: &ThreadState, step: &StepState) {
-        self.pace = match self.writer().filter(|_| clock::uses_counter()) {
+        let is_ready = self.is_ready;
+        self.pace = match self.writer().filter(|_| is_ready) {
             Some(writer) if writer.step() == step && writer.thread() == thread => Pace::Everything,
             Some(_) => Pace::OpenSpans,
             None => Pace::Nothing,
@@ -99,6 +110,10 @@ impl Lane {
 
     /// Writes the thread's identity and step, where the ring has others.
     pub(super) fn sync(&mut self, thread: &ThreadState, step: &StepState) {
+        if let Some(recording) = self.writer().map(|writer| writer.host().recording()) {
+            self.is_ready = clock::uses_counter() && recording.has_all_names();
+            recording.keep_context_names(thread, step);
+        }
         if let Some(writer) = self.writer() {
             if writer.thread() != thread {
                 writer.set_thread(*thread, Need::Ordinary);
@@ -111,6 +126,7 @@ impl Lane {
     }
 
     pub(super) fn attach(&mut self, recording: &'static Recording, thread: ThreadState) {
+        recording.keep_context_names(&thread, &StepState::NONE);
         self.ring = recording.adopt_ring().or_else(|| {
             let (waiting, retry_in) = (self.retry_in > 0, self.retry_in.checked_sub(1).unwrap_or(RETRY_AFTER));
             self.retry_in = retry_in;

@@ -11,7 +11,7 @@ use crate::collector::Audience;
 use crate::recording::RingWriter;
 use crate::registry::{REGISTRY, Registry};
 use crate::step::StepContext;
-use crate::{name, sys};
+use crate::{lifecycle, name, sys};
 
 const NO_STEP: (u64, StepContext) = (0, StepContext::NONE);
 
@@ -92,6 +92,10 @@ impl State {
     fn attach(&mut self, lane: usize) {
         let Some(recording) = lane::recording(lane) else { return };
         let _errno = sys::KeepErrno::new();
+        let recording = if recording.is_refused() { lifecycle::reconsider(recording) } else { recording };
+        if recording.is_refused() {
+            return;
+        }
         self.prepare();
         self.identify();
         self.lanes[lane].attach(recording, self.identity);

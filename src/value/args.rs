@@ -184,12 +184,12 @@ pub(crate) fn encode<W: Word>(args: &impl Args, out: &[W]) -> Option<usize> {
 }
 
 /// Encodes `args` into `out`, cutting the longest texts first.
-pub(crate) fn encode_to_fit<'o>(args: &[Arg<'_>], out: &'o mut [u64]) -> &'o [u64] {
+pub(crate) fn encode_to_fit<'o>(args: &[Arg<'_>], out: &'o mut [u64]) -> &'o mut [u64] {
     if args.is_empty() {
-        return &[];
+        return &mut [];
     }
     let length = attribute::fit(out, |encoder, limit, whole| {
         args.iter().try_for_each(|arg| arg.encode(encoder, limit).map(|()| *whole = encoder.used()))
     });
-    out.get(..length).unwrap_or(&[])
+    out.get_mut(..length).unwrap_or(&mut [])
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{self, Relaxed};
 
 use steptrace_format::layout::{Anchor, ProcessHeader, RingHeader};
 use steptrace_format::memory::Word;
-use steptrace_format::names::Mirror;
+use steptrace_format::names::{Mirror, Table};
 use steptrace_format::reader::Image;
 use steptrace_format::slot;
 use steptrace_format::writer::{Host, Need};
@@ -113,10 +113,18 @@ impl NamesFile {
     }
 }
 
-impl Mirror<JournaledWord> for NamesFile {
-    fn reserve(&self, words: usize) -> Option<&[JournaledWord]> {
-        extend(File::Names, words);
-        self.0.get(..words)
+/// A table, and the file that mirrors it.
+pub struct Mirrored<'a>(pub Table<'a, JournaledWord>, pub &'a NamesFile);
+
+impl Mirror for Mirrored<'_> {
+    fn reserve(&self, place: Range<usize>) -> Option<()> {
+        extend(File::Names, place.end);
+        Some(())
+    }
+
+    fn keep(&self, place: Range<usize>) -> Option<()> {
+        self.reserve(place.clone())?;
+        self.0.copy_to(place, &self.1.0)
     }
 }
 

@@ -13,7 +13,7 @@ use steptrace_format::slot::{self, Saved};
 use steptrace_format::writer::{Need, Writer};
 use steptrace_format::{EventKind, key};
 
-use crate::journal::{self, ANCHOR_WINDOW, JournaledWord, NAMES_WORDS, NamesFile, RingFile, journal_length};
+use crate::journal::{self, ANCHOR_WINDOW, JournaledWord, Mirrored, NAMES_WORDS, NamesFile, RingFile, journal_length};
 
 pub const RECORDING: u64 = 7;
 pub const STARTED: u64 = 1_000_000;
@@ -107,7 +107,7 @@ impl Program {
             open: Vec::new(),
         };
         program.sites[0] = program.site(EventKind::Instant);
-        program.table().start_mirror(&program.names).unwrap();
+        program.table().start_mirror(0, &Mirrored(program.table(), &program.names)).unwrap();
         program.sites[1] = program.site(EventKind::Region);
         for number in 0..2 {
             let slots = slots as u64;
@@ -132,7 +132,9 @@ impl Program {
     }
 
     fn intern(&self, kind: u8, bytes: &[u8]) -> u32 {
-        self.table().insert(names::header(kind, bytes), bytes, NAMES_WORDS, &self.names).unwrap()
+        self.table()
+            .insert(names::header(kind, bytes), bytes, NAMES_WORDS, &Mirrored(self.table(), &self.names))
+            .unwrap()
     }
 
     fn site(&self, kind: EventKind) -> u32 {

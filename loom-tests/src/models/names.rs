@@ -1,6 +1,7 @@
 //! The name table and its mirror.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -25,10 +26,15 @@ struct Shared {
     reservations: Cell<u32>,
 }
 
-impl Mirror<LoomWord> for Shared {
-    fn reserve(&self, _: usize) -> Option<&[LoomWord]> {
+impl Mirror for Shared {
+    fn reserve(&self, _: Range<usize>) -> Option<()> {
         self.reservations.set(self.reservations.get() + 1);
-        (handoff::observe(&self.has_file) != 0).then_some(&self.file)
+        (handoff::observe(&self.has_file) != 0).then_some(())
+    }
+
+    fn keep(&self, place: Range<usize>) -> Option<()> {
+        self.reserve(place.clone())?;
+        self.table().copy_to(place, &self.file)
     }
 }
 
@@ -39,7 +45,7 @@ impl Shared {
 
     fn start_mirror(&self) {
         handoff::publish(&self.has_file, 1);
-        require(self.table().start_mirror(self).is_some(), "the mirror starts");
+        require(self.table().start_mirror(0, self).is_some(), "the mirror starts");
     }
 
     fn insert(&self, name: &[u8]) {

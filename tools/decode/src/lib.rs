@@ -60,7 +60,7 @@ pub use names::GraphNode;
 #[doc(hidden)]
 pub use names::Text;
 pub use process::{Process, SettingsChange};
-pub use report::{EventCounts, Gap, GapCause, ProcessReport, Report, ThreadReport};
+pub use report::{EventCounts, Gap, GapCause, LostForks, ProcessReport, Report, ThreadReport};
 pub use run::Run;
 pub use selection::{Selection, StepChoice};
 pub use steptrace_format::shortage::Shortage;

@@ -82,8 +82,10 @@ pub struct GraphNode<'a> {
 
 #[derive(Debug)]
 pub(crate) struct Names {
-    /// For each id, the index of its text, or `SITE` plus the index of its site, or 0.
+    /// For each of the lowest ids, the index of its text, or `SITE` plus the index of its site, or 0.
     indexes: Vec<u32>,
+    /// The same for the other ids, in their order. A forked child uses a few from all over its parent's table.
+    scattered: Vec<(u32, u32)>,
     /// All the texts, and where each is. A large run has a table for each of thousands of processes.
     texts: String,
     text_places: Vec<Range<u32>>,
@@ -107,11 +109,14 @@ pub(crate) fn category(number: u64) -> Category {
 
 impl Names {
     pub(crate) fn parse(table: &[u64]) -> Self {
-        let (indexes, texts, text_places, notes) = Default::default();
-        let mut parsed = Self { indexes, texts, text_places, sites: vec![Site::unknown()], notes };
+        let (indexes, scattered, texts, text_places, notes) = Default::default();
+        let mut parsed = Self { indexes, scattered, texts, text_places, sites: vec![Site::unknown()], notes };
         parsed.add_text(UNKNOWN);
-        // A site's texts come before it.
-        for entry in names::entries(table) {
+        let mut entries: Vec<_> = names::entries(table).filter_map(names::Entry::unpacked).collect();
+        // A site's texts have lower ids than it has.
+        entries.sort_by_key(|entry| entry.id);
+        entries.dedup_by_key(|entry| entry.id);
+        for entry in entries {
             let index = match entry.kind {
                 names::TEXT => parsed.add_text(text::valid_prefix(entry.bytes)),
                 names::SITE => {
@@ -124,8 +129,12 @@ impl Names {
                 }
                 _ => continue,
             };
-            parsed.indexes.resize(entry.id as usize, 0);
-            parsed.indexes.push(index);
+            if entry.id as usize <= table.len() {
+                parsed.indexes.resize(entry.id as usize, 0);
+                parsed.indexes.push(index);
+            } else {
+                parsed.scattered.push((entry.id, index));
+            }
         }
         parsed.indexes.shrink_to_fit();
         parsed.texts.shrink_to_fit();
@@ -166,10 +175,19 @@ impl Names {
         Site { field_names: field_names.into(), firsts: firsts.into(), ..site }
     }
 
+    #[inline]
+    fn index(&self, id: u32) -> u32 {
+        #[cold]
+        fn search(scattered: &[(u32, u32)], id: u32) -> u32 {
+            scattered.binary_search_by_key(&id, |&(id, _)| id).map_or(0, |at| scattered[at].1)
+        }
+        self.indexes.get(id as usize).copied().unwrap_or_else(|| search(&self.scattered, id))
+    }
+
     /// The index of a text's id, or 0.
     #[inline]
     pub(crate) fn text_index(&self, id: u32) -> u32 {
-        self.indexes.get(id as usize).copied().filter(|index| index & SITE == 0).unwrap_or(0)
+        Some(self.index(id)).filter(|index| index & SITE == 0).unwrap_or(0)
     }
 
     #[inline]
@@ -197,8 +215,7 @@ impl Names {
     /// The site of an id, or one that stands for any missing site.
     #[inline]
     pub(crate) fn site(&self, id: u32) -> &Site {
-        let index = self.indexes.get(id as usize).map_or(0, |index| index ^ SITE);
-        self.sites.get(index as usize).unwrap_or(&self.sites[0])
+        self.sites.get((self.index(id) ^ SITE) as usize).unwrap_or(&self.sites[0])
     }
 
     pub(crate) fn has_site(&self, kind: EventKind) -> bool {

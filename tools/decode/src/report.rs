@@ -27,6 +27,23 @@ impl std::ops::AddAssign for EventCounts {
     }
 }
 
+/// Forked children that have no recording. Their events are in the loss equation of one that has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LostForks {
+    /// Those whose recordings were removed to make room. Their events count as overwritten.
+    pub recycled: u64,
+    /// Those that got none at their first event. Their events count as dropped.
+    pub refused: u64,
+}
+
+impl std::ops::AddAssign for LostForks {
+    fn add_assign(&mut self, other: Self) {
+        self.recycled = self.recycled.saturating_add(other.recycled);
+        self.refused = self.refused.saturating_add(other.refused);
+    }
+}
+
 /// Why events are missing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -90,6 +107,8 @@ pub struct ProcessReport {
     pub index: usize,
     /// Its loss equation.
     pub events: EventCounts,
+    /// The forks whose events it counts.
+    pub forks: LostForks,
     /// What its rings lacked when they overwrote events. Empty if the recording does not say.
     pub overwritten_for: Vec<Shortage>,
     /// What it lacked when it dropped events. Empty if the recording does not say.
@@ -113,6 +132,8 @@ pub struct ProcessReport {
 pub struct Report {
     /// The sum of the loss equations.
     pub events: EventCounts,
+    /// The forks that have no recording.
+    pub forks: LostForks,
     /// The processes, in order.
     pub processes: Vec<ProcessReport>,
     /// In how many places the input is damaged.

@@ -136,6 +136,7 @@ impl Run {
             damage.merge(&self.processes[process.index].damage);
             damage.merge(&found);
             report.events += process.events;
+            report.forks += process.forks;
             report.processes.push(process);
         }
         damage.listed.sort();

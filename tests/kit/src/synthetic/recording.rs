@@ -148,8 +148,12 @@ pub struct Recording {
 
 struct NoMirror;
 
-impl Mirror<Cell<u64>> for NoMirror {
-    fn reserve(&self, _: usize) -> Option<&[Cell<u64>]> {
+impl Mirror for NoMirror {
+    fn reserve(&self, _: std::ops::Range<usize>) -> Option<()> {
+        None
+    }
+
+    fn keep(&self, _: std::ops::Range<usize>) -> Option<()> {
         None
     }
 }

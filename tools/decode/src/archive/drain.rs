@@ -9,7 +9,7 @@ use std::io::{self, Seek, Write};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use steptrace_format::layout::{Anchor, NAMES_FILE, PROCESS_FILE, ProcessHeader, RING_FILE_PREFIX};
+use steptrace_format::layout::{Anchor, ForkLoss, NAMES_FILE, PROCESS_FILE, ProcessHeader, RING_FILE_PREFIX};
 use steptrace_format::memory::Source;
 use steptrace_format::word_of;
 
@@ -58,6 +58,7 @@ pub struct Drain {
     most_open_files: usize,
     /// Whether the archive starts its file, which can be written at any place.
     can_go_back: bool,
+    started_ns: u64,
 }
 
 impl Drain {
@@ -76,6 +77,7 @@ impl Drain {
             last_tick: Instant::now(),
             most_open_files,
             can_go_back: true,
+            started_ns: folder::now_ns(),
         })
     }
 
@@ -96,7 +98,9 @@ impl Drain {
     pub fn follow(&mut self, description: Description) {
         self.processes += 1;
         self.output.is_sampled |= description.sampling.is_some();
+        let is_older = description.started_ns < self.started_ns;
         self.followed.push(LiveProcess {
+            recycled_before: if is_older { description.header.forks } else { ForkLoss::default() },
             description,
             rings: BTreeMap::new(),
             rings_created: 0,
@@ -159,6 +163,8 @@ impl Drain {
 
 struct LiveProcess {
     description: Description,
+    /// Forks that are recycled later than these are in the archive, and no loss.
+    recycled_before: ForkLoss,
     rings: BTreeMap<u64, (LiveRing, Option<WordFile>)>,
     /// The header's count when the folder was last listed.
     rings_created: u64,
@@ -173,6 +179,15 @@ struct LiveProcess {
 impl LiveProcess {
     fn open(&self, name: &str) -> Option<WordFile> {
         WordFile::open(&self.description.path.join(name)).ok()
+    }
+
+    /// Takes the forks that the archive has out of the loss in the start of a `process` file.
+    fn leave_out_archived_forks(&self, start: &mut [u64]) {
+        let words = start.get_mut(word_of!(ProcessHeader, forks)..).and_then(<[u64]>::first_chunk_mut);
+        if let Some(words) = words {
+            let ForkLoss { refused, refused_events, .. } = (*words).into();
+            *words = ForkLoss { refused, refused_events, ..self.recycled_before }.words();
+        }
     }
 
     /// Returns whether it found blocks.
@@ -226,6 +241,7 @@ impl LiveProcess {
         let used_slots = process.used_words().saturating_sub(ProcessHeader::SLOTS_AT) / steptrace_format::slot::WORDS;
         let slots = read_slots(process, ProcessHeader::SLOTS_AT, used_slots.min(ProcessHeader::MAX_SLOTS));
         let mut state = state_words(&described(&process.read_start(ProcessHeader::SLOTS_AT)), &slots);
+        self.leave_out_archived_forks(&mut state);
         if let Some(table) = self.open(NAMES_FILE) {
             let mut new = self.names.take_new(&table, table.used_words()).into_iter();
             new.try_for_each(|(place, words)| output.words(kind::NAMES, id, place as u64, &words))?;
@@ -248,7 +264,8 @@ impl LiveProcess {
 
     /// Once the process is gone, the decoder reads its folder, wherever that is by now.
     fn add_the_rest(&mut self, output: &mut Output<File>) -> io::Result<()> {
-        let contents = folder::load(&Description { state: State::Died, ..self.description.clone() });
+        let mut contents = folder::load(&Description { state: State::Died, ..self.description.clone() });
+        self.leave_out_archived_forks(&mut contents.start);
         let cursor =
             |ring: &RingIndex| self.rings.get(&ring.header.number).map_or(Cursor::default(), |ring| ring.0.cursor);
         output.add(&contents, self.names.unseen.iter().cloned(), cursor)

@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+pub(crate) use steptrace_folder::ring_files;
 use steptrace_folder::{Head, Life, Witness, life};
-use steptrace_format::layout::{
-    Anchor, BlockHeader, NAMES_FILE, PROCESS_FILE, ProcessHeader, RING_FILE_PREFIX, RingHeader,
-};
+use steptrace_format::layout::{Anchor, BlockHeader, NAMES_FILE, PROCESS_FILE, ProcessHeader, RingHeader};
 use steptrace_format::reader::{self, Image};
 use steptrace_format::{names, slot, word_of};
 
@@ -17,19 +16,6 @@ use crate::description::{Description, State};
 use crate::error::{Cause, DamageLog, Error};
 
 const PROCESS_WORDS_LIMIT: usize = ProcessHeader::SLOTS_AT + reader::SLOTS_LIMIT as usize * slot::WORDS;
-
-/// The folder's ring files with their numbers, in order.
-pub(crate) fn ring_files(folder: &Path) -> Vec<(u64, PathBuf)> {
-    let numbered = |entry: std::fs::DirEntry| {
-        let name = entry.file_name();
-        let digits = name.to_str()?.strip_prefix(RING_FILE_PREFIX)?;
-        let number = digits.parse::<u32>().ok().filter(|number| number.to_string() == digits)?;
-        Some((number.into(), entry.path()))
-    };
-    let mut files: Vec<_> = std::fs::read_dir(folder).into_iter().flatten().flatten().filter_map(numbered).collect();
-    files.sort();
-    files
-}
 
 fn ring_headers(folder: &Path) -> impl Iterator<Item = (WordFile, RingHeader)> {
     ring_files(folder).into_iter().filter_map(|(_, path)| {
@@ -166,14 +152,24 @@ fn load_in_place(earlier: &Description) -> Contents {
         let is_blank = |path: &&PathBuf| WordFile::open(path).is_ok_and(|file| reader::read_header(&file).is_none());
         indexer.damage.add(indexer.paths.iter().find(is_blank).unwrap_or(folder), 0, "the ring has been emptied");
     }
-    let store = |paths, located| Box::new(FolderStore { paths, located }) as Box<dyn Store>;
-    indexer.finish(description, &process.unwrap_or_default(), names.unwrap_or_default(), store)
+    let store = |paths, located| Box::new(FolderStore { paths, located, is_fork: earlier.is_fork }) as Box<dyn Store>;
+    let contents = indexer.finish(description, &process.unwrap_or_default(), names.unwrap_or_default(), store);
+    if contents.damage.count > 0 && is_recycled(folder, earlier.is_fork) {
+        return super::from_image(earlier.clone(), Image::default());
+    }
+    contents
+}
+
+/// A server's old forks can go at any moment, and that is no damage.
+fn is_recycled(folder: &Path, is_fork: bool) -> bool {
+    is_fork && folder.try_exists().is_ok_and(|exists| !exists)
 }
 
 /// Opens a file for each segment, so that thousands of rings need few descriptors.
 struct FolderStore {
     paths: Vec<PathBuf>,
     located: Vec<Located>,
+    is_fork: bool,
 }
 
 impl Store for FolderStore {
@@ -182,6 +178,7 @@ impl Store for FolderStore {
         let path = &self.paths[*file];
         let file = match WordFile::open(path) {
             Ok(file) => file,
+            Err(_) if path.parent().is_some_and(|folder| is_recycled(folder, self.is_fork)) => return,
             Err(error) => return damage.add(path, 0, format_args!("cannot read it: {error}")),
         };
         for place in blocks {

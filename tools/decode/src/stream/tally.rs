@@ -6,7 +6,7 @@ use steptrace_format::shortage::Shortage;
 
 use crate::error::DamageLog;
 use crate::process::Process;
-use crate::report::{EventCounts, Gap, GapCause, ProcessReport, ThreadReport};
+use crate::report::{EventCounts, Gap, GapCause, LostForks, ProcessReport, ThreadReport};
 
 #[derive(Default)]
 pub(super) struct ThreadTally {
@@ -85,11 +85,14 @@ impl Tally {
             let problem = format_args!("{} events use names that are missing here", self.nameless);
             self.damage.add(&description.path.join(NAMES_FILE), 0, problem);
         }
-        let dropped = process.rings.iter().fold(ringless, |sum, ring| sum.saturating_add(ring.header.dropped));
+        let forks = description.header.forks;
+        let elsewhere = ringless.saturating_add(forks.dropped).saturating_add(forks.refused_events);
+        let dropped = process.rings.iter().fold(elsewhere, |sum, ring| sum.saturating_add(ring.header.dropped));
         let stopped = process.rings.iter().filter(|ring| ring.header.stopped_ns != 0);
         let dropped_for = stopped.fold(description.header.shortages, |set, ring| set | ring.header.shortage);
         let decoded = self.in_blocks.saturating_add(self.recovered);
-        let taken = self.taken.saturating_add(self.beyond_blocks).max(decoded);
+        let taken = self.taken.saturating_add(self.beyond_blocks).max(decoded).saturating_add(forks.overwritten);
+        let overwritten_for = self.overwritten_for | if forks.overwritten > 0 { Shortage::Forks.bit() } else { 0 };
         // A thread takes a few words of a ring, so a million of them must not each copy a long name.
         let name_bytes = 64 + (1 << 20) / self.threads.len().max(1);
         let name = |id| {
@@ -113,7 +116,8 @@ impl Tally {
                 overwritten: taken - decoded,
                 dropped,
             },
-            overwritten_for: Shortage::all_in(self.overwritten_for).collect(),
+            overwritten_for: Shortage::all_in(overwritten_for).collect(),
+            forks: LostForks { recycled: forks.recycled, refused: forks.refused },
             dropped_for: Shortage::all_in(dropped_for).collect(),
             threads,
             gaps: self.gaps,

@@ -1,13 +1,13 @@
 //! Keeping up with the processes of a run: finding new ones, and pacing the drain.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use steptrace_decode::archive::Drain;
 use steptrace_decode::{Catalog, Description, Error, RunEntry, State};
-use steptrace_folder::Life;
+use steptrace_folder::{Hold, Life};
 
 /// The pause between rounds. A ring of the default size lasts over 100 ms at any speed.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
@@ -33,6 +33,33 @@ pub(super) struct Follower {
     /// The recordings that have been followed. A snapshot of one has the same id.
     attached: HashSet<u64>,
     last_busy: Instant,
+    holds: Holds,
+}
+
+/// Keeps a server from recycling the forks that are not in the archive yet.
+#[derive(Default)]
+struct Holds {
+    by_data_folder: HashMap<PathBuf, Option<Hold>>,
+    /// The folders that may be recycled, with their recordings' ids.
+    released: HashMap<PathBuf, u64>,
+}
+
+impl Holds {
+    fn of(&mut self, folder: &Path) -> Option<&Hold> {
+        let dir = folder.parent()?;
+        self.by_data_folder.entry(dir.to_owned()).or_insert_with(|| Hold::all_in(dir)).as_ref()
+    }
+
+    fn release(&mut self, process: &Description) {
+        let folder = home(process);
+        if self.released.insert(folder.to_owned(), process.id).is_none() {
+            self.of(folder).inspect(|hold| hold.release(process.id));
+        }
+    }
+
+    fn forget(&mut self, folder: &Path) {
+        self.released.remove(folder).and_then(|id| self.of(folder).map(|hold| hold.forget(id)));
+    }
 }
 
 /// A process's folder is hidden until it is whole.
@@ -43,14 +70,15 @@ fn visible_entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 impl Follower {
     pub(super) fn new(drain: Drain, scope: Scope) -> Self {
-        let (listed, attached) = Default::default();
-        Self { drain, scope, listed, refused: None, last_listing: None, attached, last_busy: Instant::now() }
+        let (listed, attached, holds) = Default::default();
+        Self { drain, scope, listed, refused: None, last_listing: None, attached, last_busy: Instant::now(), holds }
     }
 
     pub(super) fn attach(&mut self, run: &RunEntry) {
         // In `record`'s own folder the original is there too, or has been archived.
         let is_snapshot = |process: &Description| matches!(self.scope, Scope::Own(_)) && process.state == State::Copied;
         for process in run.processes().filter(|process| !is_snapshot(process) && self.attached.insert(process.id)) {
+            self.holds.of(home(process));
             self.drain.follow(process.clone());
         }
     }
@@ -63,6 +91,7 @@ impl Follower {
         };
         let listed: HashSet<_> = folders.iter().flat_map(|folder| visible_entries(folder)).collect();
         let new: Vec<_> = listed.difference(&self.listed).cloned().collect();
+        self.listed.difference(&listed).for_each(|gone| self.holds.forget(gone));
         (self.listed, self.last_listing) = (listed, Some(Instant::now()));
         match &self.scope {
             Scope::Own(_) => {
@@ -82,6 +111,9 @@ impl Follower {
                 for run in Catalog::open(paths).iter().flat_map(Catalog::runs) {
                     if run.processes().any(|process| self.attached.contains(&process.id)) {
                         self.attach(run);
+                    } else {
+                        let ended = run.processes().filter(|process| process.state != State::Running);
+                        ended.for_each(|process| self.holds.release(process));
                     }
                 }
             }
@@ -95,8 +127,8 @@ impl Follower {
             self.look_for_processes();
         }
         let polled = self.drain.poll()?;
-        if is_own {
-            polled.ended.iter().for_each(remove);
+        for ended in &polled.ended {
+            if is_own { _ = steptrace_folder::remove(home(ended)) } else { self.holds.release(ended) }
         }
         if polled.was_busy || !polled.ended.is_empty() {
             self.last_busy = Instant::now();
@@ -126,6 +158,6 @@ impl Follower {
     }
 }
 
-fn remove(ended: &Description) {
-    let _ = steptrace_folder::remove(ended.home.as_ref().unwrap_or(&ended.path));
+fn home(process: &Description) -> &Path {
+    process.home.as_ref().unwrap_or(&process.path)
 }

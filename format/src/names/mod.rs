@@ -1,12 +1,16 @@
 //! The name table: texts, sites and notes, each written once and known by its place.
 //!
 //! The process keeps the table in memory, so that ids exist before recording starts and stay valid
-//! in a forked child. The `names` file mirrors it word for word. An entry's first word holds, from
-//! the low bits up: kind (8), length in bytes (24), checksum (32).
+//! in a forked child. The `names` file mirrors it word for word, but in such a child, where it is
+//! [packed](Packer). An entry's first word holds, from the low bits up: kind (8), length in bytes (24),
+//! checksum (32).
+
+mod packed;
 
 use core::ops::Range;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+pub use self::packed::Packer;
 use crate::layout::mix;
 use crate::memory::{Source, Word};
 use crate::text;
@@ -24,6 +28,8 @@ pub const TEXT: u8 = 0xf5;
 pub const SITE: u8 = 0xf6;
 /// An entry of attributes about the recording, such as a change of filter.
 pub const NOTE: u8 = 0xf7;
+/// An entry that stands for one with another id. See [`Entry::unpacked`].
+pub const PLACED: u8 = 0xf8;
 
 // The first probes fall in a small part of the index, which stays in cache while names are few.
 const NEAR_SLOTS: usize = 4096;
@@ -33,8 +39,18 @@ const PROBES: usize = 32;
 /// The first word of the entry with this content.
 #[inline(always)]
 pub fn header(kind: u8, bytes: &[u8]) -> u64 {
-    let shape = u64::from(kind) | (bytes.len() as u64) << 8;
-    shape | text::words(bytes).fold(shape, mix) & !0xffff_ffff
+    header_of(kind, bytes.len(), text::words(bytes))
+}
+
+#[inline(always)]
+fn header_of(kind: u8, bytes: usize, content: impl Iterator<Item = u64>) -> u64 {
+    let shape = u64::from(kind) | (bytes as u64) << 8;
+    shape | content.fold(shape, mix) & !0xffff_ffff
+}
+
+/// The length of an entry's content in bytes.
+const fn length_of(header: u64) -> usize {
+    header as u32 as usize >> 8
 }
 
 const fn entry_words(bytes: usize) -> usize {
@@ -42,9 +58,11 @@ const fn entry_words(bytes: usize) -> usize {
 }
 
 /// The copy of the table in a file.
-pub trait Mirror<W> {
-    /// The file's words, with space reserved for at least `words` of them.
-    fn reserve(&self, words: usize) -> Option<&[W]>;
+pub trait Mirror {
+    /// Makes room for a new entry at this place of the table.
+    fn reserve(&self, place: Range<usize>) -> Option<()>;
+    /// Copies the entries at this place of the table.
+    fn keep(&self, place: Range<usize>) -> Option<()>;
 }
 
 /// A lock-free table. All of its words start as zero.
@@ -107,19 +125,14 @@ impl<W: Word> Table<'_, W> {
 
     /// Adds an entry, unless the table would pass `limit` words or the mirror has no room.
     /// Threads that add the same content at once can get different ids, which are all valid.
-    pub fn insert(&self, header: u64, bytes: &[u8], limit: usize, mirror: &impl Mirror<W>) -> Option<u32> {
+    pub fn insert(&self, header: u64, bytes: &[u8], limit: usize, mirror: &impl Mirror) -> Option<u32> {
         let place = self.allot(bytes.len(), limit, mirror)?;
-        let write = |words: &[W]| {
-            let values = core::iter::once(header).chain(text::words(bytes));
-            let words = words.get(place.clone())?;
-            words.iter().zip(values).for_each(|(word, value)| word.store(value, Relaxed));
-            Some(())
-        };
-        write(self.entries)?;
+        let values = core::iter::once(header).chain(text::words(bytes));
+        self.entries.get(place.clone())?.iter().zip(values).for_each(|(word, value)| word.store(value, Relaxed));
         // Partner: the addition in `start_mirror`. Either that copy sees this entry, or this
         // thread sees the mirror.
         if self.mirrored.fetch_add(0, AcqRel) != 0 {
-            write(mirror.reserve(place.end)?)?;
+            mirror.keep(place.clone())?;
         }
         let id = (place.start / UNIT_WORDS) as u32;
         let indexed = header & !0xffff_ffff | u64::from(id);
@@ -132,7 +145,7 @@ impl<W: Word> Table<'_, W> {
         Some(id)
     }
 
-    fn allot(&self, bytes: usize, limit: usize, mirror: &impl Mirror<W>) -> Option<Range<usize>> {
+    fn allot(&self, bytes: usize, limit: usize, mirror: &impl Mirror) -> Option<Range<usize>> {
         loop {
             let allotted = self.allotted.load(Relaxed);
             let start = UNIT_WORDS + allotted as usize;
@@ -143,7 +156,7 @@ impl<W: Word> Table<'_, W> {
             // Asking first keeps a full disk from using up the table with entries that fail.
             // Partner: the addition in `start_mirror`, before which the mirror cannot answer.
             if self.mirrored.load(Acquire) != 0 {
-                mirror.reserve(end)?;
+                mirror.reserve(start..end)?;
             }
             if self.allotted.compare_and_set(allotted, (end - UNIT_WORDS) as u64, Relaxed) {
                 return Some(start..end);
@@ -151,12 +164,16 @@ impl<W: Word> Table<'_, W> {
         }
     }
 
-    /// Copies the table to `mirror`, and has every later entry written there too.
-    pub fn start_mirror(&self, mirror: &impl Mirror<W>) -> Option<()> {
+    /// Has `mirror` keep the entries from word `from` on, and every later one. Calling it again does no harm.
+    pub fn start_mirror(&self, from: usize, mirror: &impl Mirror) -> Option<()> {
         // Partners: the addition in `insert`, and the load in `allot`.
         self.mirrored.fetch_add(1, AcqRel);
-        let used = self.used();
-        for (entry, copy) in self.entries.iter().zip(mirror.reserve(used)?).take(used) {
+        mirror.keep(from..self.used())
+    }
+
+    /// Copies a place of the table to the same place of `file`.
+    pub fn copy_to(&self, place: Range<usize>, file: &[W]) -> Option<()> {
+        for (entry, copy) in self.entries.get(place.clone())?.iter().zip(file.get(place)?) {
             // A zero may belong to an entry whose writer has just mirrored it.
             let word = entry.load(Relaxed);
             if word != 0 {
@@ -166,10 +183,19 @@ impl<W: Word> Table<'_, W> {
         Some(())
     }
 
+    /// The first word and the content of the entry with this id, unless it is still being written.
+    fn whole_entry(&self, id: u32) -> Option<(u64, &[W])> {
+        let (first, rest) = self.entries.get(id as usize * UNIT_WORDS..)?.split_first()?;
+        let header = Some(first.load(Relaxed)).filter(|&header| header as u8 >= TEXT)?;
+        let content = rest.get(..length_of(header).div_ceil(8))?;
+        let found = header_of(header as u8, length_of(header), content.iter().map(|word| word.load(Relaxed)));
+        (found == header).then_some((header, content))
+    }
+
     /// The place of an entry's content, in words, and its length in bytes.
     pub fn locate(&self, id: u32) -> (usize, usize) {
         let at = id as usize * UNIT_WORDS;
-        (at + 1, self.entries.load_word(at, Relaxed) as u32 as usize >> 8)
+        (at + 1, length_of(self.entries.load_word(at, Relaxed)))
     }
 }
 
@@ -178,7 +204,7 @@ impl<W: Word> Table<'_, W> {
 pub struct Entry<'a> {
     /// What records call it.
     pub id: u32,
-    /// [`TEXT`], [`SITE`], [`NOTE`], or a kind from a later version.
+    /// [`TEXT`], [`SITE`], [`NOTE`], [`PLACED`], or a kind from a later version.
     pub kind: u8,
     /// The content.
     pub bytes: &'a [u8],
@@ -190,7 +216,7 @@ impl<'a> Entry<'a> {
     /// The entry with this id, if it is whole.
     pub fn read(table: &'a [u64], id: u32) -> Option<Self> {
         let (&first, rest) = table.get(id as usize * UNIT_WORDS..)?.split_first()?;
-        let (kind, length) = (first as u8, first as u32 as usize >> 8);
+        let (kind, length) = (first as u8, length_of(first));
         if kind < TEXT || length > if kind == TEXT { text::MAX_TEXT_BYTES } else { MAX_ENTRY_BYTES } {
             return None;
         }
@@ -209,7 +235,7 @@ pub fn entries(table: &[u64]) -> impl Iterator<Item = Entry<'_>> {
     core::iter::from_fn(move || {
         while id < units {
             let first = table[id * UNIT_WORDS];
-            let length = first as u32 as usize >> 8;
+            let length = length_of(first);
             let claimed = if first as u8 >= TEXT && length <= MAX_ENTRY_BYTES { entry_words(length) } else { 0 };
             if let Some(entry) = Entry::read(table, id as u32) {
                 id += claimed / UNIT_WORDS;
