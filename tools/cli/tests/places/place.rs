@@ -90,7 +90,8 @@ impl Place {
     /// Wherever temporary folders are.
     pub fn temporary() -> Self {
         let scratch = tempfile::tempdir().unwrap();
-        Self::in_folder(&scratch.path().to_owned(), scratch)
+        let folder = scratch.path().to_owned();
+        Self::in_folder(&folder, scratch)
     }
 
     pub fn on(mount: Option<Mount>) -> Option<Self> {
@@ -98,7 +99,7 @@ impl Place {
     }
 
     /// The same, as the user `nobody`.
-    pub fn as_nobody(mut self) -> Self {
+    pub fn for_nobody(mut self) -> Self {
         let folder = self.dir.parent().unwrap();
         std::os::unix::fs::chown(folder, Some(65534), Some(65534)).unwrap();
         fs::set_permissions(folder.parent().unwrap(), fs::Permissions::from_mode(0o755)).unwrap();
@@ -208,8 +209,8 @@ macro_rules! in_every_place {
                 overlay: Place::on(Mount::overlay()),
                 container: Image::new().map(|image| Place::container(&image)),
                 container_with_a_volume: Image::new().map(|image| Place::container(&image).on_volume()),
-                nobody_on_tmpfs: Place::on(Mount::tmpfs("size=1g")).map(Place::as_nobody),
-                nobody_on_an_overlay: Place::on(Mount::overlay()).map(Place::as_nobody),
+                nobody_on_tmpfs: Place::on(Mount::tmpfs("size=1g")).map(Place::for_nobody),
+                nobody_on_an_overlay: Place::on(Mount::overlay()).map(Place::for_nobody),
             }
         }
     };
