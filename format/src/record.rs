@@ -29,6 +29,8 @@ pub mod kind {
     pub const THREAD: u8 = 10;
     /// Body: the `StepState` of later records.
     pub const STEP: u8 = 11;
+    /// Body: for how many nanoseconds the thread had run by the record's time. It is no event.
+    pub const CPU_TIME: u8 = 12;
 }
 
 /// From the low bits up: kind (4), body length in words (8), subject (20), signed ticks (32).

@@ -100,5 +100,19 @@ named_enum! {
         Launch = "launch",
         /// The point where an op's allocation was released.
         Release = "release",
+        /// The sending side of a transfer, for as long as the send takes.
+        Sending = "sending",
+    }
+}
+
+impl EventKind {
+    /// Whether events of this kind have a duration.
+    pub const fn is_span(self) -> bool {
+        (self as u8) < Self::Instant as u8 || matches!(self, Self::Sending)
+    }
+
+    /// Whether it is the sending side of a transfer. The tensor leaves at the event's start.
+    pub const fn is_send(self) -> bool {
+        matches!(self, Self::Sent | Self::Sending)
     }
 }

@@ -293,6 +293,12 @@ impl<H: Host> Writer<H> {
         self.append_words(kind::AMEND, 0, number as i32, [&span.words(), attributes]).map(drop)
     }
 
+    /// Notes that the thread had run for `cpu_ns` by the time `ticks`.
+    pub fn note_cpu_time(&mut self, ticks: u64, cpu_ns: u64) -> Option<()> {
+        let ticks = self.make_room_at(2, ticks, Need::Ordinary)?;
+        self.append_words(kind::CPU_TIME, 0, ticks, [&[cpu_ns], &[]]).map(drop)
+    }
+
     /// Puts later records in this step.
     pub fn set_step(&mut self, step: StepState) -> Option<()> {
         self.change_context(kind::STEP, &step.words(), Need::Ordinary)?;
