@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use steptrace_format::handoff;
+use steptrace_format::shortage::Shortage;
 
 use crate::published::Published;
 use crate::recording::Recording;
@@ -52,7 +53,11 @@ pub(crate) fn count_dropped() {
 
 fn flush_early_drops() {
     if let Some(recording) = recording() {
-        recording.count_dropped(EARLY_DROPS.swap(0, Relaxed));
+        let events = EARLY_DROPS.swap(0, Relaxed);
+        if events > 0 {
+            recording.blame(Shortage::Reentry);
+            recording.count_dropped(events);
+        }
     }
 }
 
