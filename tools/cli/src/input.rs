@@ -1,13 +1,15 @@
 //! Loading a run, decoding it with a progress bar, and reporting its loss.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
-use steptrace_decode::{AttemptEntry, Catalog, Point, Report, Run, Selection, Sink, Span, State};
+use steptrace_decode::{AttemptEntry, Catalog, Context, Progress, Report, Run, State};
 
 use crate::Outcome;
-use crate::attempts::describe_ending;
 use crate::output::{self, note, units};
 use crate::runs::Runs;
+use steptrace_analysis::attempts::describe_ending;
 
 #[derive(clap::Args, Clone, Debug)]
 pub(crate) struct Input {
@@ -56,7 +58,7 @@ impl Input {
         let mut run = catalog.load_attempts(attempts.iter().copied());
         mention_unknown_fates(&run);
         if !self.no_align {
-            crate::analysis::align::align(&mut run);
+            output::notes(steptrace_analysis::align::align(&mut run).as_slice());
         }
         run
     }
@@ -88,64 +90,38 @@ fn mention_unknown_fates(run: &Run) {
     }
 }
 
-struct WithProgress<'a, S>(&'a mut S, &'a ProgressBar);
+/// Shows each pass over the recordings as a bar.
+struct Bar(Mutex<ProgressBar>);
 
-impl<S: Sink> Sink for WithProgress<'_, S> {
-    #[inline(always)]
-    fn span(&mut self, span: &Span<'_>) {
-        self.0.span(span);
-    }
-
-    #[inline(always)]
-    fn try_span(&mut self, span: &Span<'_>) -> bool {
-        self.0.try_span(span)
-    }
-
-    #[inline(always)]
-    fn point(&mut self, point: &Point<'_>) {
-        self.0.point(point);
-    }
-
-    fn progress(&mut self, bytes: u64) {
-        self.0.progress(bytes);
-        self.1.inc(bytes);
-    }
-
-    fn share_done(&mut self, process: &steptrace_decode::Process, shares: usize) {
-        self.0.share_done(process, shares);
+impl Bar {
+    fn current(&self) -> MutexGuard<'_, ProgressBar> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// Streams the selected events to one sink, in order.
-pub(crate) fn decode(run: &Run, selection: &Selection, sink: &mut impl Sink) -> Report {
-    let bar = output::progress_bar("decoding", run.bytes(selection));
-    run.decode(selection, &mut WithProgress(sink, &bar))
+impl Progress for Bar {
+    fn begin(&self, bytes: u64) {
+        *self.current() = output::progress_bar("decoding", bytes);
+    }
+
+    fn advance(&self, bytes: u64) {
+        self.current().inc(bytes);
+    }
+
+    fn end(&self) {
+        self.current().finish_and_clear();
+    }
 }
 
-/// How many sinks [`decode_parallel`] makes.
-pub(crate) fn threads() -> usize {
-    /// Each sink has its own tables, so this also bounds the memory.
-    const MOST_THREADS: usize = 8;
-    std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS)
-}
-
-/// Streams the selected events to one new sink per processor, and returns those.
-pub(crate) fn decode_parallel<S: Sink + Send>(
-    run: &Run,
-    selection: &Selection,
-    new_sink: impl Fn() -> S,
-) -> (Vec<S>, Report) {
-    let mut sinks: Vec<S> = (0..threads()).map(|_| new_sink()).collect();
-    let bar = output::progress_bar("decoding", run.bytes(selection));
-    let report =
-        run.decode_parallel(selection, &mut sinks.iter_mut().map(|sink| WithProgress(sink, &bar)).collect::<Vec<_>>());
-    (sinks, report)
+/// What the tool gives to analyses and exports.
+pub(crate) fn context() -> Context {
+    Context::default().with_progress(Bar(Mutex::new(ProgressBar::hidden())))
 }
 
 /// Mentions loss and damage on stderr. Every command that reads events ends with this.
 pub(crate) fn conclude(report: &Report) -> Outcome {
     const SHOWN: usize = 10;
-    crate::loss::notes(report).iter().for_each(|line| note(format_args!("{line}")));
+    steptrace_analysis::loss::notes(report).iter().for_each(|line| note(format_args!("{line}")));
     output::sampling::text(report).iter().for_each(|text| note(format_args!("{text}")));
     report.damage.iter().take(SHOWN).for_each(|damage| note(format_args!("damaged: {damage}")));
     if report.damaged > SHOWN as u64 {

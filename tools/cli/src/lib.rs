@@ -2,14 +2,9 @@
 //! can change in any release.
 #![doc(hidden)]
 
-mod analysis;
-mod attempts;
 mod commands;
-mod export;
 mod input;
-mod loss;
 mod output;
-mod report;
 mod runs;
 mod selection;
 #[cfg(unix)]

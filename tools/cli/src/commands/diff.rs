@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 use steptrace_decode::{Run, StepChoice};
 use steptrace_format::syntax::{self, Expected};
 
-use crate::analysis::diff::{self, Basis, Change, Line, Verdict};
-use crate::analysis::summary::Key;
 use crate::input::{self, Input};
 use crate::output::table::Table;
 use crate::output::{self, note, plain, units};
 use crate::runs::Runs;
 use crate::selection::{Filters, parse_step};
 use crate::{Outcome, WrongUsage};
+use steptrace_analysis::diff::{self, Basis, Change, Line, Verdict};
+use steptrace_analysis::summary::Key;
 
 /// Show what changed between two runs or two steps, apart from noise
 ///

@@ -1,11 +1,71 @@
 //! `steptrace export`
 
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
-use crate::export::Format;
+use anyhow::Result;
+use steptrace_decode::{Context, Run, Selection};
+use steptrace_export::{self as export, Exported};
+
 use crate::input::{self, Input};
+use crate::output::{self, file::write_whole, folder::OutputFolder, place::names_folder};
 use crate::selection::Filters;
 use crate::{Outcome, WrongUsage};
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+enum Format {
+    /// A timeline for ui.perfetto.dev (.pftrace, .perfetto-trace)
+    Perfetto,
+    /// A timeline in Chrome's JSON format (.json)
+    #[value(alias = "json")]
+    Chrome,
+    /// Op totals and step times for xprof (.xplane.pb, or a folder)
+    #[value(alias = "xplane", alias = "xprof")]
+    Xspace,
+    /// Stacks with their self times, for flame graphs (.folded)
+    Folded,
+    /// A folder of tables for DuckDB and Spark (.parquet)
+    Parquet,
+}
+
+impl Format {
+    /// The format that a file's name stands for.
+    fn of(path: &Path) -> Option<Self> {
+        const ENDINGS: [(&str, Format); 8] = [
+            (".pftrace", Format::Perfetto),
+            (".perfetto", Format::Perfetto),
+            (".perfetto-trace", Format::Perfetto),
+            (".json", Format::Chrome),
+            (".xplane.pb", Format::Xspace),
+            (".xspace", Format::Xspace),
+            (".folded", Format::Folded),
+            (".parquet", Format::Parquet),
+        ];
+        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        ENDINGS.into_iter().find(|(ending, _)| name.ends_with(ending)).map(|(_, format)| format)
+    }
+
+    fn write(self, run: &Run, selection: &Selection, path: &Path) -> Result<Exported> {
+        let context = &input::context();
+        let is_stdout = path == Path::new("-");
+        let to_file = |write: fn(&Run, &Selection, &Context, &mut dyn Write) -> Result<Exported>| {
+            write_whole(path, |out| write(run, selection, context, out))
+        };
+        match self {
+            Self::Perfetto => to_file(export::perfetto),
+            Self::Chrome => to_file(export::chrome),
+            Self::Folded => to_file(export::folded),
+            Self::Xspace if names_folder(path) || path.extension().is_none() && !is_stdout && !path.exists() => {
+                export::xspace_by_process(run, selection, context, &OutputFolder(path))
+            }
+            Self::Xspace => to_file(export::xspace),
+            Self::Parquet if is_stdout || path.exists() && !path.is_dir() => {
+                Err(WrongUsage(format!("Parquet tables need a folder, which {} is not", path.display())).into())
+            }
+            Self::Parquet => export::parquet(run, selection, context, &OutputFolder(path)),
+        }
+    }
+}
 
 /// Write the events for a viewer or a query engine
 #[derive(clap::Args)]
@@ -25,7 +85,7 @@ pub(crate) struct Export {
 }
 
 impl Export {
-    pub(crate) fn run(self) -> anyhow::Result<Outcome> {
+    pub(crate) fn run(self) -> Result<Outcome> {
         let format = self.format.or_else(|| Format::of(&self.output)).ok_or_else(|| {
             let name = self.output.display();
             WrongUsage(format!(
@@ -33,7 +93,8 @@ impl Export {
             ))
         })?;
         let run = self.input.load()?;
-        let report = format.write(&run, &self.filters.resolve(&run)?, &self.output)?;
-        Ok(input::conclude(&report))
+        let exported = format.write(&run, &self.filters.resolve(&run)?, &self.output)?;
+        output::notes(&exported.notes);
+        Ok(input::conclude(&exported.report))
     }
 }

@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use steptrace_decode::{Catalog, ClockBreakKind, Process, ProcessReport, Report, Run, Sink, ThreadReport};
 
 use crate::Outcome;
-use crate::analysis::align::Alignment;
-use crate::attempts;
 use crate::input::{self, Input};
 use crate::output::table::Table;
 use crate::output::{self, plain, units};
 use crate::selection::Filters;
+use steptrace_analysis::align::Alignment;
+use steptrace_analysis::attempts;
 
 const LISTED_RUNS: usize = 10;
 const LISTED_THREADS: usize = 20;
@@ -48,7 +48,7 @@ impl Info {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
         let catalog = self.input.runs.catalog()?;
         let run = self.input.read(&catalog, &self.input.choose(&catalog, true)?);
-        let (sinks, report) = input::decode_parallel(&run, &self.filters.resolve(&run)?, Selected::default);
+        let (sinks, report) = input::context().decode_parallel(&run, &self.filters.resolve(&run)?, Selected::default);
         let selected = sinks.iter().map(|sink| sink.0).sum();
         if self.json {
             output::print(|out| write_json(out, &catalog, &run, &report, selected))?;

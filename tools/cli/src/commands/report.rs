@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use crate::Outcome;
 use crate::input::{self, Input};
 use crate::output::file;
 use crate::selection::Filters;
-use crate::{Outcome, report};
 
 /// Write one self-contained page: step times, the slowest steps explained, ops, transfers and loss
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ impl Report {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
         let run = self.input.load()?;
         let selection = self.filters.resolve(&run)?;
-        let report = file::write_whole(&self.output, |out| report::write(out, &run, &selection))?;
+        let report = file::write_whole(&self.output, |out| steptrace_export::report::write(out, &run, &selection))?;
         Ok(input::conclude(&report))
     }
 }

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 use steptrace_decode::{EventKind, Process, ProcessReport, State, ThreadReport};
 
 use crate::Outcome;
-use crate::analysis::stacks::{self, Frame, ProcessStacks, ThreadStack};
 use crate::input::{self, Input};
 use crate::output::table::Table;
 use crate::output::{self, plain, units};
 use crate::selection::Filters;
+use steptrace_analysis::stacks::{self, Frame, ProcessStacks, ThreadStack};
 
 /// Show what each thread is in now, or was in when its process ended
 #[derive(clap::Args)]

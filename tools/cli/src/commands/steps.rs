@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 use steptrace_decode::{Process, Run};
 
 use crate::Outcome;
-use crate::analysis::distribution::Distribution;
-use crate::analysis::steps::{self, Step};
 use crate::input::{self, Input};
 use crate::output::table::Table;
 use crate::output::{self, plain, units};
 use crate::selection::Filters;
+use steptrace_analysis::distribution::Distribution;
+use steptrace_analysis::steps::{self, Step};
 
 /// A longer list is printed as several tables, since a table is held in memory.
 const ROWS_PER_TABLE: usize = 10_000;

@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 use steptrace_decode::EventKind;
 
 use crate::Outcome;
-use crate::analysis::distribution::Distribution;
-use crate::analysis::summary::{self, Covered, Key, MOST_NAMES, Row};
 use crate::input::{self, Input};
 use crate::output::table::Table;
 use crate::output::{self, units};
 use crate::selection::Filters;
+use steptrace_analysis::distribution::Distribution;
+use steptrace_analysis::summary::{self, Covered, Key, MOST_NAMES, Row};
 
 const DEFAULT_TOP: usize = 25;
 

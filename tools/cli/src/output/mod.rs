@@ -3,36 +3,28 @@
 pub(crate) mod captures;
 pub(crate) mod draft;
 pub(crate) mod file;
+pub(crate) mod folder;
 mod leftovers;
 pub(crate) mod place;
 pub(crate) mod protection;
-pub(crate) mod sampling;
 pub(crate) mod table;
-pub(crate) mod units;
 
-use std::borrow::Cow;
 use std::fmt;
 use std::io::{self, BufWriter, Write};
 use std::sync::{Mutex, PoisonError};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-
-/// Whether a terminal would act on the character, in place of showing it.
-pub(crate) fn is_obeyed(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Escapes what a terminal would obey, so that a name stays text on one line.
-pub(crate) fn plain(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_obeyed) {
-        return text.into();
-    }
-    text.chars().map(|c| if is_obeyed(c) { c.escape_debug().to_string() } else { c.to_string() }).collect()
-}
+pub(crate) use steptrace_analysis::text::{is_obeyed, plain};
+pub(crate) use steptrace_analysis::{sampling, units};
 
 /// Prints one line to stderr.
 pub(crate) fn note(message: fmt::Arguments<'_>) {
     let _ = writeln!(io::stderr(), "steptrace: {}", plain(&message.to_string()));
+}
+
+/// Prints what a library has to say beside its result.
+pub(crate) fn notes(notes: &[steptrace_analysis::Note]) {
+    notes.iter().for_each(|text| note(format_args!("{text}")));
 }
 
 /// Does as [`note`], unless this was said before.
@@ -52,7 +44,7 @@ pub(crate) fn print(print: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io:
     out.flush()
 }
 
-pub(crate) fn print_json(value: &serde_json::Value) -> io::Result<()> {
+pub(crate) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     print(|out| {
         serde_json::to_writer_pretty(&mut *out, value)?;
         writeln!(out)

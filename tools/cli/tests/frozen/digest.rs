@@ -15,7 +15,12 @@ pub fn bytes(path: &Path) -> String {
 
 pub fn lines(path: &Path) -> String {
     let text = fs::read_to_string(path).unwrap();
-    format!("{} lines, {}{}", text.lines().count(), bytes(path), text.split_inclusive('\n').take(16).collect::<String>())
+    format!(
+        "{} lines, {}{}",
+        text.lines().count(),
+        bytes(path),
+        text.split_inclusive('\n').take(16).collect::<String>()
+    )
 }
 
 /// A line for each object, with its keys in order. A list shows its first items and its last.
@@ -37,7 +42,8 @@ fn write_json(out: &mut String, at: &str, value: &Value, shown: usize) {
         }
         Value::Array(items) => {
             if items.len() > shown {
-                *out += &format!("{at}: {} items, checksum {:08x}\n", items.len(), crc32c(value.to_string().as_bytes()));
+                *out +=
+                    &format!("{at}: {} items, checksum {:08x}\n", items.len(), crc32c(value.to_string().as_bytes()));
             }
             for (index, item) in items.iter().enumerate().filter(|it| it.0 + 1 < shown || it.0 + 1 == items.len()) {
                 write_json(out, &format!("{at}[{index}]"), item, (shown / 3).max(1));

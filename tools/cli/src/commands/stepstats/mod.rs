@@ -73,7 +73,7 @@ impl Stepstats {
         }
         let run = self.input.load()?;
         if self.filters.step.is_none() && !self.each && !self.merged {
-            self.filters.step = crate::analysis::captured::step(&run);
+            self.filters.step = steptrace_analysis::captured::step(&run);
         }
         let selection = self.filters.resolve(&run)?;
         let bar = output::progress_bar("decoding", run.bytes(&selection));

@@ -1,0 +1,46 @@
+//! Answers questions about a run: where its time went, what its steps took, and why one was slow or never ended.
+//!
+//! An *analysis* takes a [`Run`](steptrace_decode::Run), a [`Selection`](steptrace_decode::Selection) of its events
+//! and a [`Context`](steptrace_decode::Context), which has the threads, the progress and the way to cancel. It
+//! returns a *result*, which serializes to what the tool prints with `--json`, and [`Note`]s on what the result cannot
+//! show. Nothing here prints, or touches a file.
+#![forbid(unsafe_code)]
+
+#[allow(missing_docs)]
+pub mod align;
+#[allow(missing_docs)]
+pub mod attempts;
+#[allow(missing_docs)]
+pub mod captured;
+#[allow(missing_docs)]
+pub mod coverage;
+#[allow(missing_docs)]
+pub mod diff;
+#[allow(missing_docs)]
+pub mod distribution;
+mod error;
+#[allow(missing_docs)]
+pub mod explain;
+mod join_keys;
+pub mod json;
+#[allow(missing_docs)]
+pub mod last_panic;
+#[allow(missing_docs)]
+pub mod links;
+#[allow(missing_docs)]
+pub mod loss;
+mod note;
+mod repeats;
+#[allow(missing_docs)]
+pub mod sampling;
+#[allow(missing_docs)]
+pub mod stacks;
+#[allow(missing_docs)]
+pub mod steps;
+#[allow(missing_docs)]
+pub mod summary;
+pub mod text;
+pub mod units;
+
+pub use error::{Error, Result};
+pub use note::Note;

@@ -1,0 +1,110 @@
+//! An explanation for a terminal.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use steptrace_decode::Run;
+
+use crate::output::plain;
+use crate::output::table::Table;
+use crate::output::units::{count, duration};
+use steptrace_analysis::explain::wording::{self, what, who};
+use steptrace_analysis::explain::{Explanation, StepExplanation};
+
+const FINDINGS: usize = 8;
+const PARTS: usize = 12;
+const DIFFERENCES: usize = 5;
+const RANKS: usize = 8;
+
+pub(crate) fn write(out: &mut dyn Write, run: &Run, explanation: &Explanation) -> io::Result<()> {
+    let (headline, findings) = (wording::headline(run, explanation), explanation.findings());
+    writeln!(out, "{}", plain(&headline))?;
+    let mut more: Vec<_> = findings.iter().take(FINDINGS).map(|&finding| wording::finding(run, finding)).collect();
+    if findings.len() > FINDINGS {
+        more.push(format!("There are {} more findings; --json lists all.", findings.len() - FINDINGS));
+    }
+    if explanation.opens_with_restarts() && findings.is_empty() {
+        more.push(wording::first_finding(run, explanation));
+    }
+    more.extend(explanation.restarts.clone());
+    more.extend(wording::missing_ranks(&explanation.missing_ranks));
+    more.extend(explanation.steps.iter().flat_map(|step| wording::caveats(run, step)));
+    more.extend(wording::failed_steps(explanation));
+    more.retain(|text| *text != headline);
+    if !more.is_empty() {
+        writeln!(out)?;
+    }
+    more.iter().try_for_each(|text| writeln!(out, "{}", plain(text)))?;
+    for step in &explanation.steps {
+        write_path(out, run, step)?;
+        write_differences(out, run, step)?;
+        write_ranks(out, run, step)?;
+    }
+    Ok(())
+}
+
+fn write_path(out: &mut dyn Write, run: &Run, step: &StepExplanation) -> io::Result<()> {
+    let (title, total_ns) = (wording::step_title(&step.name), step.duration_ns());
+    writeln!(out, "\n{}: critical path, {}", plain(&title), duration(total_ns))?;
+    let mut shown: Vec<_> = step.path.iter().collect();
+    shown.sort_by_key(|part| Reverse(part.duration_ns()));
+    let rest = shown.split_off(shown.len().min(PARTS));
+    shown.sort_by_key(|part| part.during_ns.start);
+    let share = |ns: u64| format!("{:.1}%", 100.0 * ns as f64 / total_ns as f64);
+    let mut table = Table::new(&[">At", ">Time", ">Share", "Where", "Thread", "What"]);
+    for part in shown {
+        let (at, ns) = (duration(part.during_ns.start - step.during_ns.start), part.duration_ns());
+        let thread = part.thread_name.as_deref().unwrap_or("").to_owned();
+        table.row([at, duration(ns), share(ns), who(run, part.place.process), thread, what(run, &part.place)]);
+    }
+    if !rest.is_empty() {
+        let (ns, what) =
+            (rest.iter().map(|part| part.duration_ns()).sum(), count(rest.len() as u64) + " shorter parts");
+        table.row([String::new(), duration(ns), share(ns), String::new(), String::new(), what]);
+    }
+    table.write(out)
+}
+
+fn write_differences(out: &mut dyn Write, run: &Run, step: &StepExplanation) -> io::Result<()> {
+    let Some(typical_ns) = step.typical_ns.filter(|_| !step.differences.is_empty()) else { return Ok(()) };
+    writeln!(out, "\nAdded to the path, against a typical step of {}", duration(typical_ns))?;
+    let mut table = Table::new(&[">Added", ">Time", ">Typical", "Where", "What"]);
+    for difference in step.differences.iter().take(DIFFERENCES) {
+        let [added, time, typical] = [difference.added_ns, difference.duration_ns, difference.typical_ns].map(duration);
+        table.row([added, time, typical, who(run, difference.place.process), what(run, &difference.place)]);
+    }
+    table.write(out)
+}
+
+fn write_ranks(out: &mut dyn Write, run: &Run, step: &StepExplanation) -> io::Result<()> {
+    let mut ranks: Vec<_> = step.ranks.iter().collect();
+    // Of many, those who waited least for others are the ones to look at.
+    let is_straggler = |process| step.straggler.is_some_and(|straggler| straggler.process == process);
+    ranks.sort_by_key(|rank| (!is_straggler(rank.process), rank.communication_ns - rank.overlap_ns));
+    ranks.truncate(RANKS);
+    ranks.sort_by_key(|rank| rank.process);
+    let mut table = Table::new(&["Process", ">Step", ">Compute", ">Communication", ">Overlap", ">Input", ">Idle"]);
+    for rank in ranks {
+        let times =
+            [rank.duration_ns, rank.compute_ns, rank.communication_ns, rank.overlap_ns, rank.input_ns, rank.idle_ns];
+        table.row([who(run, rank.process)].into_iter().chain(times.map(duration)));
+    }
+    writeln!(out)?;
+    table.write(out)?;
+    if step.ranks.len() > RANKS {
+        writeln!(
+            out,
+            "and {} more that waited longer for others; --json lists all",
+            count((step.ranks.len() - RANKS) as u64)
+        )?;
+    }
+    let Some(straggler) = step.straggler else { return Ok(()) };
+    writeln!(
+        out,
+        "\nStraggler: {}, last at {} of {} collectives, by {} in all",
+        plain(&who(run, straggler.process)),
+        straggler.times_last,
+        straggler.collectives,
+        duration(straggler.late_ns)
+    )
+}

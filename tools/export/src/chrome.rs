@@ -1,0 +1,262 @@
+//! Chrome's JSON trace format, with one event on each line.
+//!
+//! Readers hold numbers as doubles, so times count from the first event, whose Unix time is in `otherData`.
+
+use std::io::Write;
+
+use steptrace_decode::{Category, Span, Value};
+
+use super::details::{COMMON_KEYS, Detail, FIELD_PREFIX, Key, Label};
+use super::snippet::Snippet;
+use super::timeline::{Encoder, Shape, Slice, Track, TrackKind};
+use super::{grow_to, json};
+
+/// Microseconds with three decimals survive a double for this long.
+pub(crate) const EXACT_NS: u64 = (1 << 42) * 1000;
+
+pub(super) struct Chrome {
+    definitions: Vec<u8>,
+    origin_ns: u64,
+    /// The id of the last plain span's track, and the start of its events.
+    track: (u32, Snippet<48>),
+    /// By the index of a name in the current process.
+    tails: Vec<Tail>,
+    /// By the index of a field's name there: the start of its argument.
+    keys: Vec<Option<Box<Snippet<32>>>>,
+    /// The last step, and its argument.
+    step: (Option<u64>, Snippet<32>),
+}
+
+/// The part of a plain span's event from its name to its op type, and what else that was made from.
+#[derive(Clone, Default)]
+struct Tail {
+    of: Option<(Category, u32)>,
+    bytes: Vec<u8>,
+}
+
+fn start_event(out: &mut Vec<u8>, track: Track) {
+    out.extend_from_slice(b",\n{\"pid\":");
+    json::integer(out, track.pid);
+    out.extend_from_slice(br#","tid":"#);
+    json::integer(out, track.tid);
+    out.extend_from_slice(br#","ts":"#);
+}
+
+/// The name and the category, and the start of the arguments.
+fn describe(out: &mut Vec<u8>, name: &str, category: Option<Category>) {
+    out.extend_from_slice(br#","name":"#);
+    json::string(out, name);
+    if let Some(category) = category {
+        out.extend_from_slice(br#","cat":"#);
+        json::string(out, category.as_str());
+    }
+    out.extend_from_slice(br#","args":{"#);
+}
+
+fn start_argument(out: &mut Vec<u8>, key: Key<'_>) {
+    out.push(b'"');
+    if key.is_shadowed {
+        out.extend_from_slice(FIELD_PREFIX.as_bytes());
+    }
+    json::escaped(out, key.text);
+    out.extend_from_slice(br#"":"#);
+}
+
+/// An argument and a comma.
+fn argument(out: &mut Vec<u8>, key: Key<'_>, detail: Detail<'_>) {
+    start_argument(out, key);
+    match detail {
+        Detail::Value(value) => json::value(out, value),
+        Detail::Id(id) => json::quoted_integer(out, id),
+        Detail::Label(label) => json::string(out, label.text),
+    }
+    out.push(b',');
+}
+
+/// Ends the arguments and the event.
+#[inline(always)]
+fn close(out: &mut Vec<u8>) {
+    out.pop_if(|last| *last == b',');
+    out.extend_from_slice(b"}}");
+}
+
+#[inline(always)]
+fn micros(out: &mut Vec<u8>, ns: u64) {
+    let (whole, rest) = (ns / 1000, (ns % 1000) as u32);
+    json::unsigned(out, whole);
+    let digit = |value: u32, place: u32| (value % 10) << (8 * place);
+    let fraction = u32::from_le_bytes(*b".000") + digit(rest / 100, 1) + digit(rest / 10, 2) + digit(rest, 3);
+    out.extend_from_slice(&fraction.to_le_bytes());
+}
+
+impl Chrome {
+    /// Opens an event, up to its time.
+    fn open(&self, out: &mut Vec<u8>, track: Track, at_ns: u64) {
+        start_event(out, track);
+        micros(out, at_ns.saturating_sub(self.origin_ns));
+    }
+
+    #[cold]
+    fn make_tail(&mut self, name: Label<'_>, category: Category, op_type: Option<Label<'_>>) {
+        let mut bytes = Vec::new();
+        describe(&mut bytes, name.text, Some(category));
+        if let Some(op_type) = op_type {
+            argument(&mut bytes, Key { text: "op_type", is_shadowed: false }, Detail::Label(op_type));
+        }
+        let of = Some((category, op_type.map_or(0, |label| label.index)));
+        *grow_to(&mut self.tails, name.index) = Tail { of, bytes };
+    }
+
+    #[cold]
+    fn change_track(&mut self, track: Track) {
+        let mut bytes = Vec::new();
+        start_event(&mut bytes, track);
+        self.track = (track.id, bytes.into());
+    }
+
+    #[cold]
+    fn change_step(&mut self, step: Option<u64>) {
+        let mut bytes = Vec::new();
+        if let Some(id) = step {
+            argument(&mut bytes, Key { text: "step", is_shadowed: false }, Detail::Id(id));
+        }
+        self.step = (step, bytes.into());
+    }
+
+    #[inline(always)]
+    fn plain_field(&mut self, out: &mut Vec<u8>, span: &Span<'_>, index: u32, value: Value<'_>) {
+        let Some(Some(key)) = self.keys.get(index as usize) else {
+            return self.any_field(out, Key::of_field(span, span.text_at(index).text), index, value);
+        };
+        key.append_to(out);
+        match value {
+            Value::Uint(number @ ..=json::LARGEST_EXACT) => json::unsigned(out, number),
+            _ => json::value(out, value),
+        }
+        out.push(b',');
+    }
+
+    #[cold]
+    fn any_field(&mut self, out: &mut Vec<u8>, key: Key<'_>, index: u32, value: Value<'_>) {
+        argument(out, key, Detail::Value(value));
+        if !COMMON_KEYS.contains(&key.text) {
+            let mut bytes = Vec::new();
+            start_argument(&mut bytes, key);
+            *grow_to(&mut self.keys, index) = Some(Box::new(bytes.into()));
+        }
+    }
+
+    #[inline(never)]
+    fn arrows(&self, out: &mut Vec<u8>, track: Track, at_ns: u64, phase: &str, ids: &[u64]) {
+        for id in ids {
+            self.open(out, track, at_ns);
+            let _ = write!(out, r#",{phase},"cat":"flow","name":"flow","id":"{id:#x}"}}"#);
+        }
+    }
+}
+
+const LEAVES: &str = r#""ph":"s""#;
+const ARRIVES: &str = r#""ph":"f","bp":"e""#;
+
+impl Encoder for Chrome {
+    const IS_EXACT: bool = false;
+    const FOOTER: &'static [u8] = b"\n]}\n";
+
+    fn new(first_ns: u64) -> Self {
+        // Every event then starts with a comma, whichever comes first.
+        let definitions = format!(
+            "{{\"displayTimeUnit\":\"ns\",\"otherData\":{{\"origin_unix_ns\":\"{first_ns}\"}},\"traceEvents\":[\n\
+             {{\"ph\":\"M\",\"name\":\"steptrace\",\"pid\":0,\"tid\":0,\"args\":{{}}}}"
+        );
+        let (track, tails, keys, step) = Default::default();
+        Self { definitions: definitions.into_bytes(), origin_ns: first_ns, track, tails, keys, step }
+    }
+
+    fn definitions(&mut self) -> &mut Vec<u8> {
+        &mut self.definitions
+    }
+
+    fn track(&mut self, Track { id, pid, tid }: Track, kind: TrackKind, name: &str) {
+        let (what, order) = match kind {
+            TrackKind::Process => ("process", id),
+            TrackKind::Thread => ("thread", id),
+            TrackKind::Lane(parent) => ("thread", parent.id),
+            TrackKind::Counter(_) => return,
+        };
+        if let TrackKind::Process = kind {
+            self.tails.clear();
+            self.keys.clear();
+        }
+        let (out, start) =
+            (&mut self.definitions, format!(",\n{{\"ph\":\"M\",\"pid\":{pid},\"tid\":{tid},\"name\":\"{what}"));
+        let _ = write!(out, r#"{start}_sort_index","args":{{"sort_index":{order}}}}}{start}_name","args":{{"name":"#);
+        json::string(out, name);
+        out.extend_from_slice(b"}}");
+    }
+
+    #[inline(always)]
+    fn plain(&mut self, out: &mut Vec<u8>, track: Track, span: &Span<'_>, (name, op_type): (u32, u32)) -> bool {
+        if self.tails.get(name as usize).is_none_or(|tail| tail.of != Some((span.category(), op_type))) {
+            let op_type = (op_type != 0).then(|| span.text_at(op_type).into());
+            self.make_tail(span.text_at(name).into(), span.category(), op_type);
+        }
+        if span.step_id() != self.step.0 {
+            self.change_step(span.step_id());
+        }
+        if track.id != self.track.0 {
+            self.change_track(track);
+        }
+        self.track.1.append_to(out);
+        micros(out, span.start_ns().saturating_sub(self.origin_ns));
+        out.extend_from_slice(br#","ph":"X","dur":"#);
+        micros(out, span.duration_ns());
+        out.extend_from_slice(&self.tails[name as usize].bytes);
+        self.step.1.append_to(out);
+        let has_all_fields = span.is_bare()
+            || span.all_distinct_fields(
+                #[inline(always)]
+                |index, value| self.plain_field(out, span, index, value),
+            );
+        close(out);
+        has_all_fields
+    }
+
+    #[inline(never)]
+    fn begin(&mut self, out: &mut Vec<u8>, slice: &Slice<'_>) {
+        self.open(out, slice.track, slice.start_ns);
+        match slice.shape {
+            Shape::Closed => {
+                out.extend_from_slice(br#","ph":"X","dur":"#);
+                micros(out, slice.end_ns - slice.start_ns);
+            }
+            Shape::Open => out.extend_from_slice(br#","ph":"B""#),
+            Shape::Instant => out.extend_from_slice(br#","ph":"i","s":"t""#),
+        }
+        describe(out, slice.name.text, slice.category);
+        slice.details.for_each(|key, detail| argument(out, key, detail));
+        close(out);
+        if !(slice.arrows.to_start.is_empty() && slice.arrows.out.is_empty()) {
+            self.arrows(out, slice.track, slice.start_ns, ARRIVES, slice.arrows.to_start);
+            self.arrows(out, slice.track, slice.start_ns, LEAVES, slice.arrows.out);
+        }
+    }
+
+    #[inline(always)]
+    fn end(&mut self, out: &mut Vec<u8>, slice: &Slice<'_>) {
+        if !slice.arrows.to_end.is_empty() {
+            self.arrows(out, slice.track, slice.end_ns, ARRIVES, slice.arrows.to_end);
+        }
+    }
+
+    fn counter(&mut self, out: &mut Vec<u8>, track: Track, name: Label<'_>, at_ns: u64, value: Value<'_>) -> bool {
+        let Some(float) = value.as_f64().filter(|float| float.is_finite()) else { return false };
+        self.open(out, Track { tid: track.pid, ..track }, at_ns);
+        out.extend_from_slice(br#","ph":"C","name":"#);
+        json::string(out, name.text);
+        out.extend_from_slice(br#","args":{"value":"#);
+        let is_exact = value.as_i128().is_some_and(|integer| integer.unsigned_abs() <= json::LARGEST_EXACT.into());
+        json::value(out, if is_exact { value } else { Value::Float(float) });
+        out.extend_from_slice(b"}}");
+        true
+    }
+}
