@@ -1,10 +1,10 @@
 //! Copying a recording's files while their writers run.
 //!
-//! A copy has the layout of the file, and holds only what was whole. Copy the rings first, then the
-//! `process` file, then the names: a span found in a slot was then still open after the blocks were
-//! copied, and each name that they use is in the table.
+//! A copy has the layout of the file, and holds only what was whole. [`copy`] takes the files of an
+//! [`Original`] in the one order in which their copies agree.
 
 use alloc::vec::Vec;
+use core::convert::Infallible;
 use core::sync::atomic::Ordering::Acquire;
 
 use crate::block::{self, Unreadable};
@@ -26,6 +26,55 @@ pub struct Image {
     pub names: Vec<u64>,
     /// The ring files.
     pub rings: Vec<Vec<u64>>,
+}
+
+impl Image {
+    /// Copies a recording into memory, from `since_ns` on its monotonic clock. It leaves out rings that cannot be read.
+    pub fn of(original: &impl Original, since_ns: u64) -> Self {
+        let mut image = Self::default();
+        let Ok(()) = copy::<Infallible>(original, since_ns, |file| {
+            match file {
+                File::Ring(words) => image.rings.extend(words),
+                File::Names(words) => image.names = words,
+                File::Process(words) => image.process = words,
+            }
+            Ok(())
+        });
+        image
+    }
+}
+
+/// A recording whose writers may still run. Each method copies when it is called, or iterated, and no sooner.
+pub trait Original {
+    /// What [`copy_ring`] gives for each ring.
+    fn rings(&self, since_ns: u64) -> impl Iterator<Item = Option<Vec<u64>>>;
+    /// What [`copy_process`] gives, for a copy of so many rings.
+    fn process(&self, rings: usize) -> Vec<u64>;
+    /// The name table.
+    fn names(&self) -> Vec<u64>;
+}
+
+/// The copy of one file.
+#[derive(Debug)]
+pub enum File {
+    /// `None` if the ring could not be read. The `process` file counts it, so that it shows as missing.
+    Ring(Option<Vec<u64>>),
+    /// The `names` file.
+    Names(Vec<u64>),
+    /// The `process` file.
+    Process(Vec<u64>),
+}
+
+/// Copies a recording from `since_ns` on its monotonic clock, one ring at a time, which bounds the memory.
+///
+/// It reads the rings, then the `process` file, then the names: a span found in a slot was then still open after
+/// the blocks were copied, and each name that they use is in the table. `keep` gets the `process` file last, since
+/// that is what makes a folder a recording.
+pub fn copy<E>(original: &impl Original, since_ns: u64, mut keep: impl FnMut(File) -> Result<(), E>) -> Result<(), E> {
+    let rings = original.rings(since_ns).try_fold(0, |count, ring| keep(File::Ring(ring)).map(|()| count + 1))?;
+    let process = original.process(rings);
+    keep(File::Names(original.names()))?;
+    keep(File::Process(process))
 }
 
 /// Reads a ring's header, if it has been written and its geometry is possible.

@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub(crate) use steptrace_folder::ring_files;
 use steptrace_folder::{Head, Life, Witness, life};
 use steptrace_format::layout::{Anchor, BlockHeader, NAMES_FILE, PROCESS_FILE, ProcessHeader, RingHeader};
-use steptrace_format::reader::{self, Image};
+use steptrace_format::reader::{self, Image, Original};
 use steptrace_format::{names, slot, word_of};
 
 use super::file::WordFile;
@@ -90,16 +90,25 @@ pub(crate) fn now_ns() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
 }
 
-/// Copies a running process's recording from `since_ns` on its monotonic clock.
-pub(crate) fn copy_live(folder: &Path, since_ns: u64) -> Image {
-    let is_as_long_as_it_says = |(file, header): &(WordFile, RingHeader)| file.words() >= header.block_at(1);
-    let copy = |(file, _): (WordFile, RingHeader)| reader::copy_ring(&file, since_ns);
-    let rings: Vec<_> = ring_headers(folder).filter(is_as_long_as_it_says).filter_map(copy).collect();
-    let now = Anchor { unix_ns: now_ns(), ..Anchor::default() };
-    let open = |name| WordFile::open(&folder.join(name)).ok();
-    let process = open(PROCESS_FILE).map(|file| reader::copy_process(&file, file.used_words(), rings.len(), now));
-    let names = open(NAMES_FILE).map(|file| file.read_start(names::MAX_WORDS));
-    Image { process: process.unwrap_or_default(), names: names.unwrap_or_default(), rings }
+/// The folder of a running process.
+struct Live<'a>(&'a Path);
+
+impl Original for Live<'_> {
+    fn rings(&self, since_ns: u64) -> impl Iterator<Item = Option<Vec<u64>>> {
+        // A ring that is still being made has lost nothing.
+        let made = ring_headers(self.0).filter(|(file, header)| file.words() >= header.block_at(1));
+        made.map(move |(file, _)| reader::copy_ring(&file, since_ns))
+    }
+
+    fn process(&self, rings: usize) -> Vec<u64> {
+        let now = Anchor { unix_ns: now_ns(), ..Anchor::default() };
+        let copy = |file: WordFile| reader::copy_process(&file, file.used_words(), rings, now);
+        WordFile::open(&self.0.join(PROCESS_FILE)).map(copy).unwrap_or_default()
+    }
+
+    fn names(&self) -> Vec<u64> {
+        WordFile::open(&self.0.join(NAMES_FILE)).map(|file| file.read_start(names::MAX_WORDS)).unwrap_or_default()
+    }
 }
 
 /// Reads a folder that [`describe`] has described.
@@ -111,7 +120,7 @@ fn load_in_place(earlier: &Description) -> Contents {
     let (folder, life) = (&earlier.path, life(&earlier.path));
     if earlier.state == State::Running && life == Life::Running {
         // Its rings can wrap faster than they decode.
-        let image = copy_live(folder, 0);
+        let image = Image::of(&Live(folder), 0);
         let description = Description::parse(folder, &image.process, true).unwrap_or_else(|_| earlier.clone());
         return super::from_image(description, image);
     }
