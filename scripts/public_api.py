@@ -19,7 +19,7 @@ CRATES = ["steptrace", "steptrace-decode", "steptrace-publish"]
 SAMPLE = ROOT / "tests/data/format-1.0/recording"
 JSON_COMMANDS = [["info"], ["summary"], ["steps"], ["stacks"], ["explain"], ["diff", str(SAMPLE)]]
 # The sample has no fault and no live process, so these keys are taken from the source.
-JSON_SOURCES = {"clean": "commands/clean.rs", "control": "commands/control.rs", "explain": "analysis/explain/json.rs"}
+JSON_SOURCES = {"clean": "commands/clean/mod.rs", "control": "commands/control.rs", "explain": "analysis/explain/json.rs"}
 
 
 def output_of(*command: str | Path) -> str:

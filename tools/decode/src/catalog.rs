@@ -174,6 +174,11 @@ impl<'a> AttemptEntry<'a> {
         self.found().map(|found| &found.description)
     }
 
+    /// Its processes, each with the latest time at which it is known to have been running.
+    pub fn last_seen(&self) -> impl Iterator<Item = (&'a Description, u64)> + use<'a> {
+        self.found().map(|found| (&found.description, found.last_seen_ns()))
+    }
+
     /// When the first of its processes that is not a survivor started, in Unix nanoseconds.
     pub fn started_ns(&self) -> u64 {
         let RunEntry { found, attempts, .. } = self.run;

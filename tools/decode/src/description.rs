@@ -210,6 +210,11 @@ impl Description {
         self.storage.is_some()
     }
 
+    /// Whether it is a fork of its parent that has run no other program.
+    pub fn is_fork(&self) -> bool {
+        self.is_fork
+    }
+
     /// A short name for the process, such as `train rank 2` or `server pid 4711`.
     pub fn label(&self) -> String {
         match (self.rank, self.helps) {

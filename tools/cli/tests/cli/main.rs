@@ -9,6 +9,7 @@ mod damage;
 mod diff;
 mod export;
 mod filters;
+mod forks;
 mod fuzzed;
 mod input;
 mod limits;

@@ -1,5 +1,8 @@
 //! `steptrace clean`
 
+mod forks;
+
+use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::fs;
 use std::io;
@@ -12,12 +15,13 @@ use steptrace_decode::{AttemptEntry, Catalog, Description, RunEntry, State};
 use steptrace_folder::Life;
 use steptrace_format::syntax::{self, Expected};
 
+use self::forks::Fork;
 use super::record::ring_folder;
 use crate::Outcome;
 use crate::output::table::Table;
 use crate::output::{self, note, units};
 
-/// Remove old recordings, a whole attempt at a time, and never one that is running
+/// Remove old recordings, a whole attempt at a time; from one that is running, only old forks that have ended
 #[derive(clap::Args)]
 #[command(
     after_help = "An attempt is a run, or one execution of a job that was restarted. It goes if any of the limits says so.\n\nExample:\n  steptrace clean --older-than 7d --max-size 10G --dry-run",
@@ -106,6 +110,13 @@ impl<'a> Candidate<'a> {
     }
 }
 
+/// What the limits say of the attempts that have ended, each list newest first, and of the forks of the others.
+struct Choice<'a> {
+    kept: Vec<Candidate<'a>>,
+    removed: Vec<Candidate<'a>>,
+    recycled: Vec<Fork<'a>>,
+}
+
 impl Clean {
     pub(crate) fn run(mut self) -> Result<Outcome> {
         if self.paths.is_empty() {
@@ -116,7 +127,8 @@ impl Clean {
         let catalog = self.catalog()?;
         let attempts = catalog.runs().iter().flat_map(Candidate::all_of);
         let (live, ended): (Vec<_>, Vec<_>) = attempts.partition(|found| found.processes().any(may_be_live));
-        let (mut kept, mut chosen) = self.choose(ended, live.iter().map(|found| found.bytes).sum());
+        let forks = live.iter().flat_map(|found| Fork::all_of(found.attempt)).collect();
+        let Choice { mut kept, removed: mut chosen, mut recycled } = self.choose(ended, &live, forks);
         let mut has_failed = false;
         if !self.dry_run {
             self.paths.iter().for_each(|dir| steptrace_folder::remove_half_made(dir));
@@ -127,8 +139,13 @@ impl Clean {
                 has_failed |= failure.is_some();
                 failure.is_some()
             }));
+            recycled.retain(|fork| {
+                let failure = fork.recycle().err().inspect(|error| note(format_args!("cannot remove a fork: {error}")));
+                has_failed |= failure.is_some();
+                failure.is_none()
+            });
         }
-        self.print(&chosen, &kept, &live)?;
+        self.print(&Choice { kept, removed: chosen, recycled }, &live)?;
         Ok(if has_failed { Outcome::Exit(1) } else { Outcome::Done })
     }
 
@@ -139,26 +156,37 @@ impl Clean {
         Ok(Catalog::open_without_links(self.paths.iter().filter(|path| !steptrace_folder::is_empty(path)))?)
     }
 
-    /// Those to keep and those to remove, each newest first.
-    fn choose<'a>(&self, mut ended: Vec<Candidate<'a>>, live_bytes: u64) -> (Vec<Candidate<'a>>, Vec<Candidate<'a>>) {
-        ended.sort_by_key(|found| std::cmp::Reverse((found.last_seen_ns, found.attempt.number())));
+    fn choose<'a>(
+        &self,
+        mut ended: Vec<Candidate<'a>>,
+        live: &[Candidate<'a>],
+        mut forks: Vec<Fork<'a>>,
+    ) -> Choice<'a> {
+        ended.sort_by_key(|found| Reverse((found.last_seen_ns, found.attempt.number())));
+        forks.sort_by_key(|fork| Reverse(fork.last_seen_ns));
+        // Attempts and forks go in one order of age, as far as the size and the age decide.
+        let sizes = ended.iter().map(|found| (found.last_seen_ns, found.bytes, false));
+        let mut sizes: Vec<_> = sizes.chain(forks.iter().map(|fork| (fork.last_seen_ns, fork.bytes, true))).collect();
+        sizes.sort_by_key(|&(last_seen_ns, ..)| Reverse(last_seen_ns));
         let now_ns = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64);
-        let mut bytes = live_bytes;
-        let first = ended.iter().enumerate().position(|(newer, found)| {
-            bytes += found.bytes;
-            self.keep.is_some_and(|keep| newer >= keep)
-                || self.max_size.is_some_and(|most| bytes > most)
-                || self.older_than.is_some_and(|age_ns| now_ns.saturating_sub(found.last_seen_ns) > age_ns)
+        let live_bytes: u64 = live.iter().map(|found| found.bytes).sum();
+        let mut bytes = live_bytes.saturating_sub(forks.iter().map(|fork| fork.bytes).sum());
+        let staying = sizes.into_iter().take_while(|&(last_seen_ns, own_bytes, _)| {
+            bytes += own_bytes;
+            self.max_size.is_none_or(|most| bytes <= most)
+                && self.older_than.is_none_or(|age_ns| now_ns.saturating_sub(last_seen_ns) <= age_ns)
         });
-        let chosen = ended.split_off(first.unwrap_or(ended.len()));
-        (ended, chosen)
+        let (staying_forks, staying): (Vec<_>, Vec<_>) = staying.partition(|&(.., is_fork)| is_fork);
+        let removed = ended.split_off(staying.len().min(self.keep.unwrap_or(usize::MAX)));
+        let recycled = forks.split_off(if self.keep == Some(0) { 0 } else { staying_forks.len() });
+        Choice { kept: ended, removed, recycled }
     }
 
-    fn print(&self, removed: &[Candidate<'_>], kept: &[Candidate<'_>], live: &[Candidate<'_>]) -> io::Result<()> {
+    fn print(&self, Choice { kept, removed, recycled }: &Choice<'_>, live: &[Candidate<'_>]) -> io::Result<()> {
+        let (forks, fork_bytes) = (recycled.len() as u64, recycled.iter().map(|fork| fork.bytes).sum());
         if self.json {
             let list = |attempts: &[Candidate<'_>]| attempts.iter().map(Candidate::to_json).collect::<Value>();
-            let lists =
-                json!({"dry_run": self.dry_run, "removed": list(removed), "kept": list(kept), "live": list(live)});
+            let lists = json!({"dry_run": self.dry_run, "removed": list(removed), "kept": list(kept), "live": list(live), "recycled": {"forks": forks, "bytes": fork_bytes}});
             return output::print_json(&lists);
         }
         let mut table = Table::new(&["Run", "Ended", ">Processes", ">Size", "Program"]);
@@ -180,7 +208,12 @@ impl Clean {
             }
             let verb = if self.dry_run { "Would remove" } else { "Removed" };
             write!(out, "{verb} {}, leaving {}", total(removed), total(kept))?;
-            if live.is_empty() { writeln!(out) } else { writeln!(out, " and {} that may be running", total(live)) }
+            if live.is_empty() { writeln!(out) } else { writeln!(out, " and {} that may be running", total(live)) }?;
+            if forks > 0 {
+                let (forks, bytes) = (units::counted(forks, "fork"), units::bytes(fork_bytes));
+                writeln!(out, "{verb} {forks} ({bytes}) of those, whose events count as overwritten")?;
+            }
+            Ok(())
         })
     }
 }
