@@ -25,5 +25,6 @@ pub use clock::{Clock, EPOCH_NS};
 pub use recording::{Process, Recording};
 pub use site::{AsSite, Site, SiteId, Value};
 pub use steptrace_format::layout::StepState;
+pub use steptrace_format::reader::Image;
 pub use steptrace_format::{Category, EventKind, key};
 pub use thread::{Open, Thread};

@@ -10,6 +10,7 @@ use steptrace_format::attribute::{self, Raw};
 use steptrace_format::layout::{Anchor, LOCK_FILE, NAMES_FILE, PROCESS_FILE, ProcessHeader};
 use steptrace_format::memory::cells;
 use steptrace_format::names::{self, Mirror, Table};
+use steptrace_format::reader::Image;
 use steptrace_format::slot::{self, Saved};
 use steptrace_format::text::{self, MAX_TEXT_BYTES};
 use steptrace_format::{Category, key};
@@ -31,6 +32,8 @@ pub struct Process {
     pub(super) buffer_bytes: Option<u64>,
     pub(super) stops_when_full: bool,
     dies: bool,
+    copied_ns: Option<u64>,
+    sampling: Option<String>,
     restarts: Option<[u64; 2]>,
 }
 
@@ -105,13 +108,38 @@ impl Process {
         Self { dies: true, ..self }
     }
 
+    /// Is still running when its recording is copied, at this time.
+    pub fn copied_at(self, at_ns: u64) -> Self {
+        Self { copied_ns: Some(at_ns), dies: true, ..self }
+    }
+
+    /// Says which steps are recorded, as `STEPTRACE_SAMPLE` spells it. The caller leaves out the others.
+    pub fn sampling(self, rule: &str) -> Self {
+        Self { sampling: Some(rule.to_owned()), ..self }
+    }
+
     /// Writes what `record` records to a new folder in `dir`, and returns that folder. The process
     /// ends at the latest time that was given.
     pub fn write(&self, dir: impl AsRef<Path>, record: impl FnOnce(&Recording)) -> PathBuf {
         let id = RandomState::new().hash_one(0);
         let folder = dir.as_ref().join(format!("synthetic-{id:016x}"));
         std::fs::create_dir_all(&folder).expect("the folder can be made");
+        self.record(id, Some(folder.clone()), record);
+        folder
+    }
+
+    /// The same, in memory. The recording's id is its pid, so the result is the same each time.
+    pub fn image(&self, record: impl FnOnce(&Recording)) -> Image {
+        self.record(self.given_pid(), None, record)
+    }
+
+    fn given_pid(&self) -> u64 {
+        self.pid.unwrap_or(1000 + self.rank.unwrap_or(0))
+    }
+
+    fn record(&self, id: u64, folder: Option<PathBuf>, record: impl FnOnce(&Recording)) -> Image {
         let recording = Recording {
+            image: RefCell::default(),
             process: self.clone(),
             id,
             folder,
@@ -134,7 +162,9 @@ impl Process {
 pub struct Recording {
     pub(super) process: Process,
     pub(super) id: u64,
-    folder: PathBuf,
+    /// Without a folder, the files go to `image`.
+    folder: Option<PathBuf>,
+    image: RefCell<Image>,
     entries: RefCell<Vec<u64>>,
     ids: RefCell<HashMap<(u8, Vec<u8>), u32>>,
     allotted: Cell<u64>,
@@ -271,19 +301,28 @@ impl Recording {
     }
 
     pub(super) fn write_file(&self, name: &str, words: impl IntoIterator<Item = u64>) {
-        let written = std::fs::File::create(self.folder.join(name)).and_then(|file| {
+        let Some(folder) = &self.folder else {
+            let (mut image, words) = (self.image.borrow_mut(), words.into_iter().collect());
+            return match name {
+                PROCESS_FILE => image.process = words,
+                NAMES_FILE => image.names = words,
+                LOCK_FILE => {}
+                _ => image.rings.push(words),
+            };
+        };
+        let written = std::fs::File::create(folder.join(name)).and_then(|file| {
             let mut out = BufWriter::with_capacity(1 << 16, file);
             words.into_iter().try_for_each(|word| out.write_all(&word.to_le_bytes()))?;
             out.flush()
         });
-        written.unwrap_or_else(|error| panic!("cannot write {name} in {}: {error}", self.folder.display()));
+        written.unwrap_or_else(|error| panic!("cannot write {name} in {}: {error}", folder.display()));
     }
 
     pub(super) fn pid(&self) -> u64 {
-        self.process.pid.unwrap_or(1000 + self.process.rank.unwrap_or(0))
+        self.process.given_pid()
     }
 
-    fn finish(self) -> PathBuf {
+    fn finish(self) -> Image {
         let process = &self.process;
         let mut attributes = vec![
             (key::PROGRAM, Value::Inline(&process.program)),
@@ -296,6 +335,7 @@ impl Recording {
         attributes.extend(process.run.as_deref().map(|run| (key::RUN, Value::Inline(run))));
         attributes.extend(process.rank.map(|rank| (key::RANK, rank.into())));
         attributes.extend(process.ranks.map(|ranks| (key::SIZE, ranks.into())));
+        attributes.extend(process.sampling.as_deref().map(|rule| (key::SAMPLING, Value::Inline(rule))));
         attributes.extend(process.restarts.as_ref().map(|counts| (key::RESTARTS, Value::Uints(counts))));
         attributes.extend(Category::ALL.iter().map(|category| (key::CATEGORY_NAME, Value::Inline(category.as_str()))));
         let mut start = vec![0; ProcessHeader::SLOTS_AT];
@@ -303,6 +343,7 @@ impl Recording {
         let length = self.encode(&attributes, description).len();
         let header = ProcessHeader {
             exited: if process.dies { Anchor::default() } else { process.clock.anchor(self.latest_ns.get()) },
+            copied: process.copied_ns.map_or_else(Anchor::default, |at_ns| process.clock.anchor(at_ns)),
             rings: self.rings.get(),
             took_part: self.took_part.get().into(),
             slots_ran_out: (self.slots.borrow().len() == ProcessHeader::MAX_SLOTS).into(),
@@ -312,6 +353,6 @@ impl Recording {
         self.write_file(PROCESS_FILE, start.into_iter().chain(self.slots.take().into_iter().flatten()));
         self.write_file(NAMES_FILE, self.entries.take());
         self.write_file(LOCK_FILE, []);
-        self.folder
+        self.image.take()
     }
 }
