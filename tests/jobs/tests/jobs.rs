@@ -1,0 +1,65 @@
+//! The generator's own checks.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use steptrace_decode::{EventKind, Selection, Sink, Span};
+use steptrace_jobs::{Job, Miss, Verdict};
+
+fn jobs_with(text: &str) -> impl Iterator<Item = Job> {
+    (0..2000).map(Job::new).filter(move |job| job.to_string().contains(text))
+}
+
+#[test]
+fn a_seed_gives_the_same_recordings_each_time() {
+    let rings = |seed| Job::new(seed).images().into_iter().map(|image| image.rings).collect::<Vec<_>>();
+    assert!((0..8).all(|seed| rings(seed) == rings(seed) && rings(seed) != rings(seed + 1)));
+}
+
+#[test]
+fn silence_is_a_miss_and_a_made_up_finding_is_wrong() {
+    let made_up = json!({"findings": [{"cause": "slow_op", "name": "?", "pattern": "once", "confidence": "shown"}]});
+    for job in (0..20).map(Job::new) {
+        let (silent, wrong) = (Verdict::of(&job, &json!({"findings": []})), Verdict::of(&job, &made_up));
+        assert!(wrong.shows_wrong_cause && !silent.shows_wrong_cause, "{job}");
+        match silent.fault {
+            Some(fault) => assert_eq!((fault, wrong.fault), (Err(Miss::NothingFound), Some(Err(Miss::WrongCause)))),
+            None => assert_eq!((silent.has_false_alarm, wrong.has_false_alarm), (Some(false), Some(true))),
+        }
+    }
+}
+
+/// For each step id, how many spans it has.
+#[derive(Default)]
+struct StepSpans(BTreeMap<u64, usize>);
+
+impl Sink for StepSpans {
+    fn span(&mut self, span: &Span<'_>) {
+        if let (EventKind::Step, Some(id)) = (span.kind(), span.step_id()) {
+            *self.0.entry(id).or_default() += 1;
+        }
+    }
+}
+
+fn step_spans(job: &Job) -> BTreeMap<u64, usize> {
+    let mut spans = StepSpans::default();
+    assert!(job.read().decode(&Selection::default(), &mut spans).events.overwritten > 0, "{job}");
+    spans.0
+}
+
+#[test]
+fn wrapped_rings_keep_the_half_of_the_run_that_faults_are_planted_in() {
+    for job in jobs_with("loss Wrapped").filter(|job| job.to_string().contains("pattern")).take(8) {
+        let spans = step_spans(&job);
+        let (&last, whole) = spans.last_key_value().unwrap();
+        assert!((last / 2..last).all(|id| spans.get(&id) == Some(whole)), "{job}");
+    }
+}
+
+#[test]
+fn a_fault_that_is_overwritten_is_so_on_one_rank() {
+    for job in jobs_with("loss FaultOverwritten").take(2) {
+        let spans = step_spans(&job);
+        assert!((5..=25).all(|id| spans[&id] == spans[&99] - 1), "{job}");
+    }
+}
