@@ -129,7 +129,11 @@ impl<'a> Thread<'a> {
         }
         let span = self.event(kind::BEGIN, site.id, at_ns, attributes).map(|at| self.writer.span_ref(at, 0));
         let open = Open { span, slot: None, amendments: Cell::new(0) };
-        if matches!(site.kind, EventKind::Transfer | EventKind::Collective) { self.detach(open) } else { open }
+        if matches!(site.kind, EventKind::Transfer | EventKind::Sending | EventKind::Collective) {
+            self.detach(open)
+        } else {
+            open
+        }
     }
 
     /// Takes a span off this thread's stack, so that any thread can amend and end it.
