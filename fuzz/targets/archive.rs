@@ -5,7 +5,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&[command, seal, ..], archive)) = input.split_first_chunk::<8>() else { return };
     let (mut archive, scratch) = (archive.to_vec(), tempfile::tempdir().unwrap());
     if seal % 8 != 7 {
-        steptrace_decode::archive::reseal(&mut archive);
+        steptrace_testkit::packed::reseal_archive(&mut archive);
     }
     let path = scratch.path().join("input.steptrace");
     std::fs::write(&path, archive).unwrap();

@@ -81,3 +81,24 @@ pub fn reseal_ring(ring: &mut [u64]) {
         }
     }
 }
+
+/// Makes the checksums of an altered archive right again, by the layouts in `docs/archive.md`.
+pub fn reseal_archive(archive: &mut [u8]) {
+    fn seal(header: &mut [u8]) {
+        let (covered, check) = header.split_last_chunk_mut().unwrap();
+        *check = crc32fast::hash(covered).to_le_bytes();
+    }
+    let Some((start, mut rest)) = archive.split_at_mut_checked(24) else { return };
+    seal(start);
+    while let Some((header, mut after)) = rest.split_at_mut_checked(36) {
+        header[..4].copy_from_slice(b"\xf9STF");
+        // The summary and then the payload. Each has its length in the header, and its checksum 8 bytes further on.
+        for at in [16, 20] {
+            let length: u32 = bytemuck::pod_read_unaligned(&header[at..][..4]);
+            let Some(part) = after.split_off_mut(..length as usize) else { return };
+            header[at + 8..][..4].copy_from_slice(&crc32fast::hash(part).to_le_bytes());
+        }
+        seal(header);
+        rest = after;
+    }
+}

@@ -134,7 +134,6 @@ impl RunEntry {
     }
 
     /// The latest time at which one of its processes is known to have been running.
-    #[doc(hidden)]
     pub fn last_seen_ns(&self) -> u64 {
         self.found.iter().map(Found::last_seen_ns).max().unwrap_or(0)
     }
@@ -187,7 +186,6 @@ impl<'a> AttemptEntry<'a> {
     }
 
     /// The latest time at which one of its processes is known to have been running.
-    #[doc(hidden)]
     pub fn last_seen_ns(&self) -> u64 {
         self.found().map(Found::last_seen_ns).max().unwrap_or(0)
     }
@@ -271,7 +269,6 @@ impl Catalog {
 
     /// Does as [`open`](Self::open), but follows no symbolic link inside a folder. It is for those who
     /// remove what they find.
-    #[doc(hidden)]
     pub fn open_without_links(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Self, Error> {
         Self::search(paths, false)
     }

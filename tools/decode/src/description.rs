@@ -205,7 +205,6 @@ impl Description {
     }
 
     /// Whether its files are on a host's local storage, and cannot be found from here.
-    #[doc(hidden)]
     pub fn is_out_of_reach(&self) -> bool {
         self.storage.is_some()
     }

@@ -23,7 +23,6 @@
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "archive")]
-#[doc(hidden)]
 pub mod archive;
 mod captures;
 mod catalog;
@@ -32,7 +31,6 @@ mod context;
 mod description;
 mod error;
 mod event;
-#[doc(hidden)]
 pub mod file_kind;
 mod grouping;
 mod left_out;
@@ -47,7 +45,6 @@ mod source;
 pub mod stepstats;
 mod stream;
 mod value;
-#[doc(hidden)]
 pub mod wire;
 
 pub use captures::{Capture, CapturedStep};

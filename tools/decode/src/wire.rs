@@ -1,18 +1,25 @@
-//! Protobuf's wire format, written by hand: building a message for each event would cost more than decoding it.
+//! Protobuf's wire format, for exports that write a message for each event.
+//!
+//! Fields are appended to a buffer as they come: building each message first would cost more than decoding its event.
 
 use std::io::{self, Write};
 
 /// Appends fields to a message.
 pub trait Wire {
+    /// A number without a tag.
     fn varint(&mut self, value: u64);
+    /// A field of any integer type but the fixed and zigzag ones.
     fn uint(&mut self, field: u32, value: u64);
+    /// A `fixed64`, or the bits of a `double`.
     fn fixed64(&mut self, field: u32, value: u64);
+    /// A `bytes` field, or a message that is already encoded.
     fn bytes(&mut self, field: u32, bytes: &[u8]);
     /// The start of a field whose `length` bytes are to follow.
     fn head(&mut self, field: u32, length: usize);
     /// A field that holds what `write` appends.
     fn message(&mut self, field: u32, write: impl FnOnce(&mut Self));
 
+    /// A `string` field.
     #[inline(always)]
     fn text(&mut self, field: u32, text: &str) {
         self.bytes(field, text.as_bytes());

@@ -5,7 +5,8 @@ use std::io::{self, ErrorKind, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use serde_json::{Value, json};
+use serde::Serialize;
+use steptrace_analysis::json;
 use steptrace_decode::{Catalog, Description, State};
 use steptrace_format::control::{
     APPLIED_FILE, DRAFT_PREFIX, MAX_MUTED_BYTES, MAX_REQUEST_BYTES, REQUEST_FILE, Request,
@@ -53,6 +54,35 @@ pub(crate) struct Control {
     /// Print JSON
     #[arg(long)]
     json: bool,
+}
+
+/// What the chosen processes record, as `--json` has it.
+#[derive(Serialize)]
+struct Settings<'a> {
+    processes: Vec<ProcessSettings<'a>>,
+}
+
+#[derive(Serialize)]
+struct ProcessSettings<'a> {
+    #[serde(skip)]
+    process: &'a Description,
+    #[serde(serialize_with = "json::hex")]
+    id: u64,
+    pid: u64,
+    rank: Option<u64>,
+    filter: String,
+    muted: Vec<String>,
+}
+
+impl<'a> ProcessSettings<'a> {
+    fn of(process: &'a Description) -> Result<Self> {
+        // The program can also change its filter itself, so its own notes are the truth.
+        let run = Catalog::open([&process.path])?.load_newest();
+        let changes: Vec<_> = run.processes().iter().flat_map(|process| process.settings_changes()).collect();
+        let filter = changes.iter().rev().find_map(|change| change.filter).unwrap_or("0").to_owned();
+        let muted = latest_request(process).unwrap_or_default().muted;
+        Ok(Self { process, id: process.id, pid: process.pid, rank: process.rank, filter, muted })
+    }
 }
 
 fn parse_one_line_glob(text: &str) -> Result<String, Expected> {
@@ -220,26 +250,14 @@ impl Control {
     }
 
     fn show(&self, listening: &[(Description, Request)]) -> Result<()> {
-        let (mut table, mut rows) = (Table::new(&["Process", "Host", "Levels", "Muted"]), Vec::new());
-        for (process, _) in listening {
-            // The program can also change its filter itself, so its own notes are the truth.
-            let run = Catalog::open([&process.path])?.load_newest();
-            let changes: Vec<_> = run.processes().iter().flat_map(|process| process.settings_changes()).collect();
-            let filter = changes.iter().rev().find_map(|change| change.filter).unwrap_or("0");
-            let muted = latest_request(process).unwrap_or_default().muted;
-            table.row([
-                process.label().as_str(),
-                &process.host,
-                if filter == "0" { "off" } else { filter },
-                &muted.join(" "),
-            ]);
-            rows.push(json!({"id": format!("{:016x}", process.id), "pid": process.pid, "rank": process.rank, "filter": filter, "muted": muted}));
-        }
+        let processes = listening.iter().map(|(process, _)| ProcessSettings::of(process)).collect::<Result<_>>()?;
         if self.json {
-            output::print_json(&json!({"processes": Value::from(rows)}))
-        } else {
-            output::print(|out| table.write(out))
-        }?;
-        Ok(())
+            return Ok(output::print_json(&Settings { processes })?);
+        }
+        let mut table = Table::new(&["Process", "Host", "Levels", "Muted"]);
+        for ProcessSettings { process, filter, muted, .. } in processes {
+            table.row([process.label().as_str(), &process.host, if filter == "0" { "off" } else { &filter }, &muted.join(" ")]);
+        }
+        Ok(output::print(|out| table.write(out))?)
     }
 }

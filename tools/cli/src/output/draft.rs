@@ -95,10 +95,10 @@ impl Draft {
 
 #[cfg(target_os = "linux")]
 mod nameless {
-    use std::ffi::CString;
     use std::os::fd::AsRawFd;
-    use std::os::unix::ffi::OsStrExt;
     use std::os::unix::fs::OpenOptionsExt;
+
+    use rustix::fs::{AtFlags, CWD, linkat};
 
     use super::*;
 
@@ -113,14 +113,7 @@ mod nameless {
     }
 
     pub(super) fn link(file: &File, path: &Path) -> io::Result<()> {
-        let (from, to) = (CString::new(handle(file))?, CString::new(path.as_os_str().as_bytes())?);
-        // SAFETY: both paths are C strings.
-        match unsafe {
-            libc::linkat(libc::AT_FDCWD, from.as_ptr(), libc::AT_FDCWD, to.as_ptr(), libc::AT_SYMLINK_FOLLOW)
-        } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        Ok(linkat(CWD, handle(file), CWD, path, AtFlags::SYMLINK_FOLLOW)?)
     }
 }
 

@@ -14,13 +14,10 @@ const BUFFER_BYTES: usize = 1 << 18;
 
 /// A pipe that holds less than our buffer makes both sides sleep several times for each write.
 #[cfg(target_os = "linux")]
-fn widen_if_pipe(out: &impl std::os::fd::AsRawFd) {
-    const PIPE_BYTES: libc::c_int = 1 << 20;
-    // SAFETY: these take no pointer, and change nothing if the descriptor is no pipe or the size is refused.
-    unsafe {
-        if (0..PIPE_BYTES).contains(&libc::fcntl(out.as_raw_fd(), libc::F_GETPIPE_SZ)) {
-            libc::fcntl(out.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_BYTES);
-        }
+fn widen_if_pipe(out: &File) {
+    const PIPE_BYTES: usize = 1 << 20;
+    if rustix::pipe::fcntl_getpipe_size(out).is_ok_and(|bytes| bytes < PIPE_BYTES) {
+        let _ = rustix::pipe::fcntl_setpipe_size(out, PIPE_BYTES);
     }
 }
 

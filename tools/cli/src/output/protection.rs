@@ -68,12 +68,9 @@ pub(crate) fn is_older_than(path: &Path, age: Duration) -> bool {
 
 #[cfg(unix)]
 fn is_gone_from_this_host(process: &Description) -> bool {
-    let mut host = [0u8; 256];
-    // SAFETY: the buffer is longer than the length that is given, so the name ends with a zero.
-    unsafe { libc::gethostname(host.as_mut_ptr().cast(), host.len() - 1) };
-    // SAFETY: signal 0 only asks whether the process exists.
-    let is_gone = unsafe { libc::kill(process.pid as libc::pid_t, 0) } != 0 && errno::errno().0 == libc::ESRCH;
-    is_gone && host.split(|&byte| byte == 0).next() == Some(process.host.as_bytes())
+    let pid = i32::try_from(process.pid).ok().and_then(rustix::process::Pid::from_raw);
+    pid.is_some_and(|pid| rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
+        && rustix::system::uname().nodename().to_bytes() == process.host.as_bytes()
 }
 
 #[cfg(not(unix))]

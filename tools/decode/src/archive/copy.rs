@@ -204,7 +204,7 @@ fn block_at(contents: &Contents, ring: &RingIndex, since_ns: u64) -> u64 {
 pub struct Options {
     /// Keep only the blocks that cover this much time up to the end of each run, or up to now.
     pub last_ns: Option<u64>,
-    /// A chunk is closed once it has this many words.
+    /// A chunk is closed once it has this many words, or at the default, which is the most.
     pub chunk_words: usize,
 }
 

@@ -137,19 +137,6 @@ fn checksum_but_last<T: Pod>(header: &T) -> u32 {
     crc32fast::hash(&bytemuck::bytes_of(header)[..size_of::<T>() - size_of::<u32>()])
 }
 
-/// Makes the checksums of an altered archive right again, so that a fuzzer gets past them.
-pub fn reseal(archive: &mut [u8]) {
-    let Some((start, mut rest)) = archive.split_at_mut_checked(FileHeader::BYTES) else { return };
-    start.copy_from_slice(bytemuck::bytes_of(&bytemuck::pod_read_unaligned::<FileHeader>(start).sealed()));
-    while let Some((start, after)) = rest.split_at_mut_checked(FrameHeader::BYTES) {
-        let old: FrameHeader = bytemuck::pod_read_unaligned(start);
-        let Some((summary, after)) = after.split_at_mut_checked(old.summary_bytes as usize) else { return };
-        let Some((payload, after)) = after.split_at_mut_checked(old.payload_bytes as usize) else { return };
-        start.copy_from_slice(bytemuck::bytes_of(&FrameHeader::new(old.kind, old.recording, summary, payload)));
-        rest = after;
-    }
-}
-
 /// An archive's bytes. A file is read, not mapped: a mapping would fault if it were truncated.
 pub(super) enum Input {
     File(File),

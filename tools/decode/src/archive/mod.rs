@@ -1,7 +1,10 @@
 //! Archives: a whole run in one compressed file, as `docs/archive.md` specifies it.
 //!
-//! [`Catalog`](crate::Catalog) reads them as it reads folders. What is public here serves the
-//! `steptrace` tool, and can change in any release.
+//! A [`Catalog`] reads them as it reads folders. [`snapshot`] writes one of what has been recorded so far, and a
+//! [`Drain`] writes one while processes run, so that it keeps what their rings overwrite later.
+//!
+//! An archive is a list of *frames*. Most are *chunks*: some blocks of one ring, compressed, with a *summary* by
+//! which a reader can tell whether it needs them.
 
 mod captures;
 mod columns;
@@ -21,7 +24,7 @@ pub(crate) use self::captures::{archive_above, open_capture};
 pub use self::copy::{Copied, Options, snapshot};
 pub use self::drain::{Drain, Polled};
 pub(crate) use self::frame::says_finished;
-pub use self::frame::{reseal, writer_rank};
+pub use self::frame::writer_rank;
 pub(crate) use self::index::{Archived, Index, open};
 use crate::{Catalog, Error};
 

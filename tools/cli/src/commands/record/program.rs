@@ -70,10 +70,7 @@ impl Family {
     /// Makes orphans the tool's children, so that it knows whether any are left.
     pub(super) fn adopt_orphans() {
         #[cfg(target_os = "linux")]
-        // SAFETY: the call touches no memory.
-        unsafe {
-            libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as libc::c_ulong)
-        };
+        let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
     }
 
     pub(super) fn new(program: Child) -> Self {
@@ -98,18 +95,16 @@ impl Family {
 
     #[cfg(unix)]
     fn reap_or_wait(&mut self, relay: &Relay, waits: bool) -> io::Result<bool> {
+        use rustix::process::{Pid, WaitOptions, wait};
         loop {
-            let (mut status, options) = (0, if waits && self.status.is_none() { 0 } else { libc::WNOHANG });
-            // SAFETY: `status` is a valid place for the result.
-            match unsafe { libc::waitpid(-1, &mut status, options) } {
-                0 => return Ok(true),
-                -1 => match io::Error::last_os_error() {
-                    error if error.kind() == ErrorKind::Interrupted => {}
-                    error => return self.status.map(|_| false).ok_or(error),
-                },
-                pid if pid as u32 == self.program.id() && self.status.is_none() => {
+            match wait(if waits && self.status.is_none() { WaitOptions::empty() } else { WaitOptions::NOHANG }) {
+                Ok(None) => return Ok(true),
+                Err(error) if error.kind() != ErrorKind::Interrupted => {
+                    return self.status.map(|_| false).ok_or(error.into());
+                }
+                Ok(Some((pid, status))) if pid == Pid::from_child(&self.program) && self.status.is_none() => {
                     relay.aim_at(None);
-                    self.status = Some(std::os::unix::process::ExitStatusExt::from_raw(status));
+                    self.status = Some(std::os::unix::process::ExitStatusExt::from_raw(status.as_raw()));
                 }
                 _ => {}
             }
@@ -126,8 +121,5 @@ impl Family {
 /// Keeps what the tool prints from now on out of the program's output.
 pub(super) fn send_stdout_to_stderr() {
     #[cfg(unix)]
-    // SAFETY: both descriptors are the process's own, and nothing has been printed to the first.
-    unsafe {
-        libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO)
-    };
+    let _ = rustix::stdio::dup2_stdout(io::stderr());
 }

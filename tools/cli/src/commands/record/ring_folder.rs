@@ -26,11 +26,7 @@ pub(super) struct RingFolder {
 /// The free bytes of a file system that is in memory.
 #[cfg(target_os = "linux")]
 fn room_in_memory(path: &Path) -> Option<u64> {
-    use std::os::unix::ffi::OsStrExt;
-    let path = std::ffi::CString::new(path.as_os_str().as_bytes()).ok()?;
-    let mut status = std::mem::MaybeUninit::uninit();
-    // SAFETY: the path is a C string, and the call has filled `status` when it returns 0.
-    let status = unsafe { (libc::statfs(path.as_ptr(), status.as_mut_ptr()) == 0).then(|| status.assume_init()) }?;
+    let status = rustix::fs::statfs(path).ok()?;
     // A tmpfs without a limit reports no blocks at all.
     let room = if status.f_blocks == 0 { u64::MAX } else { status.f_bavail.saturating_mul(status.f_bsize as u64) };
     (status.f_type as u64 == libc::TMPFS_MAGIC as u64).then_some(room)

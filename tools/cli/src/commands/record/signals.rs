@@ -22,6 +22,7 @@ mod unix {
     use std::sync::atomic::{AtomicI32, AtomicI64};
 
     use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTSTP, c_int, siginfo_t};
+    use rustix::process::{self, Pid, Resource, Rlimit, WaitId, WaitIdOptions};
 
     use super::*;
     use crate::signals::{self, Mask, STOPPING};
@@ -78,23 +79,13 @@ mod unix {
     };
 
     /// Whether the program is in a state that `waitid` knows by this flag.
-    fn is_in_state(program: i32, state: c_int) -> bool {
-        // SAFETY: zeros are a valid `siginfo_t`, and the call is a plain system call that reaps nothing.
-        unsafe {
-            let (mut info, options) = (std::mem::zeroed(), state | libc::WNOHANG | libc::WNOWAIT);
-            libc::waitid(libc::P_PID, program as libc::id_t, &mut info, options) == 0 && info.si_pid() != 0
-        }
+    fn is_in_state(program: i32, state: WaitIdOptions) -> bool {
+        let options = state | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        Pid::from_raw(program).is_some_and(|pid| matches!(process::waitid(WaitId::Pid(pid), options), Ok(Some(_))))
     }
 
     fn give_way_if_asked_again(signal: c_int) {
-        // SAFETY: the call is signal-safe, and `now` is a valid place for the time.
-        let now = unsafe {
-            let mut now: libc::timespec = std::mem::zeroed();
-            libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now);
-            now
-        };
-        #[allow(clippy::useless_conversion, reason = "seconds have 32 bits on some systems")]
-        let second = i64::from(now.tv_sec) + 1;
+        let second = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).tv_sec + 1;
         if ASKED_AT.compare_exchange(0, second, SeqCst, SeqCst).is_err_and(|first| second - first >= PATIENCE) {
             signals::end_by(signal);
         }
@@ -111,8 +102,8 @@ mod unix {
     }
 
     fn sender(signal: c_int, info: &siginfo_t, program: i32) -> Sender {
-        // SAFETY: the field is a plain number whatever the signal, and `getpid` is signal-safe.
-        let (pid, own) = unsafe { (info.si_pid(), libc::getpid()) };
+        // SAFETY: the field is a plain number whatever the signal.
+        let (pid, own) = (unsafe { info.si_pid() }, process::getpid().as_raw_pid());
         // On Linux the pid is also 0 for a sender outside the container.
         let is_kernel = if cfg!(target_os = "linux") { info.si_code > 0 } else { pid == 0 || signal == SIGCHLD };
         match pid {
@@ -125,6 +116,7 @@ mod unix {
 
     /// Whether the program would have got a signal from the kernel in the tool's place, and has not.
     fn is_missed(signal: c_int, program: i32) -> bool {
+        // In a container these ids can be 0, which `rustix` does not allow for.
         // SAFETY: the calls touch no memory.
         let (is_in_group, leads_session) =
             unsafe { (program != 0 && libc::getpgid(program) == libc::getpgrp(), libc::getsid(0) == libc::getpid()) };
@@ -157,7 +149,7 @@ mod unix {
         }
         // The terminal would refuse the tool's own output again and again.
         let must_stop = sender == Sender::Kernel && signal == libc::SIGTTOU;
-        let is_due = || must_stop || program == 0 || is_in_state(program, libc::WSTOPPED);
+        let is_due = || must_stop || program == 0 || is_in_state(program, WaitIdOptions::STOPPED);
         if STOP_BY.load(SeqCst) != 0 && is_due() {
             let signal = STOP_BY.swap(0, SeqCst);
             signals::suffer(signal);
@@ -175,7 +167,7 @@ mod unix {
         }
         let asks_to_end = ENDING.contains(&signal) && is_heeded;
         // A program that has ended is not waited for while the archive's pipe is stalled.
-        if asks_to_end && (program == 0 || is_in_state(program, libc::WEXITED)) {
+        if asks_to_end && (program == 0 || is_in_state(program, WaitIdOptions::EXITED)) {
             give_way_if_asked_again(signal);
         }
         if sender == Sender::Other || sender == Sender::Kernel && is_missed(signal, program) {
@@ -251,13 +243,10 @@ mod unix {
     /// The program's exit code. If a signal ended the program, the same signal ends the tool.
     pub(crate) fn end_like(status: ExitStatus) -> u8 {
         let Some(signal) = status.signal() else { return status.code().unwrap_or(1) as u8 };
-        // SAFETY: the calls take valid arguments.
-        unsafe {
-            // The tool's core must not replace the program's.
-            libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
-            #[cfg(target_os = "linux")]
-            libc::prctl(libc::PR_SET_DUMPABLE, 0);
-        }
+        // The tool's core must not replace the program's.
+        let _ = process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+        #[cfg(target_os = "linux")]
+        let _ = process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable);
         // All output has been flushed.
         signals::end_by(signal)
     }

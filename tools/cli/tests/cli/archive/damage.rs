@@ -1,6 +1,6 @@
 //! Archives that are cut short, damaged, foreign or hostile.
 
-use steptrace_decode::archive::reseal;
+use steptrace_testkit::packed::reseal_archive;
 use steptrace_decode::{GapCause, Selection, Status, StepChoice};
 use steptrace_format::layout::{Anchor, ProcessHeader};
 use steptrace_testkit::Decoded;
@@ -93,7 +93,7 @@ fn changes_under_valid_checksums_cause_no_panic() {
             bytes[frame.bytes.start + random.below((end - frame.bytes.start) as u64) as usize] =
                 random.below(256) as u8;
         }
-        reseal(&mut bytes);
+        reseal_archive(&mut bytes);
         let Ok(run) = load_bytes(&bytes) else { continue };
         let report = Decoded::select(&run, &one_step).report;
         assert!(report.events.decoded <= report.events.written);
@@ -124,7 +124,7 @@ fn a_chunk_is_never_much_smaller_than_what_it_makes_the_decoder_hold() {
             bomb.extend(&bytes[frame.bytes.start..end]);
             bomb[start + 20..][..4].copy_from_slice(&((end - frame.payload) as u32).to_le_bytes());
         }
-        reseal(&mut bomb);
+        reseal_archive(&mut bomb);
         let report = decode(&bomb).report;
         assert_eq!((report.damaged, report.events.decoded), (15, 128), "{:?}", report.damage);
     }
@@ -136,7 +136,7 @@ fn what_cannot_be_read_gets_one_sentence() {
     let changed = |at: usize, value: u8| {
         let mut bytes = bytes.clone();
         bytes[at] = value;
-        reseal(&mut bytes);
+        reseal_archive(&mut bytes);
         bytes
     };
     for (bytes, sentence) in [
@@ -165,7 +165,7 @@ fn a_newer_process_is_left_out_and_the_others_decode() {
     let sizes = [summary.len(), payload.len(), 0, 0, 0].map(|size| (size as u32).to_le_bytes()).concat();
     let newer = [&bytes[start..start + 8], &header.id.to_le_bytes(), &sizes, &summary, &payload].concat();
     let mut both = [&bytes[..start], &newer, &bytes[start..]].concat();
-    reseal(&mut both);
+    reseal_archive(&mut both);
     let decoded = decode(&both);
     let [damage] = &decoded.report.damage[..] else { panic!("{:?}", decoded.report.damage) };
     assert!(damage.problem.contains("004d is left out") && damage.problem.contains("format version 2"), "{damage}");
@@ -178,7 +178,7 @@ fn unknown_kinds_of_frame_are_skipped() {
     let first = frames(&bytes).remove(0).bytes;
     let mut longer = [&bytes[..first.end], &bytes[first.start..]].concat();
     longer[first.start + 4] = 99;
-    reseal(&mut longer);
+    reseal_archive(&mut longer);
     super::assert_same(&decode(&longer), &decode(&bytes), "with a frame of kind 99");
 }
 
@@ -187,7 +187,7 @@ fn a_later_kind_of_frame_can_follow_the_end() {
     let bytes = archive(0, 1);
     let mut longer = [&bytes, &bytes[frames(&bytes).remove(0).bytes]].concat();
     longer[bytes.len() + 4] = 99;
-    reseal(&mut longer);
+    reseal_archive(&mut longer);
     super::assert_same(&decode(&longer), &decode(&bytes), "with a last frame of kind 99");
 }
 
@@ -221,7 +221,7 @@ fn names_slots_and_lists_are_never_much_smaller_than_what_they_make_the_decoder_
         let mut bomb = [&bytes[..frame.bytes.end - 1], &bytes[frame.bytes.end..]].concat();
         bomb[frame.bytes.start + 20..][..4]
             .copy_from_slice(&((frame.bytes.end - frame.payload - 1) as u32).to_le_bytes());
-        reseal(&mut bomb);
+        reseal_archive(&mut bomb);
         let damage = decode(&bomb).report.damage;
         let is_refused = |found: &steptrace_decode::Damage| found.problem == "a frame's summary is impossible";
         assert!(damage.iter().any(is_refused), "kind {kind}: {damage:?}");
