@@ -17,8 +17,8 @@ pub mod mounts;
 mod needs;
 pub mod packed;
 mod scenario;
+pub mod synthetic;
 
 pub use decoded::{Decoded, OwnedEvent};
 pub use needs::{announce, lacks, wait_until};
 pub use scenario::{Recorded, Running, Scenario, command};
-pub use steptrace_write as synthetic;

@@ -2,7 +2,7 @@
 
 use steptrace_format::{Category, EventKind};
 
-use super::Recording;
+use crate::Recording;
 
 /// What the events of one macro call share.
 #[derive(Clone, Copy, Debug)]
@@ -131,9 +131,9 @@ pub enum Value<'a> {
     Inline(&'a str),
     /// An id from [`Recording::intern`].
     Name(u32),
-    /// A true time, as the counter read it. For `key::SCHEDULED` and the like.
+    /// A time, as the counter read it. For `key::SCHEDULED` and the like.
     Ticks(u64),
-    /// A true time, as the wall clock read it. For `key::START` and `key::END`.
+    /// A time, as the wall clock read it. For `key::START` and `key::END`.
     Unix(u64),
     /// Signed integers.
     Ints(&'a [i64]),

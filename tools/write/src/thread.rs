@@ -1,7 +1,9 @@
 //! A thread and its ring.
 
 use std::cell::Cell;
+use std::io::ErrorKind;
 use std::ops::Range;
+use std::panic::Location;
 
 use steptrace_format::EventKind;
 use steptrace_format::attribute::Encoder;
@@ -11,7 +13,8 @@ use steptrace_format::slot::{self, Saved};
 use steptrace_format::text::MAX_TEXT_BYTES;
 use steptrace_format::writer::{Host, Need, Writer};
 
-use super::{AsSite, Clock, Recording, Site, Value};
+use crate::clock::anchor_window;
+use crate::{AsSite, Recording, Site, Value};
 
 struct Memory<'a> {
     recording: &'a Recording,
@@ -37,7 +40,7 @@ impl Host for Memory<'_> {
     }
 
     fn anchor(&mut self) -> (Anchor, u32) {
-        (self.recording.clock().anchor(self.now_ns), Clock::window(self.now_ns - self.recording.process.started_ns))
+        (self.recording.clock().anchor(self.now_ns), anchor_window(self.now_ns - self.recording.started_ns))
     }
 }
 
@@ -50,7 +53,7 @@ pub struct Open {
     amendments: Cell<u32>,
 }
 
-/// Records events, whose times must not go backwards.
+/// Records events, whose times must not go backwards. Its file is written when it is dropped.
 pub struct Thread<'a> {
     recording: &'a Recording,
     writer: Box<Writer<Memory<'a>>>,
@@ -60,7 +63,7 @@ fn new_state(recording: &Recording, name: &str) -> ThreadState {
     let serial = recording.threads.get() + 1;
     recording.threads.set(serial);
     let name = if name.is_empty() { 0 } else { recording.intern(name) };
-    ThreadState { serial, os_id: (recording.pid() as u32).wrapping_add(serial - 1), name, device: 0 }
+    ThreadState { serial, os_id: (recording.process.os_id() as u32).wrapping_add(serial - 1), name, device: 0 }
 }
 
 impl<'a> Thread<'a> {
@@ -79,7 +82,7 @@ impl<'a> Thread<'a> {
             geometry,
             most_blocks: (cap_words / geometry.block_words).max(2),
             words: vec![Cell::new(0); geometry.block_at(1)],
-            now_ns: recording.process.started_ns,
+            now_ns: recording.started_ns,
         };
         let writer = Writer::new(memory, geometry, !recording.process.stops_when_full, new_state(recording, name));
         Self { recording, writer: Box::new(writer) }
@@ -94,9 +97,12 @@ impl<'a> Thread<'a> {
     #[track_caller]
     fn ticks_at(&mut self, at_ns: u64) -> u64 {
         let now_ns = &mut self.writer.host().now_ns;
-        assert!(at_ns >= *now_ns, "the thread is at {now_ns} ns, and cannot go back to {at_ns}");
-        *now_ns = at_ns;
-        self.recording.clock().ticks(at_ns)
+        if at_ns < *now_ns {
+            let problem = format!("a thread at {now_ns} ns cannot go back to {at_ns} ns, in {}", Location::caller());
+            self.recording.fail(ErrorKind::InvalidInput, problem);
+        }
+        *now_ns = at_ns.max(*now_ns);
+        self.recording.clock().ticks(*now_ns)
     }
 
     #[inline]

@@ -256,7 +256,12 @@ impl Control {
         }
         let mut table = Table::new(&["Process", "Host", "Levels", "Muted"]);
         for ProcessSettings { process, filter, muted, .. } in processes {
-            table.row([process.label().as_str(), &process.host, if filter == "0" { "off" } else { &filter }, &muted.join(" ")]);
+            table.row([
+                process.label().as_str(),
+                &process.host,
+                if filter == "0" { "off" } else { &filter },
+                &muted.join(" "),
+            ]);
         }
         Ok(output::print(|out| table.write(out))?)
     }

@@ -1,9 +1,9 @@
 //! Archives that are cut short, damaged, foreign or hostile.
 
-use steptrace_testkit::packed::reseal_archive;
 use steptrace_decode::{GapCause, Selection, Status, StepChoice};
 use steptrace_format::layout::{Anchor, ProcessHeader};
 use steptrace_testkit::Decoded;
+use steptrace_testkit::packed::reseal_archive;
 use steptrace_testkit::synthetic::{Process, Site};
 
 use super::workload::{self, Random};
