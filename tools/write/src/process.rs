@@ -1,9 +1,9 @@
 //! Who makes a recording.
 
 use std::hash::{BuildHasher, RandomState};
-use std::{fs, io};
 use std::path::Path;
 use std::sync::Arc;
+use std::{fs, io};
 
 use steptrace_format::{Category, key};
 

@@ -2,6 +2,7 @@
 
 mod forks;
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::fs;
@@ -10,7 +11,8 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
-use serde_json::{Value, json};
+use serde::Serialize;
+use steptrace_analysis::json;
 use steptrace_decode::{AttemptEntry, Catalog, Description, RunEntry, State};
 use steptrace_folder::Life;
 use steptrace_format::syntax::{self, Expected};
@@ -99,15 +101,41 @@ impl<'a> Candidate<'a> {
         if self.is_whole_run() { run.to_owned() } else { format!("{run}, attempt {}", self.attempt.number()) }
     }
 
-    fn to_json(&self) -> Value {
-        json!({
-            "run": self.attempt.run().id(),
-            "attempt": self.attempt.number(),
-            "last_seen_unix_ns": self.last_seen_ns.to_string(),
-            "bytes": self.bytes,
-            "paths": self.processes().flat_map(folders).map(Path::to_string_lossy).collect::<Value>(),
-        })
+    fn listed(&self) -> ListedAttempt<'a> {
+        ListedAttempt {
+            run: self.attempt.run().id(),
+            attempt: self.attempt.number(),
+            last_seen_unix_ns: self.last_seen_ns,
+            bytes: self.bytes,
+            paths: self.processes().flat_map(folders).map(Path::to_string_lossy).collect(),
+        }
     }
+}
+
+/// What the command did, as `--json` has it.
+#[derive(Serialize)]
+struct Cleaned<'a> {
+    dry_run: bool,
+    removed: Vec<ListedAttempt<'a>>,
+    kept: Vec<ListedAttempt<'a>>,
+    live: Vec<ListedAttempt<'a>>,
+    recycled: Recycled,
+}
+
+#[derive(Serialize)]
+struct ListedAttempt<'a> {
+    run: &'a str,
+    attempt: usize,
+    #[serde(serialize_with = "json::text")]
+    last_seen_unix_ns: u64,
+    bytes: u64,
+    paths: Vec<Cow<'a, str>>,
+}
+
+#[derive(Serialize)]
+struct Recycled {
+    forks: u64,
+    bytes: u64,
 }
 
 /// What the limits say of the attempts that have ended, each list newest first, and of the forks of the others.
@@ -182,12 +210,13 @@ impl Clean {
         Choice { kept: ended, removed, recycled }
     }
 
-    fn print(&self, Choice { kept, removed, recycled }: &Choice<'_>, live: &[Candidate<'_>]) -> io::Result<()> {
+    fn print<'a>(&self, Choice { kept, removed, recycled }: &Choice<'a>, live: &[Candidate<'a>]) -> io::Result<()> {
         let (forks, fork_bytes) = (recycled.len() as u64, recycled.iter().map(|fork| fork.bytes).sum());
         if self.json {
-            let list = |attempts: &[Candidate<'_>]| attempts.iter().map(Candidate::to_json).collect::<Value>();
-            let lists = json!({"dry_run": self.dry_run, "removed": list(removed), "kept": list(kept), "live": list(live), "recycled": {"forks": forks, "bytes": fork_bytes}});
-            return output::print_json(&lists);
+            let [removed, kept, live] =
+                [removed, kept, live].map(|attempts| attempts.iter().map(Candidate::listed).collect());
+            let recycled = Recycled { forks, bytes: fork_bytes };
+            return output::print_json(&Cleaned { dry_run: self.dry_run, removed, kept, live, recycled });
         }
         let mut table = Table::new(&["Run", "Ended", ">Processes", ">Size", "Program"]);
         for found @ Candidate { processes, bytes, last_seen_ns, .. } in removed {
