@@ -54,7 +54,7 @@ def library(crate: str) -> Iterator[str]:
 
 
 def settings() -> Iterator[str]:
-    source = (ROOT / "src/settings/environment.rs").read_text()
+    source = (ROOT / "src/store/settings/environment.rs").read_text()
     yield from (f"variable {name}" for name in re.findall(r'"(STEPTRACE\w*)"', source))
     yield from (f"feature {name}" for name in tomllib.loads((ROOT / "Cargo.toml").read_text())["features"])
 

@@ -34,52 +34,31 @@
 //! - `let _ = region!("x")` ends the span at once. Give the guard a name, such as `_region`.
 //! - Side effects in arguments, such as `seq: next()`, do not run when recording is off.
 
-mod capture;
-mod clock;
-mod collector;
-mod detached;
-mod emit;
-mod family;
-mod filter;
-mod flow;
-mod future;
-mod gate;
-mod grammar;
-mod left_out;
-mod lifecycle;
-mod macros;
-mod name;
-mod op;
-mod published;
-mod recording;
-mod registry;
-mod retention;
-mod settings;
-mod site;
-mod snapshot;
-mod span;
-mod step;
-mod sys;
-mod tensor;
-mod thread;
-#[cfg(feature = "tracing")]
-pub mod tracing;
-mod value;
-mod watch;
+// The layers, from the top. Each imports only from those below it, which `scripts/layers.py` checks.
+mod integrations;
 
-pub use collector::{Collector, Event, SpanId, Update};
-pub use detached::DetachedSpan;
-pub use filter::Filter;
-pub use flow::Flow;
-pub use future::{FutureExt, Instrumented};
-pub use lifecycle::recording_folder;
-pub use name::{AsName, Name};
-pub use op::{Op, OpBuilder};
-pub use registry::{Registration, register, set_filter};
-pub use settings::{Builder, Clock, Error, Sampling, Schedule, SlowStep, WhenFull};
-pub use snapshot::snapshot;
-pub use span::Span;
-pub use step::{DetachedStep, Entered, Step, StepContext};
+mod api;
+
+mod runtime;
+
+mod store;
+
+mod os;
+
+pub use api::builder::Builder;
+pub use api::control::{
+    Registration, recording_folder, register, set_filter, set_thread_device, set_thread_name, snapshot,
+};
+pub use api::name::Name;
+pub use api::op::{Op, OpBuilder};
+pub use api::span::{DetachedSpan, Span};
+pub use api::step::{DetachedStep, Step};
+pub use api::tensor::{Allocation, DataType, MemoryUse, Output};
+pub use integrations::future::{FutureExt, Instrumented};
+#[cfg(feature = "tracing")]
+pub use integrations::tracing;
+pub use runtime::collector::{Collector, Event, SpanId, Update};
+pub use runtime::thread::{Entered, StepContext};
 /// Records each call of a function as a [`region!`] with the function's name.
 ///
 /// It takes what `region!` takes, but the name is optional. Fields can use the function's arguments.
@@ -95,9 +74,8 @@ pub use step::{DetachedStep, Entered, Step, StepContext};
 #[cfg(feature = "attributes")]
 pub use steptrace_attributes::instrument;
 pub use steptrace_format::{Category, EventKind};
-pub use tensor::{Allocation, DataType, MemoryUse, Output};
-pub use thread::{set_thread_device, set_thread_name};
-pub use value::{AsValue, Integer, Timestamp, Value};
+pub use store::settings::{Clock, Error, Filter, Sampling, Schedule, SlowStep, WhenFull};
+pub use store::value::{AsName, AsValue, Flow, Integer, Timestamp, Value};
 
 /// The macros that record, and the methods for futures.
 ///
@@ -119,13 +97,14 @@ pub mod prelude {
 /// What the macros and steptrace's own crates use. It can change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::capture::Capture;
-    pub use crate::detached::begin_detached;
-    pub use crate::emit::{begin, begin_after, complete, point};
-    pub use crate::flow::schedule;
-    pub use crate::gate::{COMPILED_IN, Gate, Route, cold};
-    pub use crate::grammar::*;
-    pub use crate::site::Site;
-    pub use crate::step::{AnyStep, AsStep, begin_step, enter_step, record_step};
+    pub use crate::api::flow::schedule;
+    pub use crate::api::grammar::*;
+    pub use crate::api::span::{begin, begin_after, begin_detached, complete};
+    pub use crate::api::step::{AnyStep, AsStep, enter_step, record_step};
+    pub use crate::api::traced_step::TracedStep;
+    pub use crate::runtime::emit::point;
+    pub use crate::runtime::gate::{COMPILED_IN, Gate, cold};
+    pub use crate::runtime::route::{Route, is_wanted, settled};
+    pub use crate::store::site::Site;
     pub use steptrace_format::key;
 }

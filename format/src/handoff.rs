@@ -8,7 +8,7 @@ use crate::memory::Word;
 /// Stores `value`. Whoever [`observe`]s it also sees all that the caller did before.
 #[inline]
 pub fn publish<W: Word>(word: &W, value: u64) {
-    // Partners: the load in `observe`, and the compare-and-set in `acquire_as`.
+    // Partners: the load in `observe`, and the compare-and-set in `acquire`.
     word.store(value, Release);
 }
 
@@ -30,13 +30,8 @@ pub const OWNED: u64 = 1;
 
 /// Makes the caller the ring's only writer, unless it has one.
 pub fn acquire<W: Word>(owner: &W) -> bool {
-    acquire_as(owner, OWNED)
-}
-
-/// Does as [`acquire`], and leaves `name` in the word.
-pub fn acquire_as<W: Word>(owner: &W, name: u64) -> bool {
     // Partner: the store in `publish`. The new owner continues from the old one's private state.
-    owner.load(Relaxed) == 0 && owner.compare_and_set(0, name, Acquire)
+    owner.load(Relaxed) == 0 && owner.compare_and_set(0, OWNED, Acquire)
 }
 
 /// Gives up a ring that the caller owns.

@@ -1,6 +1,6 @@
 //! Two threads change what the gate is derived from.
 
-#[path = "../../../src/gate/refresh.rs"]
+#[path = "../../../src/runtime/gate/refresh.rs"]
 mod refresh;
 
 use std::cell::Cell;

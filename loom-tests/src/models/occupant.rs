@@ -1,6 +1,6 @@
 //! A slot of the `tracing` layer's store, which one span leaves while another comes.
 
-#[path = "../../../src/tracing/occupant.rs"]
+#[path = "../../../src/integrations/tracing/occupant.rs"]
 mod protocol;
 
 use std::rc::Rc;

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use steptrace::__private::{COMPILED_IN, Capture};
+use steptrace::__private::{COMPILED_IN, TracedStep};
 use steptrace::Op;
 use steptrace_decode::stepstats::{CostGraphDef, CostModel, GraphDef, NodeDef};
 
@@ -84,7 +84,7 @@ pub(crate) struct Ops {
 impl Ops {
     fn new(nodes: Vec<NodeDef>) -> Self {
         let mut placed = nodes.clone();
-        let default_device = format!("/job:localhost/replica:0/task:{}/device:CPU:0", Capture::rank().unwrap_or(0));
+        let default_device = format!("/job:localhost/replica:0/task:{}/device:CPU:0", TracedStep::rank().unwrap_or(0));
         placed
             .iter_mut()
             .filter(|node| node.device.is_empty())

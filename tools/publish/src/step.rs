@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use steptrace::__private::{COMPILED_IN, Capture};
+use steptrace::__private::{COMPILED_IN, TracedStep};
 use steptrace::{DetachedStep, Step};
 use steptrace_decode::stepstats::{self, GraphDef, RunMetadata};
 
@@ -40,7 +40,7 @@ impl Plan {
 struct Collection {
     graph: Arc<Registered>,
     plan: Plan,
-    capture: Option<Capture>,
+    capture: Option<TracedStep>,
     remote: Vec<RunMetadata>,
     cleanup_began: Option<Instant>,
 }
@@ -71,7 +71,7 @@ impl RunningStep {
         let (capture, guard) = if plan.level() == TraceLevel::None {
             (None, steptrace::step!(id, session: session.name))
         } else {
-            let (capture, guard) = Capture::begin(id, Some(session.name()), session.options.level);
+            let (capture, guard) = TracedStep::begin(id, Some(session.name()), session.options.level);
             (Some(capture), guard)
         };
         let collection = (COMPILED_IN && (capture.is_some() || plan.returns_anything())).then(|| {
@@ -135,7 +135,7 @@ impl Collection {
         let graph = Arc::clone(&self.graph);
         let queue = graph.queue.as_ref().filter(|_| self.plan.published != TraceLevel::None);
         let place = queue.and_then(|queue| queue.reserve());
-        let (id, serial) = (self.plan.info.id, self.capture.as_ref().map_or(0, Capture::serial));
+        let (id, serial) = (self.plan.info.id, self.capture.as_ref().map_or(0, TracedStep::serial));
         let is_decoded_here = self.plan.returns_anything() || self.plan.adds_costs;
         let image =
             self.capture.take().filter(|_| is_decoded_here || place.is_some()).and_then(|capture| capture.image());

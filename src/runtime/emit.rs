@@ -1,0 +1,318 @@
+//! The recording path: from a macro that has passed the gate to the thread's ring.
+//!
+//! Each operation first tries the one common case inline: the file's ring alone, with room in its
+//! block. All else goes through a general function.
+//!
+//! A guard holds its span as a **token**: one word, which is 0 if nothing was recorded.
+
+use std::thread::panicking;
+
+use steptrace_format::key;
+use steptrace_format::layout::SpanRef;
+use steptrace_format::record::{MAX_BODY_WORDS, kind};
+use steptrace_format::shortage::Shortage;
+use steptrace_format::writer::Need;
+
+use crate::os::clock;
+use crate::runtime::collector::{self, Recipients, SpanId};
+use crate::runtime::gate::{self, sink};
+use crate::runtime::route::Route;
+use crate::runtime::thread::{self, DESTINATIONS, IN_FILES, IN_MEMORY, SharedSpan, State, ThreadRing};
+use crate::runtime::{lifecycle, process, registry};
+use crate::store::site::Site;
+use crate::store::value::{Arg, Args, encode, encode_to_fit};
+
+/// Set in the token of a span that is in the thread's table of shared spans. The rest is its index.
+const SHARED: u64 = 1 << 63;
+/// Set in the token of a span that a destructor began during a panic, which is thus not what ends it.
+const CLEANUP: u64 = 1 << 62;
+
+/// Runs `work` on the thread's ring in the files, if the event is for that alone and its site is known.
+#[inline(always)]
+fn on_hot_path<R>(site: &Site, route: Route, work: impl FnOnce(&mut ThreadRing, u32) -> Option<R>) -> Option<R> {
+    let id = site.known_id();
+    if route.sinks() != sink::FILES || id == 0 {
+        return None;
+    }
+    thread::with_state(
+        #[inline(always)]
+        |state| work(&mut state.rings[IN_FILES], id),
+    )?
+}
+
+/// Records a begin or a point, and returns its token.
+#[inline(never)]
+fn event<const KIND: u8>(site: &Site, route: Route, args: impl Args) -> u64 {
+    #[cold]
+    #[inline(never)]
+    fn general<const KIND: u8>(site: &Site, route: Route, args: impl Args) -> u64 {
+        args.with_slice(|args| any_event(KIND, site, route, args, None))
+    }
+    let token = on_hot_path(
+        site,
+        route,
+        #[inline(always)]
+        |ring, id| {
+            let position = ring.hot_writer()?.try_event(
+                KIND,
+                id,
+                clock::counter_now(),
+                #[inline(always)]
+                |out| encode(&args, out),
+            )?;
+            Some(ring.token(position))
+        },
+    );
+    match token {
+        Some(token) if KIND == kind::BEGIN => flag_cleanup(token),
+        Some(token) => token,
+        None => general::<KIND>(site, route, args),
+    }
+}
+
+/// Begins a span.
+#[inline(always)]
+pub(crate) fn begin(site: &Site, route: Route, args: impl Args) -> u64 {
+    event::<{ kind::BEGIN }>(site, route, args)
+}
+
+/// Ends `previous` and begins a span, on one reading of the clock.
+#[inline(never)]
+pub(crate) fn begin_after(site: &Site, route: Route, args: impl Args, previous: u64) -> u64 {
+    let token = on_hot_path(
+        site,
+        route,
+        #[inline(always)]
+        |ring, id| {
+            let previous = ring.position(previous);
+            let position = ring.hot_writer()?.try_switch(
+                previous,
+                id,
+                clock::counter_now(),
+                #[inline(always)]
+                |out| encode(&args, out),
+            )?;
+            Some(ring.token(position))
+        },
+    );
+    #[cold]
+    #[inline(never)]
+    fn general(site: &Site, route: Route, args: impl Args, previous: u64) -> u64 {
+        let ticks = (previous != 0).then(|| any_end(previous));
+        args.with_slice(|args| any_event(kind::BEGIN, site, route, args, ticks.flatten()))
+    }
+    token.map_or_else(|| general(site, route, args, previous), flag_cleanup)
+}
+
+/// Records an event without duration.
+#[inline(always)]
+pub fn point(site: &Site, route: Route, args: impl Args) {
+    event::<{ kind::POINT }>(site, route, args);
+}
+
+#[inline(never)]
+fn any_event(kind: u8, site: &Site, route: Route, args: &[Arg<'_>], ticks: Option<u64>) -> u64 {
+    let mut is_wanted = [route.sinks() & sink::FILES != 0, route.sinks() & sink::MEMORY != 0];
+    if route.sinks() & sink::UNLESS_MUTED != 0 && registry::is_muted(collector::name_of(site, args)) {
+        is_wanted[IN_FILES] = false;
+    }
+    let recipients = (route.sinks() & sink::COLLECTORS != 0).then(|| announce(site, route, args, kind == kind::BEGIN));
+    let mut span = SharedSpan { tokens: [0; DESTINATIONS], recipients: recipients.flatten() };
+    let token = thread::with_state(|state| {
+        if let Some(refused) = process::recording().filter(|it| is_wanted[IN_FILES] && it.is_refused()) {
+            lifecycle::reconsider(refused);
+        }
+        // A thread's first span does not include the making of its ring.
+        (0..DESTINATIONS)
+            .filter(|&destination| is_wanted[destination])
+            .for_each(|destination| _ = state.attached_writer(destination));
+        let ticks = ticks.unwrap_or_else(clock::now);
+        for destination in (0..DESTINATIONS).filter(|&destination| is_wanted[destination]) {
+            span.tokens[destination] = write_event(state, destination, kind, site, args, ticks);
+        }
+        let is_shared = kind == kind::BEGIN && (span.tokens[IN_MEMORY] != 0 || span.recipients.is_some());
+        let token = if is_shared { SHARED | state.share(span) as u64 } else { span.tokens[IN_FILES] };
+        if token == 0 { 0 } else { flag_cleanup(token) }
+    });
+    token.unwrap_or_else(|| {
+        (0..DESTINATIONS).filter(|&destination| is_wanted[destination]).for_each(count_reentry);
+        0
+    })
+}
+
+/// Delivers a begin or a point to the collectors, and returns those that got it.
+fn announce(site: &Site, route: Route, args: &[Arg<'_>], is_span: bool) -> Option<Recipients> {
+    let (recipients, step) = thread::with_state(|state| {
+        let registry = if collector::is_in_callback() { None } else { state.registry() }?;
+        let (category, level, id) = (route.category(), route.level(), SpanId(state.unique_id()));
+        Some((Recipients { registry, category, level, id }, state.step().id()))
+    })??;
+    recipients.announce(site, args, step, is_span);
+    Some(recipients)
+}
+
+#[cold]
+fn count_reentry(destination: usize) {
+    thread::recording(destination).inspect(|recording| recording.note_shortage(Shortage::Reentry));
+    count_dropped(destination);
+}
+
+fn count_dropped(destination: usize) {
+    match thread::recording(destination) {
+        Some(recording) => recording.count_dropped(1),
+        None if destination == IN_FILES => process::count_dropped(1),
+        None => {}
+    }
+}
+
+/// Writes an event to one destination and returns its token, or counts it as dropped and returns 0.
+fn write_event(state: &mut State, destination: usize, kind: u8, site: &Site, args: &[Arg<'_>], ticks: u64) -> u64 {
+    // A site's first event comes this way, and so does a forked child's first.
+    if site.kind == steptrace_format::EventKind::Collective {
+        process::recording().inspect(|recording| recording.mark_took_part());
+    }
+    let Some(writer) = state.synced_writer(destination) else {
+        count_dropped(destination);
+        return 0;
+    };
+    let recording = writer.host().recording();
+    let written = site.id().filter(|_| !writer.is_stopped()).and_then(|id| {
+        let in_place = recording.has_all_names().then(|| writer.try_event(kind, id, ticks, |out| encode(&args, out)));
+        in_place.flatten().map(Some).or_else(|| {
+            let mut buffer = [0; MAX_BODY_WORDS];
+            let attributes = encode_to_fit(args, &mut buffer);
+            recording.keep_names(id, attributes).map(|()| writer.event(kind, id, ticks, attributes))
+        })
+    });
+    let position = written.unwrap_or_else(|| {
+        if !writer.is_stopped() {
+            recording.note_shortage_of_names();
+        }
+        writer.count_dropped();
+        None
+    });
+    position.map_or(0, |position| state.rings[destination].token(position))
+}
+
+/// Ends the span of a token that is not 0.
+#[inline(never)]
+pub(crate) fn end(token: u64) {
+    if panicking() {
+        return end_in_panic(token);
+    }
+    let ended = thread::with_state(
+        #[inline(always)]
+        |state| {
+            let ring = &mut state.rings[IN_FILES];
+            let position = ring.position(token);
+            ring.hot_writer_for_ends()?.try_end(position, clock::counter_now())
+        },
+    );
+    if ended.flatten().is_none() {
+        any_end(token);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn end_in_panic(token: u64) {
+    any_amend(token, &[panic_mark(is_cleanup(token))], Need::Closing);
+    any_end(token);
+}
+
+#[inline(always)]
+fn flag_cleanup(token: u64) -> u64 {
+    if panicking() { token | CLEANUP } else { token }
+}
+
+/// Whether the span of a token began during a panic.
+pub(crate) fn is_cleanup(token: u64) -> bool {
+    token & CLEANUP != 0
+}
+
+/// The mark of a span that ends during a panic.
+pub(crate) fn panic_mark(is_cleanup: bool) -> Arg<'static> {
+    Arg::new(if is_cleanup { key::CLEANUP } else { key::PANICKED }, &true)
+}
+
+fn shared_index(token: u64) -> usize {
+    (token & !(SHARED | CLEANUP)) as usize
+}
+
+/// The span behind a token, which leaves the table of shared spans if it is there.
+pub(crate) fn take_span(state: &mut State, token: u64) -> SharedSpan {
+    if token & SHARED == 0 {
+        return SharedSpan { tokens: [token & !CLEANUP, 0], recipients: None };
+    }
+    state.take_shared(shared_index(token)).unwrap_or_default()
+}
+
+/// Returns the reading of the clock that it took.
+#[cold]
+#[inline(never)]
+fn any_end(token: u64) -> Option<u64> {
+    let (ticks, recipients) = thread::with_state(|state| {
+        let (ticks, span) = (clock::now(), take_span(state, token));
+        for (ring, token) in state.rings.iter_mut().zip(span.tokens) {
+            if let Some((writer, position)) = ring.resolve(token) {
+                writer.end(position, ticks);
+            }
+        }
+        (ticks, span.recipients)
+    })?;
+    recipients.iter().for_each(Recipients::end);
+    Some(ticks)
+}
+
+/// Adds attributes to the span of a token that is not 0.
+#[inline(never)]
+pub(crate) fn amend(token: u64, args: impl Args) {
+    amend_in_line(token, args);
+}
+
+/// Does as [`amend`], for attributes whose shape only the caller's code shows.
+#[inline(always)]
+pub(crate) fn amend_in_line(token: u64, args: impl Args) {
+    let amended = thread::with_state(
+        #[inline(always)]
+        |state| {
+            let ring = &mut state.rings[IN_FILES];
+            let position = ring.position(token);
+            ring.hot_writer_for_ends()?.try_amend(
+                position,
+                #[inline(always)]
+                |out| encode(&args, out),
+            )
+        },
+    );
+    if amended.flatten().is_none() {
+        gate::cold();
+        args.with_slice(|args| any_amend(token, args, Need::Ordinary));
+    }
+}
+
+/// The room for attributes in an amendment that names its span in full.
+pub(crate) const AMENDMENT_WORDS: usize = MAX_BODY_WORDS - SpanRef::WORDS;
+
+#[inline(never)]
+fn any_amend(token: u64, args: &[Arg<'_>], need: Need) {
+    let recipients = thread::with_state(|state| {
+        let span = match token & SHARED {
+            0 => take_span(state, token),
+            _ => state.shared(shared_index(token))?,
+        };
+        for (ring, token) in state.rings.iter_mut().zip(span.tokens) {
+            let Some((writer, position)) = ring.resolve(token) else { continue };
+            let recording = writer.host().recording();
+            if !recording.has_all_names() || writer.try_amend(position, |out| encode(&args, out)).is_none() {
+                let (span, mut buffer) = (writer.span_ref(position, 0), [0; AMENDMENT_WORDS]);
+                let attributes = encode_to_fit(args, &mut buffer);
+                recording.keep_names(0, attributes).and_then(|()| writer.amend(span, 0, attributes, need));
+            }
+        }
+        span.recipients
+    });
+    if let Some(Some(recipients)) = recipients {
+        recipients.amend(args);
+    }
+}

@@ -1,0 +1,220 @@
+//! The gate: one word per category, and the only thing that a macro reads when it is off.
+//!
+//! The top three bits of a word are the highest level that anyone wants, so one comparison decides.
+//! The low byte says who wants it, which saves the recording path a look at the registry.
+//!
+//! Those who want events are **sinks**. A step with a level of its own holds the gate open with a **lease**.
+
+mod refresh;
+
+use std::sync::atomic::Ordering::{self, Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+
+use crossbeam_utils::CachePadded;
+use steptrace_format::memory::Word;
+use steptrace_format::{Category, MAX_LEVEL, handoff};
+
+use crate::os;
+use crate::runtime::process::{self, PROCESS};
+use crate::store::settings::Filter;
+
+/// False with the `off` feature.
+pub const COMPILED_IN: bool = cfg!(not(feature = "off"));
+
+const CATEGORIES: usize = Category::ALL.len();
+const LEVEL_SHIFT: u32 = 29;
+const RECORDER_LEVEL: u32 = 0b111;
+const CUSTOM_SHIFT: u32 = 3;
+const CUSTOM_LEVEL: u32 = 0b111 << CUSTOM_SHIFT;
+const MUTING: u32 = 1 << 6;
+const UNSETTLED: u32 = 1 << 7;
+/// Open, so that the first event reads the environment.
+const INITIAL: u32 = (MAX_LEVEL as u32) << LEVEL_SHIFT | UNSETTLED;
+
+struct GateWord(AtomicU32);
+
+static GATE: CachePadded<[GateWord; CATEGORIES]> =
+    CachePadded::new([const { GateWord(AtomicU32::new(INITIAL)) }; CATEGORIES]);
+
+impl Word for GateWord {
+    fn load(&self, order: Ordering) -> u64 {
+        self.0.load(order).into()
+    }
+    fn store(&self, value: u64, order: Ordering) {
+        self.0.store(value as u32, order);
+    }
+    fn fetch_add(&self, value: u64, order: Ordering) -> u64 {
+        self.0.fetch_add(value as u32, order).into()
+    }
+    fn compare_and_set(&self, current: u64, new: u64, order: Ordering) -> bool {
+        self.0.compare_exchange(current as u32, new as u32, order, Relaxed).is_ok()
+    }
+    fn fence(order: Ordering) {
+        fence(order);
+    }
+}
+
+/// Derives the gate again, after a change to the registry, the leases or the life cycle.
+pub(crate) fn refresh() {
+    refresh::refresh(&GATE, || {
+        if !process::is_settled() {
+            return [INITIAL.into(); CATEGORIES];
+        }
+        let registry = PROCESS.kept.registry.load();
+        let recorder =
+            registry.as_ref().filter(|_| process::recording().is_some()).map_or(Filter::OFF, |it| it.recorder).0;
+        let custom =
+            |index: usize| registry.iter().flat_map(|it| &it.custom).fold(0, |level, it| it.filter.0[index].max(level));
+        let leased = leased_level();
+        let highest = |index: usize| recorder[index].max(custom(index)).max(leased);
+        let anything = (0..CATEGORIES).any(|index| highest(index) > 0);
+        std::array::from_fn(|index| {
+            // A step's context is needed whenever anything is recorded.
+            let level = highest(index).max((index == Category::Step as usize && anything).into());
+            let word = u32::from(level) << LEVEL_SHIFT
+                | u32::from(recorder[index])
+                | u32::from(custom(index)) << CUSTOM_SHIFT
+                | if PROCESS.kept.muted.load(Relaxed) != 0 { MUTING } else { 0 };
+            word.into()
+        })
+    });
+    // One thread may change the gate while another sets the function and then looks at the gate.
+    handoff::meet::<AtomicU64>();
+    PROCESS.kept.after_gate_change.get().inspect(|notify| notify());
+}
+
+/// Opens the gate as at the start, in a forked child.
+pub(crate) fn reset() {
+    GATE.iter().for_each(|word| word.0.store(INITIAL, Relaxed));
+}
+
+/// The highest level that a running step has asked for.
+pub(crate) fn leased_level() -> u8 {
+    PROCESS.reset.leases.iter().rposition(|count| count.load(Relaxed) > 0).map_or(0, |index| index as u8 + 1)
+}
+
+/// A level that is at least that of every running traced step, or 0 if none runs.
+pub(crate) fn traced_level() -> u8 {
+    if PROCESS.reset.traced_steps.load(Relaxed) == 0 { 0 } else { leased_level() }
+}
+
+/// Holds the gate open to a step's own level.
+#[derive(Debug)]
+pub(crate) struct Lease {
+    count: &'static AtomicU64,
+    generation: u32,
+}
+
+impl Lease {
+    pub(crate) fn new(level: u8) -> Option<Self> {
+        let count = PROCESS.reset.leases.get(usize::from(level.checked_sub(1)?))?;
+        count.fetch_add(1, Relaxed);
+        refresh();
+        Some(Self { count, generation: os::generation() })
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if self.generation == os::generation() {
+            self.count.fetch_sub(1, Relaxed);
+            refresh();
+        }
+    }
+}
+
+/// Moves the branch that calls it out of the way of the code that runs when recording is off.
+#[cold]
+#[inline(always)]
+pub fn cold() {}
+
+/// How a thread's step changes what is recorded.
+#[derive(Clone, Copy)]
+#[repr(C, align(4))]
+pub(crate) struct StepFilter {
+    /// Set in a word's low byte, to send the thread's events the long way.
+    forced_bits: u8,
+    /// Kept of a word's low byte. A step that is not sampled clears the recorder's level.
+    kept_bits: u8,
+    /// The file gets at least this level, in the categories that are on.
+    own_level: u8,
+    /// Anonymous memory gets this level.
+    traced_level: u8,
+}
+
+impl StepFilter {
+    pub(crate) const GENERAL: Self = Self::new(None, 0);
+
+    /// For a step with its own level, if it has one, and a level at which it is traced.
+    #[inline]
+    pub(crate) const fn new(level: Option<u8>, traced_level: u8) -> Self {
+        let own_level = if let Some(level) = level { level } else { 0 };
+        Self {
+            forced_bits: if own_level > 1 || traced_level > 0 { MUTING as u8 } else { 0 },
+            kept_bits: if matches!(level, Some(0)) { !RECORDER_LEVEL as u8 } else { u8::MAX },
+            own_level,
+            traced_level,
+        }
+    }
+}
+
+/// A category's word, as one load found it.
+#[derive(Clone, Copy, Debug)]
+pub struct Gate(u32);
+
+impl Gate {
+    pub(crate) const SHUT: Self = Self(0);
+
+    /// The one load.
+    #[inline(always)]
+    pub fn load(category: Category) -> Self {
+        Self(if COMPILED_IN { GATE[category as usize].0.load(Relaxed) } else { 0 })
+    }
+
+    /// Whether anyone might want an event of this level.
+    #[inline(always)]
+    pub fn is_open(self, level: u8) -> bool {
+        self.0 >= u32::from(level) << LEVEL_SHIFT
+    }
+
+    /// Whether the category goes to the files, in the steps that are sampled.
+    #[inline]
+    pub(crate) fn is_recorded(self) -> bool {
+        self.0 & RECORDER_LEVEL != 0
+    }
+
+    /// Whether the word was loaded before the process had settled, and says nothing yet.
+    #[inline(always)]
+    pub(crate) fn is_unsettled(self) -> bool {
+        self.0 & UNSETTLED != 0
+    }
+
+    /// The level up to which events go to the files, if they go nowhere else and nothing is muted.
+    #[inline(always)]
+    pub(crate) fn plain_level(self, step: StepFilter) -> Option<u8> {
+        let low = (self.0 as u8 | step.forced_bits) & step.kept_bits;
+        (u32::from(low) <= RECORDER_LEVEL).then_some(low)
+    }
+
+    /// The set of sinks that want an event of this level.
+    #[inline(always)]
+    pub(crate) fn sinks(self, step: StepFilter, level: u8) -> u8 {
+        let general = (self.0 & RECORDER_LEVEL) as u8 & step.kept_bits;
+        let in_files = level <= general || (level <= step.own_level && general != 0);
+        let custom = u32::from(level) <= (self.0 & CUSTOM_LEVEL) >> CUSTOM_SHIFT;
+        (u8::from(in_files) * sink::FILES)
+            | (u8::from(level <= step.traced_level) * sink::MEMORY)
+            | (u8::from(custom) * sink::COLLECTORS)
+            | (u8::from(in_files && self.0 & MUTING != 0) * sink::UNLESS_MUTED)
+    }
+}
+
+/// The bits of a set of sinks.
+pub(crate) mod sink {
+    pub(crate) const FILES: u8 = 1;
+    /// The recording in anonymous memory, for traced steps.
+    pub(crate) const MEMORY: u8 = 2;
+    pub(crate) const COLLECTORS: u8 = 4;
+    /// The event's name decides whether it does go to the files.
+    pub(crate) const UNLESS_MUTED: u8 = 8;
+}

@@ -1,0 +1,98 @@
+//! A shortcut from a dynamic name to its id, for the hot path.
+//!
+//! It hashes at most 48 bytes, with no loop, and then compares the whole name. The first name to
+//! reach a slot keeps it, so threads never write the same line over and over.
+
+use std::sync::atomic::AtomicU64;
+
+use steptrace_format::handoff;
+
+const SLOTS: usize = 1 << 14;
+
+/// A name's length in the high half and its id in the low half, or 0.
+static HINTS: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
+
+/// Two words that, with the length, tell any two texts of up to 16 bytes apart.
+#[inline(always)]
+fn ends(bytes: &[u8]) -> (u64, u64) {
+    if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        (u64::from_le_bytes(*first), u64::from_le_bytes(*last))
+    } else if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        (u32::from_le_bytes(*first).into(), u32::from_le_bytes(*last).into())
+    } else {
+        let byte = |at: usize| bytes.get(at).map_or(0, |&byte| u64::from(byte));
+        (byte(0) << 8 | byte(1), byte(2))
+    }
+}
+
+#[inline(always)]
+fn fold(bytes: &[u8], seed: u64) -> u64 {
+    let (first, last) = ends(bytes);
+    let product = u128::from(first ^ 0x9e37_79b9_7f4a_7c15) * u128::from(last ^ seed);
+    product as u64 ^ (product >> 64) as u64
+}
+
+#[inline(always)]
+fn slot(bytes: &[u8]) -> &'static AtomicU64 {
+    const SEED: u64 = 0xd6e8_feb8_6659_fd93;
+    let hash = match (bytes.first_chunk::<16>(), bytes.last_chunk::<16>()) {
+        (Some(first), Some(last)) => {
+            let middle =
+                bytes.get(bytes.len() / 2 - 8..).and_then(<[u8]>::first_chunk::<16>).filter(|_| bytes.len() > 32);
+            fold(first, SEED) ^ fold(last, !SEED) ^ middle.map_or(0, |middle| fold(middle, SEED >> 1))
+        }
+        _ => fold(bytes, SEED),
+    };
+    &HINTS[(hash as usize ^ bytes.len()) % SLOTS]
+}
+
+/// Compares texts of equal length.
+#[inline(always)]
+fn same(one: &[u8], other: &[u8]) -> bool {
+    match one.len() {
+        ..16 => ends(one) == ends(other),
+        16..=32 => one.first_chunk::<16>() == other.first_chunk() && one.last_chunk::<16>() == other.last_chunk(),
+        _ => one == other,
+    }
+}
+
+/// The id of `name`, which is added to the table if it is new.
+#[inline(always)]
+pub(crate) fn intern_dynamic(name: &str) -> Option<u32> {
+    #[cold]
+    #[inline(never)]
+    fn without_hint(name: &str, slot: &AtomicU64) -> Option<u32> {
+        let id = super::find_or_insert_dynamic(name)?;
+        if handoff::observe(slot) == 0 {
+            handoff::publish(slot, (name.len() as u64) << 32 | u64::from(id));
+        }
+        Some(id)
+    }
+    let slot = slot(name.as_bytes());
+    let hint = handoff::observe(slot);
+    if hint != 0
+        && (hint >> 32) as usize == name.len()
+        && super::bytes_of(hint as u32, name.len()).is_some_and(|known| same(name.as_bytes(), known))
+    {
+        return Some(hint as u32);
+    }
+    without_hint(name, slot)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn texts_that_differ_in_any_one_byte_get_their_own_ids() {
+        for length in 0..100 {
+            for changed in 0..=length {
+                let text: String = (0..length).map(|at| if at == changed { 'b' } else { 'a' }).collect();
+                assert_eq!(same(text.as_bytes(), "a".repeat(length).as_bytes()), changed == length);
+                for _ in 0..2 {
+                    assert_eq!(crate::store::names::text_of(intern_dynamic(&text).unwrap()), text);
+                }
+            }
+        }
+    }
+}
