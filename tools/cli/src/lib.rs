@@ -46,6 +46,14 @@ impl std::fmt::Display for WrongUsage {
 
 impl std::error::Error for WrongUsage {}
 
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let cause = match error.downcast_ref() {
+        Some(steptrace_export::Error::Io(cause)) => Some(cause),
+        _ => error.downcast_ref(),
+    };
+    cause.is_some_and(|cause: &std::io::Error| cause.kind() == std::io::ErrorKind::BrokenPipe)
+}
+
 /// Runs the tool with these arguments, the first of which is its name, and returns its exit code.
 pub fn run(arguments: impl IntoIterator<Item: Into<OsString> + Clone>) -> u8 {
     let arguments = match Arguments::try_parse_from(arguments) {
@@ -55,13 +63,12 @@ pub fn run(arguments: impl IntoIterator<Item: Into<OsString> + Clone>) -> u8 {
             return error.exit_code() as u8;
         }
     };
-    let is_closed_pipe = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;
     match arguments.command.run() {
         Ok(Outcome::Done) => 0,
         Ok(Outcome::Damaged) => 3,
         Ok(Outcome::Exit(code)) => code,
         // The reader, such as `head`, has all that it wants.
-        Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => 0,
+        Err(error) if is_closed_pipe(&error) => 0,
         Err(error) => {
             output::note(format_args!("{error:#}"));
             if error.is::<WrongUsage>() { 2 } else { 1 }

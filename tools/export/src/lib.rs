@@ -4,6 +4,7 @@
 mod chrome;
 mod clocks;
 mod details;
+mod error;
 mod folded;
 mod folder;
 mod json;
@@ -17,10 +18,10 @@ mod xspace;
 
 use std::io::Write;
 
-use anyhow::Result;
 use steptrace_analysis::{Note, units};
 use steptrace_decode::{Context, Gap, Process, Report, Run, Selection, Span};
 
+pub use self::error::{Error, Result};
 pub use self::folder::{Folder, NewFile};
 #[cfg(feature = "parquet")]
 pub use self::parquet::parquet;

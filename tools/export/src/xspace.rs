@@ -10,7 +10,6 @@ use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context as _, Result, ensure};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use steptrace_decode::wire::{LARGEST_MESSAGE, Wire, write_large};
 use steptrace_decode::{Context, Event, EventKind, Point, Process, Report, Run, Selection, Sink, Span, Status, Value};
@@ -18,7 +17,7 @@ use steptrace_decode::{Context, Event, EventKind, Point, Process, Report, Run, S
 use super::clocks::DeviceClocks;
 use super::details::{Detail, Details, FIELD_PREFIX};
 use super::{gap_name, path_part, process_name, stream_name, thread_name};
-use crate::{Exported, Folder};
+use crate::{Error, Exported, Folder, Result};
 
 /// The numbers of the fields in xplane.proto.
 mod field {
@@ -44,7 +43,6 @@ mod field {
 
 /// No event takes less, besides its stats.
 const LEAST_EVENT_BYTES: usize = 12;
-const TOO_LARGE: &str = "xprof cannot read over 2 GiB; choose fewer events with --step, --from or --process";
 const POINT: u64 = 1 << 63;
 
 /// Texts, numbered from 1.
@@ -210,11 +208,15 @@ impl Space {
     }
 
     fn write(mut self, file: &mut dyn Write, run: &Run, report: &Report, host: &str) -> Result<()> {
-        ensure!(!self.is_full(), TOO_LARGE);
+        if self.is_full() {
+            return Err(Error::XspaceTooLarge);
+        }
         let mut places = std::mem::take(&mut self.places);
         let origin_ns = places.values().flatten().map(|entry| entry.start_ns).min().unwrap_or(0);
         let last_ns = places.values().flatten().map(|entry| entry.end_ns).max().unwrap_or(0);
-        ensure!(last_ns - origin_ns <= i64::MAX as u64 / 1000, "xprof cannot show over 106 days; choose with --from");
+        if last_ns - origin_ns > i64::MAX as u64 / 1000 {
+            return Err(Error::XspaceTooLong);
+        }
         let is_shared = places.first_key_value().map(|(key, _)| key.0) != places.last_key_value().map(|(key, _)| key.0);
         places.iter_mut().for_each(|((_, place), entries)| arrange(entries, matches!(place, Place::Stack(_))));
         let mut tail = Vec::new();
@@ -259,7 +261,7 @@ impl Space {
             }
         };
         let plane = (field::SPACE_PLANE, LARGEST_MESSAGE - tail.len());
-        write_large(file, &mut Vec::new(), plane, parts.chain([Part::Names]), encode)?.context(TOO_LARGE)?;
+        write_large(file, &mut Vec::new(), plane, parts.chain([Part::Names]), encode)?.ok_or(Error::XspaceTooLarge)?;
         Ok(file.write_all(&tail)?)
     }
 

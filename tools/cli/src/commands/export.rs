@@ -48,21 +48,21 @@ impl Format {
     fn write(self, run: &Run, selection: &Selection, path: &Path) -> Result<Exported> {
         let context = &input::context();
         let is_stdout = path == Path::new("-");
-        let to_file = |write: fn(&Run, &Selection, &Context, &mut dyn Write) -> Result<Exported>| {
-            write_whole(path, |out| write(run, selection, context, out))
+        let to_file = |write: fn(&Run, &Selection, &Context, &mut dyn Write) -> export::Result<Exported>| {
+            write_whole(path, |out| Ok(write(run, selection, context, out)?))
         };
         match self {
             Self::Perfetto => to_file(export::perfetto),
             Self::Chrome => to_file(export::chrome),
             Self::Folded => to_file(export::folded),
             Self::Xspace if names_folder(path) || path.extension().is_none() && !is_stdout && !path.exists() => {
-                export::xspace_by_process(run, selection, context, &OutputFolder(path))
+                Ok(export::xspace_by_process(run, selection, context, &OutputFolder(path))?)
             }
             Self::Xspace => to_file(export::xspace),
             Self::Parquet if is_stdout || path.exists() && !path.is_dir() => {
                 Err(WrongUsage(format!("Parquet tables need a folder, which {} is not", path.display())).into())
             }
-            Self::Parquet => export::parquet(run, selection, context, &OutputFolder(path)),
+            Self::Parquet => Ok(export::parquet(run, selection, context, &OutputFolder(path))?),
         }
     }
 }

@@ -24,7 +24,8 @@ impl Report {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
         let run = self.input.load()?;
         let selection = self.filters.resolve(&run)?;
-        let report = file::write_whole(&self.output, |out| steptrace_export::report::write(out, &run, &selection))?;
+        let report =
+            file::write_whole(&self.output, |out| Ok(steptrace_export::report::write(out, &run, &selection)?))?;
         Ok(input::conclude(&report))
     }
 }

@@ -8,14 +8,13 @@ mod table;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
 use steptrace_decode::{Context, EventKind, Point, Process, Run, Selection, Sink, Span};
 
 use self::rows::Source;
 use self::table::{Row, Table};
 use super::details::for_each_field;
 use super::{json, path_part};
-use crate::{Exported, Folder};
+use crate::{Exported, Folder, Result};
 
 /// The tables of events. Each event is in exactly one.
 #[derive(Clone, Copy)]

@@ -1,21 +1,31 @@
 //! One Parquet file, written a row at a time. It appears whole or not at all.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
 use parquet::basic::Compression;
 use parquet::column::writer::ColumnWriter;
 use parquet::data_type::ByteArray;
+use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
-use crate::{Folder, NewFile};
+use crate::{Error, Folder, NewFile, Result};
 
 /// These bound the memory of a row group.
 const GROUP_ROWS: usize = 1 << 17;
 const GROUP_TEXT_BYTES: usize = 16 << 20;
+
+impl From<ParquetError> for Error {
+    fn from(error: ParquetError) -> Self {
+        Self::Io(match error {
+            ParquetError::External(cause) => cause.downcast().map_or_else(io::Error::other, |cause| *cause),
+            other => io::Error::other(other),
+        })
+    }
+}
 
 /// A value, whose variant is its column's type.
 #[derive(Clone, Copy)]
@@ -118,7 +128,7 @@ impl Table {
     fn write_group(&mut self) -> Result<()> {
         let mut group = self.writer.next_row_group()?;
         for column in &mut self.columns {
-            let mut writer = group.next_column()?.context("the schema has each column")?;
+            let mut writer = group.next_column()?.expect("the schema has each column");
             std::mem::take(column).write(writer.untyped())?;
             writer.close()?;
         }

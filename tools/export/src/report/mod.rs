@@ -26,7 +26,7 @@ const MOST_FINDINGS: usize = 8;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
 
 /// Writes the page.
-pub fn write(out: &mut dyn Write, run: &Run, selection: &Selection) -> anyhow::Result<Report> {
+pub fn write(out: &mut dyn Write, run: &Run, selection: &Selection) -> crate::Result<Report> {
     let (explanation, report) = explain::explain(run, selection, SLOWEST_STEPS)?;
     let first = run.processes().first();
     let title = first.map_or("", |process| &*process.description().program);
