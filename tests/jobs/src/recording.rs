@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use steptrace_write::{
+use steptrace_testkit::synthetic::{
     Category, Clock, EventKind, Image, Open, Process, Recording, Site, SiteId, StepState, Thread, Value,
 };
 

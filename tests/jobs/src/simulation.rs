@@ -37,7 +37,7 @@ pub(crate) enum Action {
     Amend(Span),
     End(Span),
     Enter(Option<Span>),
-    Point(steptrace_write::EventKind, Op),
+    Point(steptrace_testkit::synthetic::EventKind, Op),
 }
 
 pub(crate) struct Event {

@@ -1,6 +1,6 @@
 //! A host that launches kernels on a device, which can run a step or two behind it.
 
-use steptrace_write::{EventKind, key};
+use steptrace_testkit::synthetic::{EventKind, key};
 
 use super::{Shape, Target, loop_targets, target};
 use crate::cost::{Call, Fault};

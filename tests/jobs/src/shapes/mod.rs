@@ -8,7 +8,7 @@ mod training;
 
 use std::fmt::Debug;
 
-use steptrace_write::key;
+use steptrace_testkit::synthetic::key;
 
 use crate::cost::{Call, Cost, Fault, Pattern, Who};
 use crate::op::{self, Class, Op};

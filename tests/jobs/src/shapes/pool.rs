@@ -1,6 +1,6 @@
 //! Ranks that each hand a step's shards to a pool of threads.
 
-use steptrace_write::{EventKind, key};
+use steptrace_testkit::synthetic::{EventKind, key};
 
 use super::{ALL_REDUCE, Group, Shape, Target, loop_targets, target};
 use crate::cost::{Call, Fault};

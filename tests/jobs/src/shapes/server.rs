@@ -1,7 +1,7 @@
 //! A server with continuous batching. Each request is a step of the session `request`, and waits while steps of the
 //! session `batch` read its prompt and then make one token each. Costs go by the batch's id.
 
-use steptrace_write::{EventKind, key};
+use steptrace_testkit::synthetic::{EventKind, key};
 
 use super::{Shape, Target, recurring, target};
 use crate::cost::{Call, Cost, Fault};

@@ -1,6 +1,6 @@
 //! Ranks in a grid of tensor x data x pipeline parallelism, any of which can be 1.
 
-use steptrace_write::{EventKind, key};
+use steptrace_testkit::synthetic::{EventKind, key};
 
 use super::{ALL_REDUCE, Group, Shape, Target, loop_targets, recurring, target};
 use crate::cost::{Call, Cost, Fault};
