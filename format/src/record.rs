@@ -101,19 +101,6 @@ impl<'a> Records<'a> {
         Self { rest: block.get(offset..).unwrap_or(&[]), offset }
     }
 
-    /// Takes the next two records if they are a begin and its end, and returns the begin and the end's head.
-    #[inline(always)]
-    pub fn next_leaf(&mut self) -> Option<(Record<'a>, Head)> {
-        let (&first, rest) = self.rest.split_first()?;
-        let (offset, head) = (self.offset, Head(first));
-        let (body, &[end, ref rest @ ..]) = rest.split_at_checked(head.body_words())? else { return None };
-        if head.kind() != kind::BEGIN || end as u32 != Head::new(kind::END, 0, offset as u32, 0).0 as u32 {
-            return None;
-        }
-        (self.rest, self.offset) = (rest, offset + 2 + body.len());
-        Some((Record { offset, head, body }, Head(end)))
-    }
-
     /// After the walk, the offset of the malformed record that stopped it.
     pub fn malformed_at(&self) -> Option<usize> {
         (!self.rest.is_empty()).then_some(self.offset)

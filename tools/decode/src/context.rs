@@ -5,7 +5,8 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::{Point, Process, Report, Run, Selection, Sink, Span};
+use crate::event::OneAtATime;
+use crate::{Batch, BatchSink, Process, ProcessReport, Report, Run, Selection, Sink, Split};
 
 /// Hears how far the work is. Work makes one or more *passes* over the recordings, one after the other.
 pub trait Progress: Send + Sync {
@@ -63,9 +64,29 @@ impl Context {
         result
     }
 
+    /// One pass with [`Run::scan`].
+    pub fn scan(&self, run: &Run, selection: &Selection, sink: &mut impl BatchSink) -> Result<Report, Cancelled> {
+        let report = self.pass(run.bytes(selection), || run.scan(selection, &mut Steered(sink, self)));
+        self.check().map(|()| report)
+    }
+
+    /// One pass with [`Run::scan_parallel`], and a new sink for each thread.
+    pub fn scan_parallel<S: BatchSink + Send>(
+        &self,
+        run: &Run,
+        selection: &Selection,
+        split: Split,
+        new_sink: impl Fn() -> S,
+    ) -> Result<(Vec<S>, Report), Cancelled> {
+        let mut sinks: Vec<S> = (0..self.threads()).map(|_| new_sink()).collect();
+        let mut steered: Vec<_> = sinks.iter_mut().map(|sink| Steered(sink, self)).collect();
+        let report = self.pass(run.bytes(selection), || run.scan_parallel(selection, split, &mut steered));
+        self.check().map(|()| (sinks, report))
+    }
+
     /// One pass with [`Run::decode`].
     pub fn decode(&self, run: &Run, selection: &Selection, sink: &mut impl Sink) -> Report {
-        self.pass(run.bytes(selection), || run.decode(selection, &mut Steered(sink, self)))
+        self.pass(run.bytes(selection), || run.scan(selection, &mut Steered(&mut OneAtATime(sink), self)))
     }
 
     /// One pass with [`Run::decode_parallel`], and a new sink for each thread.
@@ -76,8 +97,9 @@ impl Context {
         new_sink: impl Fn() -> S,
     ) -> (Vec<S>, Report) {
         let mut sinks: Vec<S> = (0..self.threads()).map(|_| new_sink()).collect();
-        let mut steered: Vec<_> = sinks.iter_mut().map(|sink| Steered(sink, self)).collect();
-        let report = self.pass(run.bytes(selection), || run.decode_parallel(selection, &mut steered));
+        let mut views: Vec<_> = sinks.iter_mut().map(OneAtATime).collect();
+        let mut steered: Vec<_> = views.iter_mut().map(|view| Steered(view, self)).collect();
+        let report = self.pass(run.bytes(selection), || run.scan_parallel(selection, Split::Processes, &mut steered));
         (sinks, report)
     }
 }
@@ -103,20 +125,17 @@ impl std::error::Error for Cancelled {}
 /// A sink that reports to a context, and stops when that is cancelled.
 struct Steered<'a, S>(&'a mut S, &'a Context);
 
-impl<S: Sink> Sink for Steered<'_, S> {
-    #[inline(always)]
-    fn span(&mut self, span: &Span<'_>) {
-        self.0.span(span);
+impl<S: BatchSink> BatchSink for Steered<'_, S> {
+    fn batch(&mut self, batch: &Batch<'_>) {
+        self.0.batch(batch);
     }
 
-    #[inline(always)]
-    fn try_span(&mut self, span: &Span<'_>) -> bool {
-        self.0.try_span(span)
+    fn leave_process(&mut self, process: &Process) {
+        self.0.leave_process(process);
     }
 
-    #[inline(always)]
-    fn point(&mut self, point: &Point<'_>) {
-        self.0.point(point);
+    fn finish_process(&mut self, process: &Process, report: &ProcessReport) {
+        self.0.finish_process(process, report);
     }
 
     fn progress(&mut self, bytes: u64) {
@@ -126,9 +145,5 @@ impl<S: Sink> Sink for Steered<'_, S> {
 
     fn has_enough(&self) -> bool {
         self.1.check().is_err() || self.0.has_enough()
-    }
-
-    fn share_done(&mut self, process: &Process, shares: usize) {
-        self.0.share_done(process, shares);
     }
 }

@@ -1,8 +1,10 @@
 //! Reads steptrace recordings as a stream of events.
 //!
-//! A [`Catalog`] finds the runs under some paths. A [`Run`] streams its spans and points to a
-//! [`Sink`], paired and on one clock, and returns a [`Report`] of what was lost or damaged. Nothing
-//! in a recording is trusted, and the program that made it can still be running.
+//! A [`Catalog`] finds the runs under some paths. A [`Run`] streams its spans and points, paired and on
+//! one clock, and returns a [`Report`] of what was lost or damaged. A [`Sink`] takes them one at a time,
+//! and a [`BatchSink`] in [columns](batch), which is faster.
+//!
+//! Nothing in a recording is trusted, and the program that made it can still be running.
 //!
 //! ```no_run
 //! use steptrace_decode::{Catalog, Selection, Sink, Span};
@@ -24,6 +26,7 @@
 
 #[cfg(feature = "archive")]
 pub mod archive;
+pub mod batch;
 mod captures;
 mod catalog;
 mod clock;
@@ -37,23 +40,24 @@ mod left_out;
 mod names;
 #[cfg_attr(not(feature = "archive"), expect(dead_code, reason = "only archives hold lists"))]
 mod numbers;
+mod pairing;
 mod process;
 mod report;
 mod run;
 mod selection;
 mod source;
 pub mod stepstats;
-mod stream;
 mod value;
 pub mod wire;
 
+pub use batch::{Batch, BatchSink, Flags, Keys, Row, RowId, Split, Stretch};
 pub use captures::{Capture, CapturedStep};
 pub use catalog::{AttemptEntry, Catalog, RunEntry};
 pub use clock::{ClockBreak, ClockBreakKind, Correction};
 pub use context::{Cancelled, Context, Progress};
 pub use description::{Description, Role, State};
 pub use error::{Damage, Error};
-pub use event::{Collective, Event, Point, Sink, Span, SpanId, Status, StepRef, Thread, Transfer};
+pub use event::{Collective, Event, FieldName, Point, Sink, Span, SpanId, Status, StepRef, Thread, Transfer};
 pub use left_out::LeftOutStep;
 pub use names::GraphNode;
 #[doc(hidden)]
@@ -63,5 +67,5 @@ pub use report::{EventCounts, Gap, GapCause, LostForks, ProcessReport, Report, T
 pub use run::Run;
 pub use selection::{Selection, StepChoice};
 pub use steptrace_format::shortage::Shortage;
-pub use steptrace_format::{Category, EventKind};
+pub use steptrace_format::{Category, EventKind, key};
 pub use value::Value;

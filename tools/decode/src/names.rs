@@ -5,6 +5,8 @@ use std::ops::Range;
 use steptrace_format::attribute::{Attributes, Raw};
 use steptrace_format::{Category, EventKind, key, names, text};
 
+use crate::batch::Keys;
+
 /// Stands for a name that the table lacks.
 pub(crate) const UNKNOWN: &str = "(unknown)";
 
@@ -31,8 +33,7 @@ pub(crate) struct Site {
     /// Whether two of those may have one text.
     pub(crate) repeats_a_field: bool,
     pub(crate) attributes: Box<[u64]>,
-    /// The [`key_bit`] of each attribute.
-    pub(crate) keys: u64,
+    pub(crate) keys: Keys,
     /// Each well-known key, and the word where its first attribute starts. Empty if a search is as quick.
     firsts: Box<[(u16, u16)]>,
 }
@@ -58,7 +59,7 @@ impl Site {
             field_names,
             repeats_a_field: false,
             attributes,
-            keys: 0,
+            keys: Keys::default(),
             firsts,
         }
     }
@@ -89,19 +90,16 @@ pub(crate) struct Names {
     /// All the texts, and where each is. A large run has a table for each of thousands of processes.
     texts: String,
     text_places: Vec<Range<u32>>,
+    /// The first stands for any that is missing.
     sites: Vec<Site>,
+    /// A bit for each kind that some site has.
+    kinds: u64,
     pub(crate) notes: Vec<Box<[u64]>>,
 }
 
 const SITE: u32 = 1 << 31;
 /// A site with more words than this gets an index of its keys.
 const SEARCHED_WORDS: usize = 16;
-
-/// A key's bit in a set of keys. Those that events do not use yet share the last.
-#[inline(always)]
-pub(crate) const fn key_bit(key: u32) -> u64 {
-    1 << if key < 63 { key } else { 63 }
-}
 
 pub(crate) fn category(number: u64) -> Category {
     Category::ALL.get(number as usize).copied().unwrap_or(Category::User)
@@ -110,7 +108,7 @@ pub(crate) fn category(number: u64) -> Category {
 impl Names {
     pub(crate) fn parse(table: &[u64]) -> Self {
         let (indexes, scattered, texts, text_places, notes) = Default::default();
-        let mut parsed = Self { indexes, scattered, texts, text_places, sites: vec![Site::unknown()], notes };
+        let mut parsed = Self { indexes, scattered, texts, text_places, sites: vec![Site::unknown()], kinds: 0, notes };
         parsed.add_text(UNKNOWN);
         let mut entries: Vec<_> = names::entries(table).filter_map(names::Entry::unpacked).collect();
         // A site's texts have lower ids than it has.
@@ -136,6 +134,7 @@ impl Names {
                 parsed.scattered.push((entry.id, index));
             }
         }
+        parsed.kinds = parsed.sites.iter().fold(0, |kinds, site| kinds | 1 << site.kind as u8);
         parsed.indexes.shrink_to_fit();
         parsed.texts.shrink_to_fit();
         parsed.sites.shrink_to_fit();
@@ -154,7 +153,7 @@ impl Names {
         let (mut rest, mut firsts, mut seen) = (Attributes(words), Vec::new(), [false; key::SITE_FIELD as usize]);
         while let (at, Some(attribute)) = (words.len() - rest.0.len(), rest.next()) {
             if let Some(seen @ false) = seen.get_mut(attribute.key as usize) {
-                (*seen, site.keys) = (true, site.keys | key_bit(attribute.key));
+                (*seen, site.keys) = (true, site.keys.union(Keys::of(&[attribute.key])));
                 firsts.extend((words.len() > SEARCHED_WORDS).then_some((attribute.key as u16, at as u16)));
             }
             match (attribute.key, attribute.value) {
@@ -212,14 +211,25 @@ impl Names {
         }
     }
 
+    pub(crate) fn sites(&self) -> &[Site] {
+        &self.sites
+    }
+
+    /// The index of a site's id, or 0.
+    #[inline]
+    pub(crate) fn site_index(&self, id: u32) -> usize {
+        self.index(id).saturating_sub(SITE) as usize
+    }
+
     /// The site of an id, or one that stands for any missing site.
     #[inline]
     pub(crate) fn site(&self, id: u32) -> &Site {
-        self.sites.get((self.index(id) ^ SITE) as usize).unwrap_or(&self.sites[0])
+        &self.sites[self.site_index(id)]
     }
 
+    #[inline]
     pub(crate) fn has_site(&self, kind: EventKind) -> bool {
-        self.sites.iter().any(|site| site.kind == kind)
+        self.kinds & 1 << kind as u8 != 0
     }
 
     pub(crate) fn graph(&self) -> impl Iterator<Item = GraphNode<'_>> {

@@ -2,20 +2,18 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use steptrace_format::reader::Image;
 
+use crate::batch::{Row, RowId, RowTable};
 use crate::clock::{self, Correction, Timeline, WALL_STEP_NS};
 use crate::description::Description;
 use crate::error::{DamageLog, Error};
-use crate::event::Sink;
 use crate::process::Process;
 use crate::report::{ProcessReport, Report};
 use crate::selection::Selection;
 use crate::source;
-use crate::stream::ProcessDecoder;
 
 /// The recordings of a run, indexed. Each decoding streams them again, in little memory.
 ///
@@ -23,6 +21,7 @@ use crate::stream::ProcessDecoder;
 #[derive(Debug)]
 pub struct Run {
     processes: Vec<Process>,
+    pub(crate) rows: RowTable,
     damage: DamageLog,
 }
 
@@ -56,11 +55,14 @@ impl Run {
         }
         processes.iter_mut().enumerate().for_each(|(index, process)| process.index = index);
         share_timelines(&mut processes);
-        Self { processes, damage }
+        Self { processes, rows: RowTable::default(), damage }
     }
 
     /// Reads recordings that are in memory, as one run.
-    #[doc(hidden)]
+    ///
+    /// # Errors
+    ///
+    /// If one has no description, or is of a later major version.
     pub fn from_images(images: impl IntoIterator<Item = Image>) -> Result<Self, Error> {
         let read = |image: Image| {
             let description = Description::parse(Path::new("(memory)"), &image.process, false)?;
@@ -79,7 +81,7 @@ impl Run {
         self.processes[index].correction = correction;
     }
 
-    fn selected(&self, selection: &Selection) -> Vec<&Process> {
+    pub(crate) fn selected(&self, selection: &Selection) -> Vec<&Process> {
         let mut is_selected = vec![selection.processes.is_empty(); self.processes.len()];
         selection
             .processes
@@ -89,47 +91,28 @@ impl Run {
         self.processes.iter().filter(|process| is_selected[process.index]).collect()
     }
 
-    /// What the calls to [`Sink::progress`] add up to in one decoding.
+    /// What the calls to [`BatchSink::progress`](crate::BatchSink::progress) add up to in one decoding.
     pub fn bytes(&self, selection: &Selection) -> u64 {
         let rings = self.selected(selection).into_iter().flat_map(|process| &process.rings);
         rings.flat_map(|ring| &ring.segments).map(|segment| segment.bytes).sum()
     }
 
-    /// Streams the selected events to `sink`, one process after the other.
-    pub fn decode(&self, selection: &Selection, sink: &mut impl Sink) -> Report {
-        let decode = |process| {
-            (!sink.has_enough()).then(|| ProcessDecoder::new(process, selection, 1, 1).decode_part(0, sink))?
-        };
-        self.report(self.selected(selection).into_iter().filter_map(decode).collect())
-    }
-
-    /// Streams the selected events to `sinks`, with a thread for each.
+    /// What the id of a row stands for.
     ///
-    /// A thread's events all go to one sink, but for those that [can come later](Sink).
-    pub fn decode_parallel<S: Sink + Send>(&self, selection: &Selection, sinks: &mut [S]) -> Report {
-        let processes = self.selected(selection);
-        let parts = if processes.len() >= 4 * sinks.len() { 1 } else { sinks.len() };
-        let at_once = processes.len().min(sinks.len());
-        let decoders: Vec<OnceLock<ProcessDecoder<'_>>> = processes.iter().map(|_| OnceLock::new()).collect();
-        let next_task = AtomicUsize::new(0);
-        let work = |sink: &mut S| {
-            let tasks = std::iter::repeat_with(|| next_task.fetch_add(1, Relaxed));
-            let decode = |task: usize| {
-                let create = || ProcessDecoder::new(processes[task / parts], selection, parts, at_once);
-                decoders[task / parts].get_or_init(create).decode_part(task % parts, sink)
-            };
-            tasks.take_while(|&task| task < processes.len() * parts).filter_map(decode).collect::<Vec<_>>()
-        };
-        self.report(std::thread::scope(|scope| {
-            let workers: Vec<_> = sinks.iter_mut().map(|sink| scope.spawn(|| work(sink))).collect();
-            let join = |worker: std::thread::ScopedJoinHandle<'_, _>| {
-                worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            };
-            workers.into_iter().flat_map::<Vec<_>, _>(join).collect()
-        }))
+    /// # Panics
+    ///
+    /// It can, if the id is from another `Run`.
+    #[inline]
+    pub fn row(&self, id: RowId) -> &Row {
+        self.rows.get(id)
     }
 
-    fn report(&self, mut results: Vec<(ProcessReport, DamageLog)>) -> Report {
+    /// The rows that its scans have come upon so far, selected or not, in the order of their ids.
+    pub fn rows(&self) -> impl Iterator<Item = (RowId, &Row)> {
+        self.rows.iter()
+    }
+
+    pub(crate) fn report(&self, mut results: Vec<(ProcessReport, DamageLog)>) -> Report {
         results.sort_by_key(|(process, _)| process.index);
         let (mut report, mut damage) = (Report::default(), self.damage.clone());
         for (process, found) in results {

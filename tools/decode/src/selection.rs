@@ -109,7 +109,7 @@ impl<'a> Matcher<'a> {
 
     #[inline(always)]
     pub(crate) fn allows(&self, event: &Event<'_>) -> bool {
-        self.allows_all || self.matches(&event.clone())
+        self.allows_all || self.matches(event)
     }
 
     #[inline(never)]
@@ -117,18 +117,18 @@ impl<'a> Matcher<'a> {
         let Selection { step, from_ns, to_ns, threads, categories, names, min_duration_ns, .. } = self.selection;
         let any = |globs: &[String], text: &str| globs.iter().any(|glob| glob_matches(glob, text));
         let in_step = |step: &StepChoice| {
-            event.step.id == step.id
-                && event.step.serial != 0
-                && [self.serial, StepState::BY_ID].contains(&event.step.serial)
+            event.step_state().id == step.id
+                && event.step_state().serial != 0
+                && [self.serial, StepState::BY_ID].contains(&event.step_state().serial)
         };
         step.as_ref().is_none_or(in_step)
-            && self.share_ns.as_ref().is_none_or(|share| event.end_ns >= share.start && event.start_ns < share.end)
-            && from_ns.is_none_or(|from_ns| event.end_ns >= from_ns)
-            && to_ns.is_none_or(|to_ns| event.start_ns <= to_ns)
-            && event.end_ns - event.start_ns >= *min_duration_ns
+            && self.share_ns.as_ref().is_none_or(|share| event.end_ns() >= share.start && event.start_ns() < share.end)
+            && from_ns.is_none_or(|from_ns| event.end_ns() >= from_ns)
+            && to_ns.is_none_or(|to_ns| event.start_ns() <= to_ns)
+            && event.end_ns() - event.start_ns() >= *min_duration_ns
             && (categories.is_empty() || categories.contains(&event.category()))
             && (threads.is_empty()
-                || self.thread_ids.contains(&event.thread.os_id)
+                || self.thread_ids.contains(&event.thread_state().os_id)
                 || any(threads, event.thread().name))
             && (names.is_empty()
                 || any(names, event.name())

@@ -150,7 +150,7 @@ pub(super) struct Details<'a> {
 impl<'a> Details<'a> {
     #[inline(always)]
     pub(super) fn of_event(event: &'a Event<'a>) -> Self {
-        Self { event: Some(event), span: None, keys: event.keys(), extra: &[] }
+        Self { event: Some(event), span: None, keys: event.key_bits(), extra: &[] }
     }
 
     #[inline(always)]

@@ -1,38 +1,6 @@
-//! The trait that takes events, and the small structures that describe them.
+//! The small structures that describe events.
 
-use super::{Point, Span};
-use crate::process::Process;
 use crate::value::Value;
-
-/// Takes the events of a run.
-///
-/// A span comes once, when it has ended, with all that was added to it; so children come before
-/// their parents. The events of one thread come in their exact order, but for detached spans and
-/// those that are open or clipped, which can come later. Threads are not ordered among each other.
-pub trait Sink {
-    /// Takes a span.
-    fn span(&mut self, _span: &Span<'_>) {}
-    /// Takes a span if that is quick. One that it declines comes again through [`Self::span`].
-    #[doc(hidden)]
-    #[inline(always)]
-    fn try_span(&mut self, span: &Span<'_>) -> bool {
-        self.span(span);
-        true
-    }
-    /// Takes an event without duration.
-    fn point(&mut self, _point: &Point<'_>) {}
-    /// Hears that this many more of [`Run::bytes`](crate::Run::bytes) are done.
-    fn progress(&mut self, _bytes: u64) {}
-    /// Hears that it has had all of its share of a process, before it gets any other's events.
-    /// There are `shares` such calls for the process, over all the sinks.
-    #[doc(hidden)]
-    fn share_done(&mut self, _process: &Process, _shares: usize) {}
-    /// Whether [`Run::decode`](crate::Run::decode) can stop. Its report is worthless then.
-    #[doc(hidden)]
-    fn has_enough(&self) -> bool {
-        false
-    }
-}
 
 /// Names a span within its process. The spans of one thread are ordered as they began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -58,6 +26,17 @@ pub struct Thread<'a> {
     pub os_id: u32,
     /// Its name at the time, or nothing.
     pub name: &'a str,
+}
+
+/// The name of a field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FieldName<'a> {
+    /// The name.
+    pub text: &'a str,
+    /// A small number to keep things by. Within a process, equal numbers mean equal texts, though one
+    /// text can have several. It is 0 if the recording lacks the name.
+    pub number: u32,
 }
 
 /// The step of an event.

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use steptrace_format::key;
 
 use super::{Event, SpanId};
+use crate::batch::Flags;
 use crate::value::Value;
 
 /// How much of a span is known.
@@ -24,67 +25,57 @@ pub enum Status {
 
 /// A stretch of time. It has the methods of its [`Event`].
 #[derive(Clone, Debug)]
-pub struct Span<'a> {
-    pub(crate) event: Event<'a>,
-    pub(crate) id: SpanId,
-    pub(crate) self_ns: Option<u64>,
-    pub(crate) status: Status,
-    pub(crate) is_detached: bool,
-    pub(crate) is_crossed: bool,
-}
+pub struct Span<'a>(pub(super) Event<'a>);
 
 impl<'a> Span<'a> {
     /// Its name within the process.
     #[inline]
     pub fn id(&self) -> SpanId {
-        self.id
+        self.id_at(self.place().head)
     }
 
     /// When it began.
     #[inline]
     pub fn start_ns(&self) -> u64 {
-        self.event.start_ns
+        self.0.start_ns()
     }
 
     /// When it ended. This is never before its start.
     #[inline]
     pub fn end_ns(&self) -> u64 {
-        self.event.end_ns
+        self.0.end_ns()
     }
 
     /// How long it lasted.
     #[inline]
     pub fn duration_ns(&self) -> u64 {
-        self.event.end_ns - self.event.start_ns
+        self.end_ns() - self.start_ns()
     }
 
     /// For how long it was the innermost span of its thread, as far as the rings still show. For a
     /// detached span, or one with given times, that is all of it.
     #[inline]
     pub fn self_ns(&self) -> u64 {
-        self.self_ns.filter(|_| !self.has_given_times()).map_or(self.duration_ns(), |ns| ns.min(self.duration_ns()))
+        self.batch.columns.self_ns[self.at]
     }
 
     /// How much of it is known.
     #[inline]
     pub fn status(&self) -> Status {
-        self.status
+        self.flags().status()
     }
 
     /// Whether it left its thread's stack, as transfers and collectives do.
     #[inline]
     pub fn is_detached(&self) -> bool {
-        self.is_detached
+        self.flags().contains(Flags::DETACHED)
     }
 
     /// Whether it nests with the other spans of its thread for which this holds. It does not if it is
     /// detached, has given times, is clipped, or ended while a later span was still open.
     #[inline]
     pub fn nests(&self) -> bool {
-        !(self.is_detached
-            || self.is_crossed
-            || self.has_given_times()
-            || matches!(self.status, Status::EndClipped | Status::StartClipped))
+        self.flags().nests()
     }
 
     /// Why it failed, if it did: the reason that was given, or else `panicked`.
@@ -131,7 +122,7 @@ impl<'a> Deref for Span<'a> {
 
     #[inline]
     fn deref(&self) -> &Event<'a> {
-        &self.event
+        &self.0
     }
 }
 
@@ -143,7 +134,7 @@ impl<'a> Point<'a> {
     /// When it happened.
     #[inline]
     pub fn time_ns(&self) -> u64 {
-        self.0.start_ns
+        self.start_ns()
     }
 
     /// A counter's value.

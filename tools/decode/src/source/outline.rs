@@ -46,6 +46,13 @@ pub(crate) fn leaf_end(block: &[u64], offset: usize, head: Head) -> Option<Head>
         .then_some(Head(end))
 }
 
+/// Whether any of the words looks like a start or an end that a caller gave, which errs on the safe side.
+#[inline]
+pub(crate) fn may_give_times(words: &[u64]) -> bool {
+    // With no early end, this becomes vector instructions.
+    words.iter().fold(false, |found, &word| found | matches!(word as u32 >> 8, key::START | key::END))
+}
+
 /// Makes the outline of consecutive blocks.
 #[derive(Default)]
 pub(crate) struct Outliner {
@@ -72,8 +79,7 @@ impl Outliner {
         let mut opens = std::mem::take(&mut self.outline.opens);
         let mut records = Records::new(block);
         while let Some(record) = records.next() {
-            // Any word that looks like such an attribute counts, which errs on the safe side.
-            has_given_times |= record.body.iter().any(|&word| matches!(word as u32 >> 8, key::START | key::END));
+            has_given_times |= may_give_times(record.body);
             if leaf_end(block, record.offset, record.head).is_some() {
                 events += 1;
                 records.next();

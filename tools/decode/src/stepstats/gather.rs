@@ -69,8 +69,10 @@ struct Known {
 /// The place and the key in [`Known::ops`] of an op that adds nothing to its names and its site.
 #[inline(always)]
 fn plain_op(span: &Span<'_>) -> Option<(usize, (usize, u32))> {
-    let (name, op_type) = span.indexes().filter(|_| span.kind() == EventKind::Activity && !span.has_options())?;
-    Some((name as usize, (std::ptr::from_ref(span.site).addr(), op_type)))
+    let (name, op_type) = span
+        .indexes()
+        .filter(|_| span.kind() == EventKind::Activity && !span.flags().contains(crate::Flags::HAS_OPTIONS))?;
+    Some((name as usize, (std::ptr::from_ref(span.site()).addr(), op_type)))
 }
 
 pub(super) struct Gatherer<'a, P> {
@@ -90,8 +92,8 @@ impl<'a, P> Gatherer<'a, P> {
 
     #[inline]
     fn enter_process(&mut self, event: &Event<'_>) {
-        if self.matcher.as_ref().is_none_or(|(process, _)| *process != event.process.index) {
-            self.matcher = Some((event.process.index, Matcher::new(self.filters, event.process)));
+        if self.matcher.as_ref().is_none_or(|(process, _)| *process != event.process().index) {
+            self.matcher = Some((event.process().index, Matcher::new(self.filters, event.process())));
             self.known = Known::default();
         }
     }
@@ -119,12 +121,12 @@ impl<'a, P> Gatherer<'a, P> {
 
     #[inline]
     fn home(&mut self, event: &Event<'_>) -> Home {
-        let StepState { id, serial, .. } = *event.step;
+        let StepState { id, serial, .. } = *event.step_state();
         if self.step_id.is_some_and(|wanted| wanted != id || serial == 0) {
             return Home::Elsewhere;
         }
         if serial == StepState::BY_ID {
-            return Home::ById { id, recorded_ns: event.readings[0].1 };
+            return Home::ById { id, recorded_ns: event.recorded_ns().0 };
         }
         if let Some((_, part)) = self.known.last_part.filter(|&(last, _)| last == serial) {
             return Home::Part(part);
@@ -133,7 +135,7 @@ impl<'a, P> Gatherer<'a, P> {
         let part = *self.known.parts.entry(serial).or_insert_with(|| {
             let step = event.step();
             let session = step.and_then(|step| step.session).map(|session| texts.intern(session));
-            parts.push(Part::new(event.process.index, step.map(|step| step.id), step.map(|_| serial), session));
+            parts.push(Part::new(event.process().index, step.map(|step| step.id), step.map(|_| serial), session));
             parts.len() - 1
         });
         self.known.last_part = Some((serial, part));
@@ -142,15 +144,15 @@ impl<'a, P> Gatherer<'a, P> {
 
     #[inline]
     fn thread(&mut self, event: &Event<'_>) -> u32 {
-        let state = *event.thread;
+        let state = *event.thread_state();
         if let Some((_, index)) = self.known.last_thread.filter(|(last, _)| *last == state) {
             return index;
         }
         let Store { threads, texts, .. } = &mut self.gathered.store;
         let index = *self.known.threads.entry([state.serial, state.name, state.device]).or_insert_with(|| {
-            let device = event.process.names.text(state.device).unwrap_or(event.process.default_device());
+            let device = event.process().names.text(state.device).unwrap_or(event.process().default_device());
             threads.push(Thread {
-                process: event.process.index,
+                process: event.process().index,
                 serial: state.serial,
                 os_id: state.os_id,
                 name: texts.intern(event.thread().name),
@@ -164,7 +166,7 @@ impl<'a, P> Gatherer<'a, P> {
 
     #[inline]
     fn site(&mut self, event: &Event<'_>, name: TextId, op_type: TextId) -> u32 {
-        let address = std::ptr::from_ref(event.site).addr();
+        let address = std::ptr::from_ref(event.site()).addr();
         self.known.sites.get(&address).copied().unwrap_or_else(|| {
             let index = self.add_site(event, name, op_type);
             self.known.sites.insert(address, index);
@@ -176,7 +178,7 @@ impl<'a, P> Gatherer<'a, P> {
     fn add_site(&mut self, event: &Event<'_>, name: TextId, op_type: TextId) -> u32 {
         let Store { sites, texts, .. } = &mut self.gathered.store;
         let mut of_site = |wanted| {
-            let found = event.resolved(&event.site.attributes).filter(|&(key, _)| key == wanted);
+            let found = event.resolved(&event.site().attributes).filter(|&(key, _)| key == wanted);
             found.filter_map(|(_, value)| Some(texts.intern(value.as_str()?))).collect::<Vec<_>>()
         };
         let (inputs, device) = (of_site(key::INPUT), of_site(key::DEVICE).pop());
@@ -191,7 +193,7 @@ impl<'a, P> Gatherer<'a, P> {
         let Gathered { facts, store: Store { texts, .. }, .. } = &mut self.gathered;
         let device_key = if span.kind() == EventKind::Transfer { key::TO } else { key::DEVICE };
         let mut device = None;
-        for (key, value) in span.resolved(span.attributes) {
+        for (key, value) in span.resolved(span.own_attributes()) {
             let mut add = |value| facts.push(Fact { key, value });
             match (key, value) {
                 (_, Value::Text(text)) if key == device_key => device = Some(texts.intern(text)),
@@ -221,7 +223,11 @@ impl<'a, P> Gatherer<'a, P> {
         let (thread, site) = (self.thread(span), self.site(span, name, op_type));
         let site_device = self.gathered.store.sites[site as usize].device;
         let first_fact = self.gathered.facts.len();
-        let device = if span.has_options() { self.add_facts(span).or(site_device) } else { site_device };
+        let device = if span.flags().contains(crate::Flags::HAS_OPTIONS) {
+            self.add_facts(span).or(site_device)
+        } else {
+            site_device
+        };
         Node {
             start_ns: signed(span.start_ns()),
             end_ns: signed(span.end_ns()),
@@ -242,7 +248,7 @@ impl<'a, P> Gatherer<'a, P> {
         let Home::Part(part) = self.home(span) else { return };
         let Store { parts, texts, .. } = &mut self.gathered.store;
         let part = &mut parts[part];
-        part.cover(span.readings[0].1, span.readings[1].1);
+        part.cover(span.recorded_ns().0, span.recorded_ns().1);
         (part.span_ns, part.is_open) = (Some((span.start_ns(), span.end_ns())), span.status() == Status::Open);
         part.failure = span.failure().map(|reason| texts.intern(reason));
     }
@@ -250,7 +256,7 @@ impl<'a, P> Gatherer<'a, P> {
     #[inline]
     fn work(&mut self, span: &Span<'_>) {
         let (process, home, is_device_work) =
-            (span.process.index, self.home(span), span.kind() == EventKind::DeviceWork);
+            (span.process().index, self.home(span), span.kind() == EventKind::DeviceWork);
         if span.kind() == EventKind::Annotation && !matches!(home, Home::Elsewhere) {
             let names = self.names(span);
             self.gathered.annotations.insert((process, span.id()), names);
@@ -259,7 +265,7 @@ impl<'a, P> Gatherer<'a, P> {
         if !is_selected || matches!(home, Home::Elsewhere) && !is_device_work {
             return;
         }
-        let (mut node, recorded_ns) = (self.node(span), span.readings[0].1);
+        let (mut node, recorded_ns) = (self.node(span), span.recorded_ns().0);
         if let Some((name, key)) = plain_op(span).filter(|_| span.status() == Status::Complete && !span.is_invalid()) {
             self.known.ops.resize(self.known.ops.len().max(name + 1), None);
             self.known.ops[name] = Some((key, node.clone()));
@@ -267,7 +273,7 @@ impl<'a, P> Gatherer<'a, P> {
         let Gathered { facts, store: Store { parts, texts, sites, .. }, .. } = &mut self.gathered;
         match home {
             Home::Part(part) if !is_device_work => {
-                parts[part].cover(recorded_ns, span.readings[1].1);
+                parts[part].cover(recorded_ns, span.recorded_ns().1);
                 parts[part].nodes.push(&node, &facts[node.facts.clone()], sites);
                 facts.truncate(node.facts.start);
             }
@@ -285,17 +291,17 @@ impl<'a, P> Gatherer<'a, P> {
         let Some(correlation) = point.correlation() else { return };
         let home = self.home(point);
         let annotation = point.annotation().map(|(id, tag)| (id, self.gathered.store.texts.intern(tag)));
-        let launch = Launch { recorded_ns: point.readings[0].1, home, annotation };
-        self.gathered.launches.entry((point.process.index, correlation)).or_default().push(launch);
+        let launch = Launch { recorded_ns: point.recorded_ns().0, home, annotation };
+        self.gathered.launches.entry((point.process().index, correlation)).or_default().push(launch);
     }
 
     fn release(&mut self, point: &Point<'_>) {
-        if self.step_id.is_none_or(|wanted| wanted == point.step.id)
+        if self.step_id.is_none_or(|wanted| wanted == point.step_state().id)
             && let Some(Value::Uint(link)) = point.attribute(key::ALLOCATION_LINK)
         {
             // An allocation is `Copy`, so it can be released twice.
             let at = signed(point.time_ns());
-            let released = self.gathered.store.releases.entry((point.process.index, link as i64)).or_insert(at);
+            let released = self.gathered.store.releases.entry((point.process().index, link as i64)).or_insert(at);
             *released = at.min(*released);
         }
     }
@@ -305,19 +311,22 @@ impl<P: FnMut(u64)> Sink for Gatherer<'_, P> {
     #[inline(always)]
     fn try_span(&mut self, span: &Span<'_>) -> bool {
         let (Store { parts, threads, sites, .. }, known) = (&mut self.gathered.store, &self.known);
-        let is_elsewhere = self.step_id.is_some_and(|wanted| wanted != span.step.id);
+        let is_elsewhere = self.step_id.is_some_and(|wanted| wanted != span.step_state().id);
         if span.kind() == EventKind::Region || span.kind() == EventKind::Activity && is_elsewhere {
             return true;
         }
-        if self.matcher.as_ref().is_some_and(|(process, matcher)| *process == span.process.index && matcher.allows_all)
+        if self
+            .matcher
+            .as_ref()
+            .is_some_and(|(process, matcher)| *process == span.process().index && matcher.allows_all)
             && let Some((name, key)) = plain_op(span)
             && let Some(Some((known_key, like))) = known.ops.get(name)
             && let (Some((serial, part)), Some((state, thread))) = (known.last_part, known.last_thread)
-            && (*known_key, serial, state) == (key, span.step.serial, *span.thread)
+            && (*known_key, serial, state) == (key, span.step_state().serial, *span.thread_state())
         {
             let device = if like.has_own_device { like.device } else { threads[thread as usize].device };
             let (start_ns, end_ns) = (signed(span.start_ns()), signed(span.end_ns()));
-            parts[part].cover(span.readings[0].1, span.readings[1].1);
+            parts[part].cover(span.recorded_ns().0, span.recorded_ns().1);
             parts[part].nodes.push(&Node { start_ns, end_ns, thread, device, ..like.clone() }, &[], sites);
             return true;
         }

@@ -148,7 +148,7 @@ impl<E: Encoder> Timeline<'_, E> {
 
     /// The arrows from and to an event, but for a transfer's.
     fn arrow_ids(&mut self, event: &Event<'_>, scheduled_before: bool) -> ArrowIds {
-        if event.keys() & (FLOWS | OWN_CLOCK) == 0 {
+        if event.key_bits() & (FLOWS | OWN_CLOCK) == 0 {
             return ArrowIds::default();
         }
         if !self.survey.is_done {
@@ -225,7 +225,7 @@ impl<E: Encoder> Sink for Timeline<'_, E> {
         let is_plain = matches!(span.kind(), EventKind::Region | EventKind::Activity)
             && span.nests()
             && span.status() == Status::Complete
-            && span.keys() & (FLOWS | RARE) == 0;
+            && span.key_bits() & (FLOWS | RARE) == 0;
         let (length, pen) = (self.pen.out.len(), &mut self.pen);
         if is_plain
             && length < FLUSH_BYTES

@@ -43,7 +43,7 @@ impl Surveyor {
     #[inline(always)]
     fn see(&mut self, event: &Event<'_>, start_ns: u64, end_ns: u64) {
         (self.first_ns, self.last_ns) = (self.first_ns.min(start_ns), self.last_ns.max(end_ns));
-        if event.keys() & FLOWS != 0 {
+        if event.key_bits() & FLOWS != 0 {
             self.count_flows(event);
         }
     }
@@ -54,7 +54,7 @@ impl Sink for Surveyor {
     fn try_span(&mut self, span: &Span<'_>) -> bool {
         let is_plain = matches!(span.kind(), EventKind::Region | EventKind::Activity)
             && !span.has_given_times()
-            && span.keys() & FLOWS == 0;
+            && span.key_bits() & FLOWS == 0;
         if is_plain {
             self.see(span, span.start_ns(), span.end_ns());
         }

@@ -4,7 +4,7 @@ use steptrace_format::attribute::CUT_MARKER;
 use steptrace_format::layout::{Origin, SpanRef, StepState, ThreadState};
 use steptrace_format::record::Head;
 
-use crate::event::{Event, Span, SpanId, Status};
+use crate::event::SpanId;
 use crate::process::Process;
 
 #[derive(Clone, Default)]
@@ -47,14 +47,5 @@ impl OpenSpan {
             is_detached: origin.span.flags & SpanRef::DETACHED != 0,
             ..Self::default()
         })
-    }
-
-    #[inline(always)]
-    pub(super) fn to_span<'a>(&'a self, process: &'a Process, end: (u64, u64), status: Status) -> Span<'a> {
-        let site = process.names.site(self.site);
-        let mut event = Event::new(process, site, &self.attributes, &self.thread, &self.step, [self.start, end]);
-        event.parent = self.parent;
-        let self_ns = (!self.is_detached).then_some(self.self_ns);
-        Span { event, id: self.id, self_ns, status, is_detached: self.is_detached, is_crossed: false }
     }
 }

@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::ProcessDecoder;
 use super::open_span::OpenSpan;
+use super::output::Output;
 use super::tally::{Tally, ThreadTally};
-use crate::event::{Sink, SpanId, Status};
+use crate::batch::Flags;
+use crate::event::SpanId;
 use crate::process::Process;
 use crate::source::RingIndex;
 
@@ -105,23 +106,18 @@ impl Pending {
         self.spans.len().saturating_sub(self.from_slots)
     }
 
-    /// Whether it is time for the rings that are ahead to let the others catch up.
-    pub(super) fn is_crowded(&self) -> bool {
-        self.waiting() > self.room / 8
-    }
-
     /// Forgets the slot of a span that has ended on its stack.
     pub(super) fn forget(&mut self, id: SpanId) {
         self.spans.remove(&id);
     }
 
     /// Passes on all that is left, in the order of the rings, children first.
-    pub(super) fn flush(self, decoder: &ProcessDecoder<'_>, tally: &mut Tally, sink: &mut impl Sink) {
+    pub(super) fn flush(self, tally: &mut Tally, out: &mut Output<'_, '_>) {
         let mut spans: Vec<_> = self.spans.into_iter().collect();
         spans.sort_unstable_by_key(|(id, _)| (id.ring, !id.position));
         let starts = spans.iter().filter_map(|(_, parts)| Some(parts.copy.as_ref()?.start.1));
         tally.last_ns = starts.fold(tally.last_ns, u64::max);
-        let process = decoder.process;
+        let process = out.batch.process();
         let has_all_ends = !self.has_overflowed
             && process.damage.count + tally.damage.count == 0
             && process.rings.iter().all(RingIndex::reaches_its_end);
@@ -138,7 +134,7 @@ impl Pending {
             {
                 parts.seen_until_ns = Some(begun.start.1);
             }
-            parts.emit(id, decoder, tally, sink);
+            parts.emit(id, tally, out);
         }
     }
 }
@@ -151,8 +147,8 @@ impl Parts {
         self.amendments = self.amendments.saturating_add(is_detached.into());
     }
 
-    pub(super) fn emit(mut self, id: SpanId, decoder: &ProcessDecoder<'_>, tally: &mut Tally, sink: &mut impl Sink) {
-        let process = decoder.process;
+    pub(super) fn emit(mut self, id: SpanId, tally: &mut Tally, out: &mut Output<'_, '_>) {
+        let process = out.batch.process();
         let is_detached = self.copy.as_ref().is_some_and(|copy| copy.is_detached);
         let (was_begun, self_ns) = (self.begun.is_some(), self.end.map_or(0, |end| end.self_ns));
         let Some(mut span) = self.begun.or(self.copy) else { return };
@@ -169,16 +165,12 @@ impl Parts {
         span.attributes.extend(self.amendment_order.into_iter().flat_map(|(_, place)| &self.amended[place]));
         span.is_detached |= is_detached;
         span.self_ns = span.self_ns.saturating_add(self_ns);
-        let (end, status) = match (self.end, self.seen_until_ns) {
-            (Some(end), _) => (end.at, Status::Complete),
-            (None, Some(ns)) => ((0, ns), Status::EndClipped),
-            (None, None) => ((0, tally.last_ns), Status::Open),
+        let (end, mut flags) = match (self.end, self.seen_until_ns) {
+            (Some(end), _) => (end.at, Flags::empty()),
+            (None, Some(ns)) => ((0, ns), Flags::END_CLIPPED),
+            (None, None) => ((0, tally.last_ns), Flags::OPEN),
         };
-        let mut span = span.to_span(process, end, status);
-        span.is_crossed = self.end.is_some_and(|end| end.is_crossed);
-        tally.nameless += u64::from(span.is_nameless());
-        if decoder.matcher.allows(&span) {
-            sink.span(&span);
-        }
+        flags.set(Flags::CROSSED, self.end.is_some_and(|end| end.is_crossed));
+        out.span(&span, end, flags, None);
     }
 }

@@ -27,7 +27,6 @@ pub(super) struct Tally {
     pub(super) beyond_blocks: u64,
     /// The shortages of the rings that lack blocks, as a set.
     pub(super) overwritten_for: u64,
-    pub(super) nameless: u64,
     pub(super) clock_reversals: u64,
     pub(super) last_ns: u64,
     /// Whether a thread was seen in a step that is left out.
@@ -44,7 +43,6 @@ impl Tally {
         self.recovered += other.recovered;
         self.beyond_blocks += other.beyond_blocks;
         self.overwritten_for |= other.overwritten_for;
-        self.nameless += other.nameless;
         self.has_left_out |= other.has_left_out;
         self.clock_reversals += other.clock_reversals;
         self.last_ns = self.last_ns.max(other.last_ns);
@@ -71,7 +69,7 @@ impl Tally {
         }
     }
 
-    pub(super) fn into_report(mut self, process: &Process) -> (ProcessReport, DamageLog) {
+    pub(super) fn into_report(mut self, process: &Process, nameless: u64) -> (ProcessReport, DamageLog) {
         let (description, start_ns) = (process.description(), process.started_ns());
         let ringless = description.header.dropped;
         if ringless > 0 {
@@ -81,8 +79,8 @@ impl Tally {
             gap.end_ns = if gap.cause == GapCause::Dropped { self.last_ns } else { gap.end_ns }.max(gap.start_ns);
         }
         self.gaps.sort_by_key(|gap| (gap.start_ns, gap.thread));
-        if self.nameless > 0 {
-            let problem = format_args!("{} events use names that are missing here", self.nameless);
+        if nameless > 0 {
+            let problem = format_args!("{nameless} events use names that are missing here");
             self.damage.add(&description.path.join(NAMES_FILE), 0, problem);
         }
         let forks = description.header.forks;

@@ -13,12 +13,10 @@ pub(super) struct Stack {
 
 impl Stack {
     /// The innermost span.
-    #[inline(always)]
     pub(super) fn top(&mut self) -> Option<&mut OpenSpan> {
         self.entries.get_mut(self.length.wrapping_sub(1))
     }
 
-    #[inline(always)]
     pub(super) fn is_full(&self) -> bool {
         self.length == self.entries.len()
     }
@@ -52,14 +50,12 @@ impl Stack {
     }
 
     /// A new innermost entry, for the caller to fill. The stack must not be full.
-    #[inline(always)]
     pub(super) fn push(&mut self) -> &mut OpenSpan {
         self.length += 1;
         &mut self.entries[self.length - 1]
     }
 
     /// The index of the live span that began at `position`.
-    #[inline(always)]
     pub(super) fn find(&self, position: u64) -> Option<usize> {
         let in_use = &self.entries[..self.length];
         if in_use.last()?.id.position == position {
@@ -68,17 +64,14 @@ impl Stack {
         in_use.binary_search_by_key(&position, |span| span.id.position).ok().filter(|&index| in_use[index].is_live)
     }
 
-    #[inline(always)]
     pub(super) fn get(&mut self, index: usize) -> &mut OpenSpan {
         &mut self.entries[index]
     }
 
-    #[inline(always)]
     pub(super) fn is_top(&self, index: usize) -> bool {
         index + 1 == self.length
     }
 
-    #[inline(always)]
     pub(super) fn remove(&mut self, index: usize) {
         if self.is_top(index) && self.ended == 0 {
             self.length -= 1;
@@ -87,7 +80,6 @@ impl Stack {
         }
     }
 
-    #[inline(never)]
     fn remove_among_ended(&mut self, index: usize) {
         self.entries[index].is_live = false;
         self.ended += 1;
