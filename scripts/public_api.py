@@ -15,11 +15,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-CRATES = ["steptrace", "steptrace-decode", "steptrace-publish"]
+CRATES = ["steptrace", *(f"steptrace-{name}" for name in ["analysis", "decode", "export", "publish", "write"])]
 SAMPLE = ROOT / "tests/data/format-1.0/recording"
 JSON_COMMANDS = [["info"], ["summary"], ["steps"], ["stacks"], ["explain"], ["diff", str(SAMPLE)]]
 # The sample has no fault and no live process, so these keys are taken from the source.
-JSON_SOURCES = {"clean": "commands/clean/mod.rs", "control": "commands/control.rs", "explain": "analysis/explain/json.rs"}
+JSON_SOURCES = {
+    "clean": "cli/src/commands/clean/*.rs",
+    "control": "cli/src/commands/control.rs",
+    "explain": "analysis/src/explain/**/*.rs",
+}
 
 
 def output_of(*command: str | Path) -> str:
@@ -69,6 +73,16 @@ def key_paths(value: object, path: str) -> Iterator[str]:
             yield from key_paths(item, f"{path}.{key}")
 
 
+def serialized_keys(source: str) -> Iterator[str]:
+    """The keys of the structs that derive `Serialize`."""
+    structs = r"#\[derive\([^)]*Serialize[^)]*\)\]\n(?:#.*\n)*[^\n]*struct [^\n]*\{\n((?: .*\n)*)"
+    for body in re.findall(structs, source):
+        for attributes, field in re.findall(r"((?: +[#/].*\n)*) {4}(?:pub\S* )?(\w+):.*\n", body):
+            if not re.search(r"serde\(.*\b(skip|flatten)\b", attributes):
+                renamed = re.search(r'rename = "(\w+)"', attributes)
+                yield renamed[1] if renamed else field
+
+
 def tool() -> Iterator[str]:
     binary = ROOT / "target/debug/steptrace"
     commands = output_of(binary, "--help").split("Commands:")[1].split("Options:")[0]
@@ -79,8 +93,8 @@ def tool() -> Iterator[str]:
     for words in JSON_COMMANDS:
         yield from key_paths(json.loads(output_of(binary, *words, SAMPLE, "--json")), f"{words[0]} --json ")
     for command, source in JSON_SOURCES.items():
-        keys = re.findall(r'"(\w+)":', (ROOT / "tools/cli/src" / source).read_text())
-        yield from (f"{command} --json has {key}" for key in keys)
+        for path in (ROOT / "tools").glob(source):
+            yield from (f"{command} --json has {key}" for key in serialized_keys(path.read_text()))
 
 
 def main() -> int:
@@ -92,7 +106,8 @@ def main() -> int:
         path, found = ROOT / "api" / f"{name}.txt", [f"{line}\n" for line in sorted(set(lines))]
         if sys.argv[1:] == ["--update"]:
             path.write_text("".join(found))
-        differences += difflib.unified_diff(path.read_text().splitlines(True), found, f"api/{name}.txt", "now", n=0)
+        kept = path.read_text().splitlines(True) if path.exists() else []
+        differences += difflib.unified_diff(kept, found, f"api/{name}.txt", "now", n=0)
     if differences:
         print("".join(differences), "If this is meant, run scripts/public_api.py --update", sep="\n")
     return 1 if differences else 0

@@ -58,7 +58,7 @@ pub struct Capture {
     pub(crate) description: Description,
     /// Its frames, if it is in an archive.
     #[cfg(feature = "archive")]
-    pub(crate) archived: Option<std::sync::Arc<crate::archive::Archived>>,
+    pub(crate) archived: Option<std::sync::Arc<crate::archive::ArchivedProcess>>,
 }
 
 impl Capture {

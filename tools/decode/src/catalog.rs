@@ -16,14 +16,14 @@ use crate::source::{Contents, folder};
 const SEARCH_DEPTH: usize = 3;
 
 /// A recording that has been found but not read.
-struct Found {
+struct FoundRecording {
     description: Description,
     /// Its frames, if it is in an archive.
     #[cfg(feature = "archive")]
-    archived: Option<archive::Archived>,
+    archived: Option<archive::ArchivedProcess>,
 }
 
-impl Found {
+impl FoundRecording {
     fn in_folder(description: Description) -> Self {
         Self {
             description,
@@ -93,13 +93,13 @@ impl Found {
 /// The processes of one run, before they are read.
 pub struct RunEntry {
     id: String,
-    found: Vec<Found>,
+    found: Vec<FoundRecording>,
     /// For each attempt, the places of its processes in `found`.
     attempts: Vec<Vec<usize>>,
 }
 
 impl RunEntry {
-    fn new(members: impl Iterator<Item = (Found, Membership)>) -> Self {
+    fn new(members: impl Iterator<Item = (FoundRecording, Membership)>) -> Self {
         let (mut all, mut attempts) = (Vec::new(), Vec::<Vec<usize>>::new());
         for (mut found, membership) in members {
             attempts.resize_with(attempts.len().max(membership.attempts.end() + 1), Vec::new);
@@ -135,12 +135,12 @@ impl RunEntry {
 
     /// The latest time at which one of its processes is known to have been running.
     pub fn last_seen_ns(&self) -> u64 {
-        self.found.iter().map(Found::last_seen_ns).max().unwrap_or(0)
+        self.found.iter().map(FoundRecording::last_seen_ns).max().unwrap_or(0)
     }
 
     /// Reads its processes, one at a time.
     pub(crate) fn contents(&self) -> impl Iterator<Item = Contents> {
-        self.found.iter().map(Found::load)
+        self.found.iter().map(FoundRecording::load)
     }
 }
 
@@ -162,7 +162,7 @@ impl<'a> AttemptEntry<'a> {
         self.number
     }
 
-    fn found(&self) -> impl ExactSizeIterator<Item = &'a Found> + use<'a> {
+    fn found(&self) -> impl ExactSizeIterator<Item = &'a FoundRecording> + use<'a> {
         let run = self.run;
         run.attempts[self.number].iter().map(move |&at| &run.found[at])
     }
@@ -187,7 +187,7 @@ impl<'a> AttemptEntry<'a> {
 
     /// The latest time at which one of its processes is known to have been running.
     pub fn last_seen_ns(&self) -> u64 {
-        self.found().map(Found::last_seen_ns).max().unwrap_or(0)
+        self.found().map(FoundRecording::last_seen_ns).max().unwrap_or(0)
     }
 }
 
@@ -201,15 +201,15 @@ pub struct Catalog {
 
 /// What the paths so far hold.
 #[derive(Default)]
-struct Gathered {
-    all: Vec<Found>,
+struct FoundSoFar {
+    all: Vec<FoundRecording>,
     damage: DamageLog,
     unfinished: Vec<PathBuf>,
     skipped: Vec<PathBuf>,
     follows_links: bool,
 }
 
-impl Gathered {
+impl FoundSoFar {
     fn add_folder(&mut self, path: &Path) -> Result<(), Error> {
         let before = self.all.len();
         let mut search = Search {
@@ -232,17 +232,17 @@ impl Gathered {
     }
 
     #[cfg(feature = "archive")]
-    fn add_archive(&mut self, index: archive::Index) {
-        let found = |(description, archived)| Found { description, archived: Some(archived) };
-        self.all.extend(index.processes.into_iter().map(found));
-        self.damage.merge(&index.damage);
-        self.unfinished.extend(index.unfinished);
+    fn add_archive(&mut self, opened: archive::Archive) {
+        let found = |(description, archived)| FoundRecording { description, archived: Some(archived) };
+        self.all.extend(opened.processes.into_iter().map(found));
+        self.damage.merge(&opened.damage);
+        self.unfinished.extend(opened.unfinished);
     }
 
     fn into_catalog(self) -> Catalog {
         let Self { mut all, damage, unfinished, mut skipped, .. } = self;
         // Of several copies of one recording, the original or else the latest is kept.
-        let recency = |found: &Found| found.description.header.copied.unix_ns.wrapping_sub(1);
+        let recency = |found: &FoundRecording| found.description.header.copied.unix_ns.wrapping_sub(1);
         all.sort_by_key(|found| {
             (
                 found.description.started_ns,
@@ -274,31 +274,31 @@ impl Catalog {
     }
 
     fn search(paths: impl IntoIterator<Item: AsRef<Path>>, follows_links: bool) -> Result<Self, Error> {
-        let mut gathered = Gathered { follows_links, ..Gathered::default() };
+        let mut so_far = FoundSoFar { follows_links, ..FoundSoFar::default() };
         for path in paths {
             let path = path.as_ref();
             #[cfg(feature = "archive")]
             if let Some(file) = archive::archive_above(path) {
-                gathered.add_archive(archive::open_capture(file, path)?);
+                so_far.add_archive(archive::open_capture(file, path)?);
                 continue;
             }
             match path.metadata().map_err(|error| Error::io(path, error))? {
-                metadata if metadata.is_dir() => gathered.add_folder(path)?,
+                metadata if metadata.is_dir() => so_far.add_folder(path)?,
                 #[cfg(feature = "archive")]
-                metadata if metadata.is_file() => gathered.add_archive(archive::open(path)?),
+                metadata if metadata.is_file() => so_far.add_archive(archive::open(path)?),
                 #[cfg(not(feature = "archive"))]
                 metadata if metadata.is_file() => return Err(Error::new(path, Cause::NoArchives)),
                 _ => return Err(Error::new(path, Cause::Foreign)),
             }
         }
-        Ok(gathered.into_catalog())
+        Ok(so_far.into_catalog())
     }
 
     #[cfg(feature = "archive")]
-    pub(crate) fn of_archive(index: archive::Index) -> Self {
-        let mut gathered = Gathered::default();
-        gathered.add_archive(index);
-        gathered.into_catalog()
+    pub(crate) fn of_archive(opened: archive::Archive) -> Self {
+        let mut so_far = FoundSoFar::default();
+        so_far.add_archive(opened);
+        so_far.into_catalog()
     }
 
     /// The archives that are still being written, or whose writer was stopped. They lack the end of their run.
@@ -356,7 +356,7 @@ impl Catalog {
 
 /// Looks through folders for recordings.
 struct Search<'a> {
-    found: &'a mut Vec<Found>,
+    found: &'a mut Vec<FoundRecording>,
     skipped: &'a mut Vec<PathBuf>,
     follows_links: bool,
     errors: Vec<Error>,
@@ -365,7 +365,7 @@ struct Search<'a> {
 impl Search<'_> {
     fn folder(&mut self, path: &Path, depth: usize) {
         match folder::describe(path).map(|description| (description, fs::read_dir(path))) {
-            Ok((Some(description), _)) => self.found.push(Found::in_folder(description)),
+            Ok((Some(description), _)) => self.found.push(FoundRecording::in_folder(description)),
             Ok((None, Ok(entries))) if depth > 0 => {
                 for entry in entries.flatten().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
                     match entry.file_type() {
@@ -404,8 +404,8 @@ fn is_trusted(_: &Path, _: &Path, _: &fs::Metadata) -> bool {
 }
 
 /// Groups recordings that are in order of their starts.
-fn group(found: Vec<Found>) -> Vec<RunEntry> {
-    let lives: Vec<_> = found.iter().map(Found::life).collect();
+fn group(found: Vec<FoundRecording>) -> Vec<RunEntry> {
+    let lives: Vec<_> = found.iter().map(FoundRecording::life).collect();
     let place = |members: Vec<usize>| {
         let of_run: Vec<_> = members.iter().map(|&at| lives[at]).collect();
         // Finding this out can take reading, and means nothing for a process that is alone.

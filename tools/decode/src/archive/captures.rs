@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::copy::{Cursor, Output};
-use super::index::Index;
+use super::copy::{ArchiveWriter, Cursor};
+use super::reading::Archive;
 use crate::captures::{Capture, CapturedStep};
 use crate::description::Description;
 use crate::error::{Cause, Error};
@@ -14,11 +14,11 @@ use crate::source::folder;
 
 /// The captures of one process that are in the archive: their names, and when they were made.
 #[derive(Default)]
-pub(super) struct Added(HashSet<(String, u64)>);
+pub(super) struct AddedCaptures(HashSet<(String, u64)>);
 
-impl<W: Write> Output<W> {
+impl<W: Write> ArchiveWriter<W> {
     /// Adds those of a process's captures that are new. A process that runs can replace one meanwhile.
-    pub(super) fn add_captures(&mut self, process: &Description, added: &mut Added) -> io::Result<()> {
+    pub(super) fn add_captures(&mut self, process: &Description, added: &mut AddedCaptures) -> io::Result<()> {
         const MOST_LOOKS: usize = 8;
         for look in 0..MOST_LOOKS {
             let mut new = process.captures();
@@ -50,7 +50,7 @@ impl<W: Write> Output<W> {
     }
 }
 
-impl Index {
+impl Archive {
     /// Gives each capture to its process, whose id comes with it. Of those with one name, the last counts.
     pub(super) fn adopt(&mut self, archive: &Path, mut captures: Vec<Capture>) {
         let order = |capture: &Capture| (crate::captures::number_and_step(&capture.name), capture.description.id);
@@ -77,14 +77,14 @@ pub(crate) fn archive_above(path: &Path) -> Option<&Path> {
 }
 
 /// Opens the capture at `path` as an archive that holds nothing else.
-pub(crate) fn open_capture(archive: &Path, path: &Path) -> Result<Index, Error> {
-    let mut index = super::open(archive)?;
-    let mut captures = index.processes.drain(..).flat_map(|(process, _)| process.archived_captures);
+pub(crate) fn open_capture(archive: &Path, path: &Path) -> Result<Archive, Error> {
+    let mut opened = super::open(archive)?;
+    let mut captures = opened.processes.drain(..).flat_map(|(process, _)| process.archived_captures);
     let long_path = |capture: &Capture| archive.join(format!("{:016x}", capture.description.id)).join(&capture.name);
     let found = captures.find(|capture| capture.path() == path || long_path(capture) == path);
     drop(captures);
     let found = found.and_then(|capture| Some((capture.description, Arc::into_inner(capture.archived?)?)));
-    index.processes.push(found.ok_or_else(|| Error::new(path, Cause::NoSuchCapture))?);
+    opened.processes.push(found.ok_or_else(|| Error::new(path, Cause::NoSuchCapture))?);
     // A capture is whole, whatever became of the rest.
-    Ok(Index { unfinished: None, ..index })
+    Ok(Archive { unfinished: None, ..opened })
 }

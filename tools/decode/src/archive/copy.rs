@@ -8,7 +8,7 @@ use std::ops::Range;
 use steptrace_format::layout::{BlockHeader, ProcessHeader, SpanRef};
 use steptrace_format::slot::Occupied;
 
-use super::captures::Added;
+use super::captures::AddedCaptures;
 use super::frame::{FileHeader, kind};
 use super::live_names::place_of;
 use super::writer::{Blocks, CHUNK_WORDS, Framer, state_words};
@@ -42,11 +42,11 @@ pub struct Copied {
 }
 
 /// An archive that is being written.
-pub(super) struct Output<W> {
+pub(super) struct ArchiveWriter<W> {
     pub(super) out: W,
     pub(super) framer: Framer,
     pub(super) blocks: Blocks,
-    /// Frames that wait for the next [`Output::flush`].
+    /// Frames that wait for the next [`ArchiveWriter::flush`].
     pub(super) frames: Vec<u8>,
     pub(super) damage: DamageLog,
     /// The process and the name of each capture so far.
@@ -56,7 +56,7 @@ pub(super) struct Output<W> {
     bytes: u64,
 }
 
-impl<W: Write> Output<W> {
+impl<W: Write> ArchiveWriter<W> {
     pub(super) fn start(out: W, flags: u32) -> io::Result<Self> {
         let (frames, damage) = (bytemuck::bytes_of(&FileHeader::new(flags)).to_vec(), DamageLog::default());
         let (framer, blocks) = (Framer::new()?, Blocks::default());
@@ -221,7 +221,8 @@ impl Default for Options {
 /// If `out` fails.
 pub fn snapshot(catalog: &Catalog, runs: &[&RunEntry], options: Options, out: impl Write) -> io::Result<Copied> {
     let Options { last_ns, chunk_words } = options;
-    let mut output = Output { chunk_words: chunk_words.min(CHUNK_WORDS), ..Output::start(out, FileHeader::FINISHED)? };
+    let mut output =
+        ArchiveWriter { chunk_words: chunk_words.min(CHUNK_WORDS), ..ArchiveWriter::start(out, FileHeader::FINISHED)? };
     output.damage.merge(&catalog.damage);
     for run in runs {
         let since_unix_ns = last_ns.map(|last_ns| run.last_seen_ns().saturating_sub(last_ns));
@@ -236,7 +237,7 @@ pub fn snapshot(catalog: &Catalog, runs: &[&RunEntry], options: Options, out: im
             output
                 .add(&contents, std::iter::once(0..usize::MAX), |ring| Cursor { sequence: sequence(ring), from: 0 })?;
             drop(contents);
-            output.add_captures(description, &mut Added::default())?;
+            output.add_captures(description, &mut AddedCaptures::default())?;
         }
     }
     output.end(runs.iter().map(|run| run.processes().len()).sum())

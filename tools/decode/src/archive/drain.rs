@@ -13,8 +13,8 @@ use steptrace_format::layout::{Anchor, ForkLoss, NAMES_FILE, PROCESS_FILE, Proce
 use steptrace_format::memory::Source;
 use steptrace_format::word_of;
 
-use super::captures::Added;
-use super::copy::{Copied, Cursor, Output, described};
+use super::captures::AddedCaptures;
+use super::copy::{ArchiveWriter, Copied, Cursor, described};
 use super::frame::{FileHeader, kind};
 use super::live_names::LiveNames;
 use super::live_ring::{LiveRing, Staging, Urgency, read_slots};
@@ -50,7 +50,7 @@ pub struct Polled {
 
 /// Writes an archive of the processes that it follows.
 pub struct Drain {
-    output: Output<File>,
+    output: ArchiveWriter<File>,
     followed: Vec<LiveProcess>,
     processes: usize,
     staged: Vec<u8>,
@@ -68,7 +68,7 @@ impl Drain {
     ///
     /// If the file cannot be written, as with all the methods. The archive then stays as it is.
     pub fn new(file: File) -> io::Result<Self> {
-        let (most_open_files, output) = (room_for_files(&file), Output::start(file, 0)?);
+        let (most_open_files, output) = (room_for_files(&file), ArchiveWriter::start(file, 0)?);
         Ok(Self {
             output,
             followed: Vec::new(),
@@ -173,7 +173,7 @@ struct LiveProcess {
     state: Vec<u64>,
     state_written: Option<Instant>,
     /// `None` until its captures have been looked for.
-    captures: Option<Added>,
+    captures: Option<AddedCaptures>,
 }
 
 impl LiveProcess {
@@ -193,7 +193,7 @@ impl LiveProcess {
     /// Returns whether it found blocks.
     fn round(
         &mut self,
-        output: &mut Output<File>,
+        output: &mut ArchiveWriter<File>,
         staged: &mut Vec<u8>,
         urgency: Urgency,
         spare_files: &mut usize,
@@ -231,7 +231,7 @@ impl LiveProcess {
     /// Writes the staged chunks, after the names and the states that go with them.
     fn commit(
         &mut self,
-        output: &mut Output<File>,
+        output: &mut ArchiveWriter<File>,
         process: &WordFile,
         ring_states: &mut Vec<(u64, Vec<u64>)>,
         staged: &mut Vec<u8>,
@@ -258,12 +258,12 @@ impl LiveProcess {
         output.flush()
     }
 
-    fn add_captures(&mut self, output: &mut Output<File>) -> io::Result<()> {
+    fn add_captures(&mut self, output: &mut ArchiveWriter<File>) -> io::Result<()> {
         output.add_captures(&self.description, self.captures.get_or_insert_default())
     }
 
     /// Once the process is gone, the decoder reads its folder, wherever that is by now.
-    fn add_the_rest(&mut self, output: &mut Output<File>) -> io::Result<()> {
+    fn add_the_rest(&mut self, output: &mut ArchiveWriter<File>) -> io::Result<()> {
         let mut contents = folder::load(&Description { state: State::Died, ..self.description.clone() });
         self.leave_out_archived_forks(&mut contents.start);
         let cursor =

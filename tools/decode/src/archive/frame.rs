@@ -23,7 +23,7 @@ pub(super) mod kind {
     pub const CAPTURE: u32 = 6;
     /// The rank that a launcher gave to the `record` that wrote the archive. It is the first frame, if it is there.
     pub const WRITER_RANK: u32 = 7;
-    /// Added to the first four kinds in a capture's frames, which have its key in place of a recording's id.
+    /// AddedCaptures to the first four kinds in a capture's frames, which have its key in place of a recording's id.
     pub const IN_CAPTURE: u32 = 16;
 }
 

@@ -11,9 +11,9 @@ mod columns;
 mod copy;
 mod drain;
 mod frame;
-mod index;
 mod live_names;
 mod live_ring;
+mod reading;
 mod store;
 mod summary;
 mod writer;
@@ -25,7 +25,7 @@ pub use self::copy::{Copied, Options, snapshot};
 pub use self::drain::{Drain, Polled};
 pub(crate) use self::frame::says_finished;
 pub use self::frame::writer_rank;
-pub(crate) use self::index::{Archived, Index, open};
+pub(crate) use self::reading::{Archive, ArchivedProcess, open};
 use crate::{Catalog, Error};
 
 /// Finds the runs in an archive that is in memory.
@@ -34,6 +34,6 @@ use crate::{Catalog, Error};
 ///
 /// As [`Catalog::open`].
 pub fn catalog_of_bytes(bytes: Vec<u8>) -> Result<Catalog, Error> {
-    let index = index::read(Path::new("(memory)"), frame::Input::Memory(bytes))?;
-    Ok(Catalog::of_archive(index))
+    let archive = reading::read(Path::new("(memory)"), frame::Input::Memory(bytes))?;
+    Ok(Catalog::of_archive(archive))
 }

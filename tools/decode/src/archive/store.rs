@@ -10,7 +10,7 @@ use steptrace_format::{block, word_of};
 use zstd::zstd_safe::DCtx;
 
 use super::columns::Decoder;
-use super::index::{ArchiveFile, Archived, Payload, RingFrames, WordFrame};
+use super::reading::{ArchiveFile, ArchivedProcess, Payload, RingFrames, WordFrame};
 use super::summary::Extent;
 use crate::clock;
 use crate::description::Description;
@@ -75,7 +75,7 @@ fn parse_process(words: &[u64]) -> Option<(Vec<u64>, Vec<Occupied>)> {
     Some((start.to_vec(), parse_slots(slots)?))
 }
 
-impl Archived {
+impl ArchivedProcess {
     /// Returns `None` if the archive stops before it has anything of the process.
     pub(super) fn describe(&mut self, id: u64, damage: &mut DamageLog) -> Result<Option<Description>, Error> {
         let path = &self.file.path;

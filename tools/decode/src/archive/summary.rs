@@ -1,4 +1,4 @@
-//! The summary of a chunk: what the index holds of it, and reads without decompressing anything.
+//! The summary of a chunk: what a reader learns of it without decompressing anything.
 
 use std::sync::Arc;
 

@@ -7,12 +7,12 @@ use crate::numbers;
 use crate::source::outline::leaf_end;
 
 /// The next items of a column that nearly every record adds to. Unlike a `Vec`, it needs no checks.
-struct Batch<T> {
+struct ColumnBuffer<T> {
     items: [T; 256],
     count: u8,
 }
 
-impl<T: Copy + Default> Batch<T> {
+impl<T: Copy + Default> ColumnBuffer<T> {
     fn new() -> Self {
         Self { items: [T::default(); 256], count: 0 }
     }
@@ -31,9 +31,9 @@ impl<T: Copy + Default> Batch<T> {
 pub(crate) struct Encoder {
     model: Model,
     columns: [Vec<u8>; COLUMNS],
-    ops: Batch<u8>,
+    ops: ColumnBuffer<u8>,
     /// For the subjects and the two kinds of ticks.
-    pairs: [Batch<u16>; (NAMES - SUBJECTS) / 2],
+    pairs: [ColumnBuffer<u16>; (NAMES - SUBJECTS) / 2],
 }
 
 impl Encoder {
@@ -41,8 +41,8 @@ impl Encoder {
         Self {
             model: Model::new(),
             columns: Default::default(),
-            ops: Batch::new(),
-            pairs: std::array::from_fn(|_| Batch::new()),
+            ops: ColumnBuffer::new(),
+            pairs: std::array::from_fn(|_| ColumnBuffer::new()),
         }
     }
 

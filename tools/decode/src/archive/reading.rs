@@ -51,16 +51,16 @@ pub(super) struct ProcessFrames {
 }
 
 /// One process in an archive.
-pub(crate) struct Archived {
+pub(crate) struct ArchivedProcess {
     pub(super) file: Arc<ArchiveFile>,
     pub(super) frames: ProcessFrames,
     /// Whether frames of the archive could not be read, which may have been this process's.
     pub(super) is_damaged: bool,
 }
 
-impl std::fmt::Debug for Archived {
+impl std::fmt::Debug for ArchivedProcess {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "Archived({})", self.file.path.display())
+        write!(formatter, "ArchivedProcess({})", self.file.path.display())
     }
 }
 
@@ -73,15 +73,16 @@ enum Owner {
     Capture(u64),
 }
 
-pub(crate) struct Index {
+/// What the headers and summaries of its frames say that an archive holds.
+pub(crate) struct Archive {
     /// In the order of their ids.
-    pub(crate) processes: Vec<(Description, Archived)>,
+    pub(crate) processes: Vec<(Description, ArchivedProcess)>,
     pub(crate) damage: DamageLog,
     /// Its path, if its writer is still at work or was stopped.
     pub(crate) unfinished: Option<PathBuf>,
 }
 
-pub(crate) fn open(path: &Path) -> Result<Index, Error> {
+pub(crate) fn open(path: &Path) -> Result<Archive, Error> {
     let mut options = File::options();
     // The path can have become a pipe since it was looked at.
     #[cfg(unix)]
@@ -112,14 +113,20 @@ fn read_header(file: &ArchiveFile, damage: &mut DamageLog) -> Result<bool, Error
     Err(Error::new(&file.path, cause))
 }
 
-pub(super) fn read(path: &Path, input: Input) -> Result<Index, Error> {
+pub(super) fn read(path: &Path, input: Input) -> Result<Archive, Error> {
     let (file, mut damage) = (Arc::new(ArchiveFile { path: path.to_owned(), input }), DamageLog::default());
     let is_finished = read_header(&file, &mut damage)?;
     let length = file.input.len();
-    let mut scan =
-        Scan { file: &file, length, damage, processes: BTreeMap::new(), captures: BTreeMap::new(), buffer: Vec::new() };
+    let mut scan = FrameWalk {
+        file: &file,
+        length,
+        damage,
+        processes: BTreeMap::new(),
+        captures: BTreeMap::new(),
+        buffer: Vec::new(),
+    };
     let cut_at = scan.frames();
-    let Scan { mut damage, processes: found, captures: mut named, .. } = scan;
+    let FrameWalk { mut damage, processes: found, captures: mut named, .. } = scan;
     if let (Some(offset), true) = (cut_at, is_finished) {
         damage.add(path, offset, "the archive is cut short here");
     }
@@ -140,7 +147,7 @@ pub(super) fn read(path: &Path, input: Input) -> Result<Index, Error> {
             Some(left) => spare_words = left,
             None => damage.add(path, std::mem::take(&mut frames.names)[0].payload.frame_offset, "names are missing"),
         }
-        let mut archived = Archived { file: Arc::clone(&file), frames, is_damaged: damage.count > 0 };
+        let mut archived = ArchivedProcess { file: Arc::clone(&file), frames, is_damaged: damage.count > 0 };
         match (archived.describe(id, &mut damage), capture_name) {
             (Ok(Some(description)), None) => processes.push((description, archived)),
             (Ok(Some(description)), Some(name)) => {
@@ -158,12 +165,12 @@ pub(super) fn read(path: &Path, input: Input) -> Result<Index, Error> {
         damage.add(path, 0, format_args!("process {id:016x} is left out: {error}"));
     }
     let mut index =
-        Index { processes, damage, unfinished: (cut_at.is_some() && !is_finished).then(|| path.to_owned()) };
+        Archive { processes, damage, unfinished: (cut_at.is_some() && !is_finished).then(|| path.to_owned()) };
     index.adopt(path, captures);
     Ok(index)
 }
 
-struct Scan<'a> {
+struct FrameWalk<'a> {
     file: &'a ArchiveFile,
     length: u64,
     damage: DamageLog,
@@ -173,7 +180,7 @@ struct Scan<'a> {
     buffer: Vec<u8>,
 }
 
-impl Scan<'_> {
+impl FrameWalk<'_> {
     /// Returns where the whole frames stop, unless the last of a known kind is an end frame.
     fn frames(&mut self) -> Option<u64> {
         /// One read of this size takes in a header and nearly any summary.
