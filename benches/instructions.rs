@@ -6,7 +6,7 @@
 use std::hint::black_box;
 use std::process::Command;
 
-use steptrace::{Name, Op, Span, activity, region};
+use steptrace::{CallSite, EventKind, Name, Op, Span, activity, region, step};
 
 /// The most bytes of code that a call site may run when recording is off.
 const OFF_BYTES: i64 = 32;
@@ -14,7 +14,7 @@ const SPANS: u64 = 200_000;
 const COMPILED_IN: bool = cfg!(not(feature = "off"));
 
 /// Each case has its `STEPTRACE` and the most instructions that it may add to one iteration.
-const CASES: [(&str, &str, f64); 7] = [
+const CASES: [(&str, &str, f64); 10] = [
     ("static name", "0", 6.0),
     ("two fields", "0", 6.0),
     ("static name", "1", 135.0),
@@ -22,6 +22,9 @@ const CASES: [(&str, &str, f64); 7] = [
     ("interned names", "1", 200.0),
     ("dynamic name", "1", 290.0),
     ("back to back", "1", 130.0),
+    ("amended field", "1", 245.0),
+    ("step", "1", 960.0),
+    ("run-time site", "1", 340.0),
 ];
 
 #[inline(never)]
@@ -37,6 +40,7 @@ fn repeat(count: u64, body: &mut impl FnMut(u64)) {
 fn run(case: &str, count: u64) {
     let (name, dynamic) = (Name::new("interned"), "a name of thirty-two bytes, here".to_owned());
     let (op, mut running) = (Op::builder("op", "Relu").register(), Span::default());
+    let site = CallSite::builder(EventKind::Region).name("site").fields(["index", "ratio"]).register().expect("a site");
     macro_rules! spans {
         (|$index:ident| $guard:expr) => {
             repeat(count, &mut |$index| {
@@ -51,6 +55,9 @@ fn run(case: &str, count: u64) {
         "interned names" => spans!(|index| activity!(name, name)),
         "dynamic name" => spans!(|index| region!(dynamic)),
         "back to back" if COMPILED_IN => spans!(|index| running = op.begin_after(std::mem::take(&mut running))),
+        "amended field" => spans!(|index| region!("amended").field(name, index)),
+        "step" => spans!(|index| step!(index)),
+        "run-time site" if COMPILED_IN => spans!(|index| site.begin(&[index.into(), black_box(0.5).into()])),
         _ => spans!(|index| Span::is_recording),
     }
 }

@@ -29,6 +29,8 @@
 //! | `start: time`, `end: time` | The caller's own times, in Unix nanoseconds or as a `SystemTime` or an `Instant`. A point has only `start` |
 //! | `follows: flow` | The [`Flow`] that this event waited for |
 //!
+//! Where no macro can be written, as in an interpreter or a binding for another language, make a [`CallSite`].
+//!
 //! Two things to remember:
 //!
 //! - `let _ = region!("x")` ends the span at once. Give the guard a name, such as `_region`.
@@ -46,6 +48,7 @@ mod store;
 mod os;
 
 pub use api::builder::Builder;
+pub use api::call_site::{CallSite, CallSiteBuilder};
 pub use api::control::{
     Registration, recording_folder, register, set_filter, set_thread_device, set_thread_name, snapshot,
 };
@@ -99,7 +102,7 @@ pub mod prelude {
 pub mod __private {
     pub use crate::api::flow::schedule;
     pub use crate::api::grammar::*;
-    pub use crate::api::span::{begin, begin_after, begin_detached, complete};
+    pub use crate::api::span::{begin, begin_after, begin_collective, begin_detached, complete};
     pub use crate::api::step::{AnyStep, AsStep, enter_step, record_step};
     pub use crate::api::traced_step::TracedStep;
     pub use crate::runtime::emit::point;

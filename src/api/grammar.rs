@@ -1,4 +1,7 @@
-//! Which options each macro takes, and of which types. The macros check them at compile time.
+//! Which options each kind of event takes, and of which types. The macros check them at compile time, and a call site
+//! made at run time when it is registered.
+//!
+//! An option's **class** is the set of values that it takes.
 
 use steptrace_format::{EventKind, MAX_LEVEL, key};
 
@@ -15,6 +18,8 @@ const TIME: u8 = 2;
 pub(crate) const FLOW: u8 = 3;
 /// The class of fields.
 pub const ANY: u8 = 4;
+/// The class of what is not among an event's attributes: a step's session is in its context.
+const NOTHING: u8 = 5;
 
 const fn same(left: &str, right: &str) -> bool {
     let (left, right) = (left.as_bytes(), right.as_bytes());
@@ -49,13 +54,36 @@ const fn own_options(kind: EventKind) -> &'static [&'static str] {
     }
 }
 
+pub(crate) const fn is_span(kind: EventKind) -> bool {
+    (kind as u8) < EventKind::Instant as u8
+}
+
+/// The positional arguments and the options that an event of this kind cannot do without.
+pub(crate) const fn needed_values(kind: EventKind) -> &'static [&'static str] {
+    match kind {
+        EventKind::Step | EventKind::Release => &[],
+        EventKind::Activity | EventKind::Annotation => &["name", "op_type"],
+        EventKind::Counter => &["name", "value"],
+        EventKind::Transfer | EventKind::Sent => &["name", "from", "to"],
+        EventKind::Collective => &["name", "group", "seq"],
+        EventKind::DeviceWork => &["name", "device", "start", "end"],
+        EventKind::Launch => &["name", "correlation"],
+        _ => &["name"],
+    }
+}
+
+/// Whether `name` is an argument that is recorded as a value. The others choose whether and when to record.
+pub(crate) const fn takes_value(kind: EventKind, name: &str) -> bool {
+    let is_a_choice = contains(&["category", "level", "expensive", "trace", "step", "after"], name);
+    same(name, "name") || contains(needed_values(kind), name) || takes(kind, name) && !is_a_choice
+}
+
 /// Whether this kind of event takes the option `name`.
 pub const fn takes(kind: EventKind, name: &str) -> bool {
-    let is_span = (kind as u8) < EventKind::Instant as u8;
     let is_step = matches!(kind, EventKind::Step);
     contains(own_options(kind), name)
         || contains(&["start", "follows"], name)
-        || (is_span && same(name, "end"))
+        || (is_span(kind) && same(name, "end"))
         || (!is_step && contains(&["category", "level", "step"], name))
         || (matches!(kind, EventKind::Region) && same(name, "after"))
 }
@@ -80,11 +108,29 @@ pub const fn option_key(name: &str) -> u32 {
 /// Selects the [`OptionValue`] of the option `name`.
 pub const fn option_class(name: &str) -> u8 {
     match option_key(name) {
-        key::DEVICE | key::FROM | key::TO | key::METHOD | key::GROUP | key::CLOCK_DOMAIN => NAME,
+        key::NAME | key::OP_TYPE | key::DEVICE | key::FROM | key::TO | key::METHOD | key::GROUP | key::CLOCK_DOMAIN => {
+            NAME
+        }
         key::BYTES | key::SIZE | key::RANK | key::SEQ | key::CORRELATION => INTEGER,
         key::START | key::END | key::SCHEDULED | key::KERNEL_START | key::KERNEL_END => TIME,
         key::FLOW_IN => FLOW,
+        key::SESSION => NOTHING,
         _ => ANY,
+    }
+}
+
+/// Does at run time what [`OptionValue`] does at compile time. A value of another class is absent.
+#[inline(always)]
+pub(crate) fn in_class(class: u8, value: Value<'_>) -> Value<'_> {
+    if class == ANY {
+        return if matches!(value.0, Datum::Flow(_)) { Value::NONE } else { value };
+    }
+    match (class, value.0) {
+        (FLOW, Datum::Flow(_))
+        | (NAME, Datum::Name(_) | Datum::Interned(_))
+        | (INTEGER | TIME, Datum::Uint(_) | Datum::Int(_)) => value,
+        (NAME, Datum::Text(text)) => Value(Datum::Interned(text)),
+        _ => Value::NONE,
     }
 }
 
@@ -117,7 +163,7 @@ plain_classes!(INTEGER: Integer, TIME: Timestamp, ANY: AsValue);
 impl OptionValue<FLOW> for Flow {
     #[inline(always)]
     fn option_value(&self) -> Value<'_> {
-        Value(if self.id == 0 { Datum::Absent } else { Datum::Flow(self) })
+        self.into()
     }
 }
 

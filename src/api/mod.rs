@@ -1,6 +1,7 @@
 //! What users call: the macros, the guards that they return, ops, call sites made at run time, and the settings.
 
 pub(crate) mod builder;
+pub(crate) mod call_site;
 pub(crate) mod control;
 pub(crate) mod flow;
 pub(crate) mod grammar;

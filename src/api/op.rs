@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use steptrace_format::names::MAX_ENTRY_BYTES;
-use steptrace_format::{Category, EventKind, MAX_LEVEL, key};
+use steptrace_format::{Category, EventKind, key};
 
+use crate::api::call_site::{CallSite, CallSiteBuilder};
 use crate::api::grammar::{FLOW, Keyed};
 use crate::api::name::Name;
 use crate::api::span::{self, Span};
-use crate::runtime::gate::{COMPILED_IN, Gate, cold};
-use crate::runtime::route::{self, Route};
+use crate::runtime::gate::COMPILED_IN;
 use crate::store::names;
 use crate::store::site::Site;
 use crate::store::value::Flow;
@@ -34,40 +34,30 @@ use crate::store::value::Flow;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Op {
-    site: Arc<Site>,
+    call_site: CallSite,
     inputs: Arc<[Name]>,
-    category: Category,
-    level: u8,
 }
 
 impl Op {
     /// Starts to describe an op.
     pub fn builder(name: &str, op_type: &str) -> OpBuilder {
-        OpBuilder {
-            kind: EventKind::Activity,
-            name: Name::new(name),
-            op_type: Name::new(op_type),
-            device: None,
-            session: None,
-            inputs: Vec::new(),
-            category: Category::Compute,
-            level: 1,
-        }
+        let call_site = CallSite::builder(EventKind::Activity).name(name).op_type(op_type);
+        OpBuilder { call_site, session: None, inputs: Vec::new() }
     }
 
     /// The op's name.
     pub fn name(&self) -> &'static str {
-        self.site.name.unwrap_or("")
+        self.call_site.site.name.unwrap_or("")
     }
 
     /// The op's type.
     pub fn op_type(&self) -> &'static str {
-        self.site.op_type.unwrap_or("")
+        self.call_site.site.op_type.unwrap_or("")
     }
 
     /// The op's device, unless it runs on that of its thread.
     pub fn device(&self) -> Option<&'static str> {
-        self.site.device
+        self.call_site.site.device
     }
 
     /// The op's inputs.
@@ -78,37 +68,28 @@ impl Op {
     /// Whether an execution on this thread would be recorded now.
     #[inline]
     pub fn is_enabled(&self) -> bool {
-        let gate = Gate::load(self.category);
-        gate.is_open(self.level) && route::is_wanted(gate, self.category, self.level)
-    }
-
-    #[inline(always)]
-    fn route(&self) -> Option<Route> {
-        let gate = Gate::load(self.category);
-        if !COMPILED_IN || !gate.is_open(self.level) {
-            return None;
-        }
-        cold();
-        Some(Route::new(gate, self.category, self.level)).filter(|route| route.is_on())
+        self.call_site.is_enabled()
     }
 
     /// Begins an execution.
     #[inline(always)]
     pub fn begin(&self) -> Span {
-        self.route().map_or_else(Span::default, |route| span::begin(&self.site, route, ()))
+        self.call_site.route().map_or_else(Span::default, |route| span::begin(&self.call_site.site, route, ()))
     }
 
     /// Ends `previous` and begins an execution, on one reading of the clock.
     #[inline(always)]
     pub fn begin_after(&self, previous: Span) -> Span {
-        self.route().map_or_else(Span::default, |route| span::begin_after(&self.site, route, (), previous))
+        self.call_site
+            .route()
+            .map_or_else(Span::default, |route| span::begin_after(&self.call_site.site, route, (), previous))
     }
 
     /// Begins an execution that was scheduled at `flow`, which gives its scheduled time.
     #[inline]
     pub fn begin_following(&self, flow: Flow) -> Span {
-        let begin = |route| span::begin(&self.site, route, Keyed::<{ key::FLOW_IN }, FLOW, _>::new(&flow));
-        self.route().map_or_else(Span::default, begin)
+        let begin = |route| span::begin(&self.call_site.site, route, Keyed::<{ key::FLOW_IN }, FLOW, _>::new(&flow));
+        self.call_site.route().map_or_else(Span::default, begin)
     }
 }
 
@@ -116,20 +97,15 @@ impl Op {
 #[derive(Clone, Debug)]
 #[must_use = "call `register` to get the op"]
 pub struct OpBuilder {
-    kind: EventKind,
-    name: Name,
-    op_type: Name,
-    device: Option<Name>,
+    call_site: CallSiteBuilder,
     session: Option<Name>,
     inputs: Vec<Name>,
-    category: Category,
-    level: u8,
 }
 
 impl OpBuilder {
     /// The op's device. Without one, each execution is on its thread's device.
     pub fn device(self, device: &str) -> Self {
-        Self { device: Some(Name::new(device)), ..self }
+        Self { call_site: self.call_site.device(device), ..self }
     }
 
     /// The session whose graph the op belongs to, in a program that has several.
@@ -150,12 +126,12 @@ impl OpBuilder {
 
     /// The op's category, in place of `Compute`.
     pub fn category(self, category: Category) -> Self {
-        Self { category, ..self }
+        Self { call_site: self.call_site.category(category), ..self }
     }
 
     /// The op's level, from 1 to 4.
     pub fn level(self, level: u8) -> Self {
-        Self { level: level.clamp(1, MAX_LEVEL), ..self }
+        Self { call_site: self.call_site.level(level), ..self }
     }
 
     /// Level 1 for an expensive op, which is the default, and level 2 for a cheap one.
@@ -165,25 +141,22 @@ impl OpBuilder {
 
     /// Records the op as [`annotation!`](crate::annotation) does.
     pub fn annotation(self) -> Self {
-        Self { kind: EventKind::Annotation, ..self }
+        Self { call_site: self.call_site.kind(EventKind::Annotation), ..self }
     }
 
     /// Registers the op. It keeps its first 8,000 inputs.
     pub fn register(self) -> Op {
-        const OTHER_WORDS: usize = 16;
         const MOST_INPUTS: usize = 8000;
-        const _: () = assert!((OTHER_WORDS + MOST_INPUTS) * 8 <= MAX_ENTRY_BYTES);
-        let (name, op_type) = ([self.name.as_str()], [self.op_type.as_str()]);
-        let mut site = Site::new(self.kind, self.category, self.level, &name, &op_type, &[], None);
-        site.device = self.device.map(|device| device.as_str());
+        const _: () = assert!((Site::OTHER_WORDS + MOST_INPUTS) * 8 <= MAX_ENTRY_BYTES);
+        let call_site = self.call_site.build();
         if COMPILED_IN {
-            site.register(&mut vec![0; OTHER_WORDS + self.inputs.len()], |out| {
+            call_site.site.register(&mut vec![0; Site::OTHER_WORDS + self.inputs.len()], |out| {
                 out.bool(key::GRAPH_NODE, true)?;
                 let inputs = self.inputs.iter().take(MOST_INPUTS).map(|input| (key::INPUT, input));
                 let mut texts = self.session.iter().map(|session| (key::SESSION, session)).chain(inputs);
                 texts.try_for_each(|(key, text)| out.name(key, names::intern(text.as_str())?))
             });
         }
-        Op { site: Arc::new(site), inputs: self.inputs.into(), category: self.category, level: self.level }
+        Op { call_site, inputs: self.inputs.into() }
     }
 }

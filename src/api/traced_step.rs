@@ -68,7 +68,7 @@ impl TracedStep {
 
     /// Copies all that has been traced since the step began, or `None` if nothing could be.
     pub fn image(&self) -> Option<Image> {
-        PROCESS.reset.memory_recording.get().map(|recording| recording.image(self.since_ns))
+        PROCESS.reset.memory_recording.get().map(|recording| Image::of(recording, self.since_ns))
     }
 }
 

@@ -84,13 +84,24 @@ impl From<Span> for DetachedSpan {
     }
 }
 
-/// A future with a step and a span. See [`FutureExt`].
-#[must_use = "futures do nothing unless they are awaited or polled"]
-#[derive(Debug)]
-pub struct Instrumented<F> {
-    /// Declared first, so that it is dropped inside its step and its span.
-    future: F,
-    task: Task,
+pin_project_lite::pin_project! {
+    /// A future with a step and a span. See [`FutureExt`].
+    #[must_use = "futures do nothing unless they are awaited or polled"]
+    #[derive(Debug)]
+    pub struct Instrumented<F> {
+        // Declared first, so that it is dropped inside its step and its span.
+        #[pin]
+        future: F,
+        task: Task,
+    }
+
+    impl<F> PinnedDrop for Instrumented<F> {
+        fn drop(this: Pin<&mut Self>) {
+            if COMPILED_IN && this.task.is_active {
+                this.project().task.enter_step();
+            }
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -211,12 +222,8 @@ impl<F: Future> Future for Instrumented<F> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
-        // SAFETY: nothing moves `future` or hands out a plain reference to it, `drop` included, and
-        // this type is `Unpin` only if `F` is. `task` is never treated as pinned.
-        let (future, task) = unsafe {
-            let this = self.get_unchecked_mut();
-            (Pin::new_unchecked(&mut this.future), &mut this.task)
-        };
+        let this = self.project();
+        let (future, task) = (this.future, this.task);
         if !COMPILED_IN || !task.is_active {
             return future.poll(context);
         }
@@ -229,14 +236,5 @@ impl<F: Future> Future for Instrumented<F> {
             task.finish(None);
         }
         poll
-    }
-}
-
-impl<F> Drop for Instrumented<F> {
-    #[inline]
-    fn drop(&mut self) {
-        if COMPILED_IN && self.task.is_active {
-            self.task.enter_step();
-        }
     }
 }

@@ -6,10 +6,13 @@
 //!
 //! The handler then **severs** the mapping from its file: it puts private memory in its place, and the
 //! store runs again. Any other SIGBUS goes to the action that the host had.
+//!
+//! A host can put its own handler on top later, as a data loader's worker does. The next mapping then puts ours on
+//! top again. Each time has its own copy of the handler, so a chain that leads back to an earlier one does not loop.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use memmap2::MmapRaw;
 
@@ -17,8 +20,16 @@ use super::Published;
 use super::mapping::Sever;
 
 static NEWEST: Published<Entry> = Published::new();
-static HOSTS_ACTION: Published<libc::sigaction> = Published::new();
-static HAS_SEVERED: AtomicBool = AtomicBool::new(false);
+/// For each of the `HANDLERS`, the action that it replaced.
+static HOSTS_ACTIONS: [Published<libc::sigaction>; COPIES] = [const { Published::new() }; COPIES];
+/// The generation in which a mapping was last severed.
+static SEVERED_IN: AtomicU32 = AtomicU32::new(u32::MAX);
+
+const COPIES: usize = 4;
+
+type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+
+static HANDLERS: [Handler; COPIES] = [on_bus_error::<0>, on_bus_error::<1>, on_bus_error::<2>, on_bus_error::<3>];
 
 /// Where a mapping lies. It changes only while no other thread can touch the mapping.
 struct Entry {
@@ -58,30 +69,35 @@ impl Drop for BusErrorGuard {
     }
 }
 
-/// True once, after the first mapping has been severed.
+/// True once in each process, after its first mapping has been severed.
 pub(crate) fn take_news_of_severing() -> bool {
-    static IS_KNOWN: AtomicBool = AtomicBool::new(false);
-    HAS_SEVERED.load(Relaxed) && !IS_KNOWN.load(Relaxed) && !IS_KNOWN.swap(true, Relaxed)
+    static REPORTED_IN: AtomicU32 = AtomicU32::new(u32::MAX);
+    let now = super::generation();
+    SEVERED_IN.load(Relaxed) == now && REPORTED_IN.load(Relaxed) != now && REPORTED_IN.swap(now, Relaxed) != now
 }
 
+/// Puts our handler on top, unless it is there.
 fn install() {
-    static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
-    if IS_INSTALLED.swap(true, Relaxed) {
+    // SAFETY: a zeroed action is valid, and the call only fills it.
+    let (has_failed, hosts) = unsafe {
+        let mut hosts: libc::sigaction = std::mem::zeroed();
+        (libc::sigaction(libc::SIGBUS, std::ptr::null(), &mut hosts) != 0, hosts)
+    };
+    let handlers = HANDLERS.map(|handler| handler as libc::sighandler_t);
+    // A program that this one executes inherits an ignored signal, and must go on doing so.
+    if has_failed || hosts.sa_sigaction == libc::SIG_IGN || handlers.contains(&hosts.sa_sigaction) {
         return;
     }
-    // SAFETY: a zeroed action is valid, and the calls only fill and read the actions.
-    unsafe {
-        let mut hosts: libc::sigaction = std::mem::zeroed();
-        // A program that this one executes inherits an ignored signal, and must go on doing so.
-        if libc::sigaction(libc::SIGBUS, std::ptr::null(), &mut hosts) != 0 || hosts.sa_sigaction == libc::SIG_IGN {
-            return;
-        }
-        HOSTS_ACTION.set(Some(Box::leak(Box::new(hosts))));
-        let mut ours = hosts;
-        ours.sa_sigaction = on_bus_error as *const () as libc::sighandler_t;
-        ours.sa_flags = hosts.sa_flags & !libc::SA_RESETHAND | libc::SA_SIGINFO | libc::SA_ONSTACK;
-        libc::sigaction(libc::SIGBUS, &ours, null_mut());
-    }
+    let leads_to_hosts = |replaced: &Published<libc::sigaction>| {
+        let replaced = replaced.get().or_else(|| replaced.offer(hosts).ok()).or_else(|| replaced.get());
+        replaced.is_some_and(|it| (it.sa_sigaction, it.sa_flags) == (hosts.sa_sigaction, hosts.sa_flags))
+    };
+    let Some(copy) = HOSTS_ACTIONS.iter().position(leads_to_hosts) else { return };
+    let mut ours = hosts;
+    ours.sa_sigaction = handlers[copy];
+    ours.sa_flags = hosts.sa_flags & !libc::SA_RESETHAND | libc::SA_SIGINFO | libc::SA_ONSTACK;
+    // SAFETY: the call only reads the action, whose handler is of the kind that its flags say.
+    unsafe { libc::sigaction(libc::SIGBUS, &ours, null_mut()) };
 }
 
 /// Returns whether the address was in a mapping that is now severed.
@@ -97,12 +113,12 @@ fn sever_at(address: usize) -> bool {
     };
     let (access, flags) =
         (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED);
-    HAS_SEVERED.store(true, Relaxed);
+    SEVERED_IN.store(super::generation(), Relaxed);
     // SAFETY: the pages are the recorder's own, and are reached only as atomics, which can hold zeros.
     unsafe { libc::mmap(std::ptr::with_exposed_provenance_mut(start), bytes, access, flags, -1, 0) != libc::MAP_FAILED }
 }
 
-extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+extern "C" fn on_bus_error<const COPY: usize>(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel gives the details. A later handler that calls this one may give null.
     let details = unsafe { info.as_ref() };
     let fault = details.filter(|details| (libc::BUS_ADRALN..=libc::BUS_MCEERR_AR).contains(&details.si_code));
@@ -110,7 +126,8 @@ extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, context: *
     if fault.is_some_and(|fault| sever_at(unsafe { fault.si_addr() }.addr())) {
         return;
     }
-    let (handler, flags) = HOSTS_ACTION.get().map_or((libc::SIG_DFL, 0), |hosts| (hosts.sa_sigaction, hosts.sa_flags));
+    let (handler, flags) =
+        HOSTS_ACTIONS[COPY].get().map_or((libc::SIG_DFL, 0), |hosts| (hosts.sa_sigaction, hosts.sa_flags));
     // SAFETY: the host's flags say which kind of function its handler is.
     unsafe {
         if handler == libc::SIG_DFL || flags & libc::SA_RESETHAND != 0 {
@@ -121,9 +138,7 @@ extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, context: *
             libc::SIG_DFL if fault.is_some() => {}
             libc::SIG_DFL => _ = libc::raise(signal),
             _ if flags & libc::SA_SIGINFO == 0 => std::mem::transmute::<usize, extern "C" fn(c_int)>(handler)(signal),
-            _ => std::mem::transmute::<usize, extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void)>(handler)(
-                signal, info, context,
-            ),
+            _ => std::mem::transmute::<usize, Handler>(handler)(signal, info, context),
         }
     }
 }

@@ -196,12 +196,14 @@ pub(crate) fn hook_thread_exit(on_exit: &'static fn()) -> bool {
     KEY.load(Relaxed) != 0
 }
 
-/// Runs `spawn` with all signals blocked, so that the thread it starts never takes one.
+/// Runs `spawn` with signals blocked, so that the thread it starts takes none of the host's. SIGBUS stays open, since
+/// a fault while it is blocked kills the process whatever its handler.
 pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
     // SAFETY: a zeroed signal set is valid, and the calls only read and fill the sets.
     let before = unsafe {
         let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
         libc::sigfillset(&mut all);
+        libc::sigdelset(&mut all, libc::SIGBUS);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
         before
     };

@@ -46,7 +46,9 @@ fn event<const KIND: u8>(site: &Site, route: Route, args: impl Args) -> u64 {
     #[cold]
     #[inline(never)]
     fn general<const KIND: u8>(site: &Site, route: Route, args: impl Args) -> u64 {
-        args.with_slice(|args| any_event(KIND, site, route, args, None))
+        args.with_slice(|args| {
+            first_in_step(KIND, site, route, args).unwrap_or_else(|| any_event(KIND, site, route, args, None))
+        })
     }
     let token = on_hot_path(
         site,
@@ -110,6 +112,17 @@ pub fn point(site: &Site, route: Route, args: impl Args) {
     event::<{ kind::POINT }>(site, route, args);
 }
 
+/// The usual reason to miss the hot path: the ring has to be told of the thread's step first.
+#[inline(never)]
+fn first_in_step(kind: u8, site: &Site, route: Route, args: &[Arg<'_>]) -> Option<u64> {
+    let id = Some(site.known_id()).filter(|&id| id != 0 && route.sinks() == sink::FILES)?;
+    thread::with_state(|state| {
+        let writer = state.rings[IN_FILES].lacks_only_context().then(|| state.synced_writer(IN_FILES))??;
+        let position = writer.try_event(kind, id, clock::counter_now(), |out| encode(&args, out))?;
+        Some(flag_cleanup(state.rings[IN_FILES].token(position)))
+    })?
+}
+
 #[inline(never)]
 fn any_event(kind: u8, site: &Site, route: Route, args: &[Arg<'_>], ticks: Option<u64>) -> u64 {
     let mut is_wanted = [route.sinks() & sink::FILES != 0, route.sinks() & sink::MEMORY != 0];
@@ -167,10 +180,6 @@ fn count_dropped(destination: usize) {
 
 /// Writes an event to one destination and returns its token, or counts it as dropped and returns 0.
 fn write_event(state: &mut State, destination: usize, kind: u8, site: &Site, args: &[Arg<'_>], ticks: u64) -> u64 {
-    // A site's first event comes this way, and so does a forked child's first.
-    if site.kind == steptrace_format::EventKind::Collective {
-        process::recording().inspect(|recording| recording.mark_took_part());
-    }
     let Some(writer) = state.synced_writer(destination) else {
         count_dropped(destination);
         return 0;

@@ -35,7 +35,9 @@ impl LeftOut {
     /// `None` if the step would not have been recorded anyway.
     #[inline(never)]
     pub(crate) fn begin(step: StepState) -> Option<Self> {
-        let recording = process::recording().filter(|_| Gate::load(Category::Step).is_recorded())?;
+        // A refused fork can get another recording before the step ends, in which this slot would be another's.
+        let recording =
+            process::recording().filter(|it| !it.is_refused() && Gate::load(Category::Step).is_recorded())?;
         let slot = thread::with_state(|state| {
             let origin = Origin {
                 span: SpanRef { ring: u32::MAX, flags: SpanRef::LEFT_OUT, position: step.serial },

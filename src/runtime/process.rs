@@ -127,6 +127,12 @@ pub(crate) fn recording() -> Option<&'static Recording> {
     PROCESS.reset.recording.get()
 }
 
+/// Says that the process has taken a step or joined a collective, which makes it the holder of its rank.
+#[inline]
+pub(crate) fn mark_took_part() {
+    recording().inspect(|recording| recording.mark_took_part());
+}
+
 pub(crate) fn is_settled() -> bool {
     handoff::observe(&PROCESS.reset.is_settled) != 0
 }

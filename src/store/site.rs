@@ -1,5 +1,6 @@
-//! Call sites: what all the events of one macro call or one registered op have in common.
+//! Call sites: what all the events of one macro call, one registered op or one `CallSite` have in common.
 
+use std::borrow::Cow;
 use std::sync::atomic::AtomicU64;
 
 use steptrace_format::attribute::Encoder;
@@ -19,11 +20,22 @@ pub struct Site {
     pub(crate) name: Option<&'static str>,
     pub(crate) op_type: Option<&'static str>,
     pub(crate) device: Option<&'static str>,
-    field_names: &'static [&'static str],
-    place: Option<(&'static str, u32)>,
+    pub(crate) field_names: Cow<'static, [&'static str]>,
+    pub(crate) location: Option<(&'static str, u32)>,
+}
+
+/// A copy has no id, since it may yet be changed.
+impl Clone for Site {
+    fn clone(&self) -> Self {
+        Self { id: AtomicU64::new(0), field_names: self.field_names.clone(), ..*self }
+    }
 }
 
 impl Site {
+    pub(crate) const MOST_FIELDS: usize = (key::UNNAMED_FIELD - key::SITE_FIELD) as usize;
+    /// The room in its entry for all but fields and inputs, which take a word each.
+    pub(crate) const OTHER_WORDS: usize = 16;
+
     /// Describes a site. `name` and `op_type` hold at most one text each.
     pub const fn new(
         kind: EventKind,
@@ -32,10 +44,20 @@ impl Site {
         name: &[&'static str],
         op_type: &[&'static str],
         field_names: &'static [&'static str],
-        place: Option<(&'static str, u32)>,
+        location: Option<(&'static str, u32)>,
     ) -> Self {
         let (name, op_type) = (name.first().copied(), op_type.first().copied());
-        Self { id: AtomicU64::new(0), kind, category, level, name, op_type, device: None, field_names, place }
+        Self {
+            id: AtomicU64::new(0),
+            kind,
+            category,
+            level,
+            name,
+            op_type,
+            device: None,
+            field_names: Cow::Borrowed(field_names),
+            location,
+        }
     }
 
     /// The site's id, or 0 if it has none yet.
@@ -47,7 +69,7 @@ impl Site {
     /// The site's id, or `None` if the name table has no room for it.
     pub(crate) fn id(&self) -> Option<u32> {
         match self.known_id() {
-            0 => self.register(&mut [0; 64], |_| Some(())),
+            0 => self.register(&mut [0; Self::OTHER_WORDS + Self::MOST_FIELDS], |_| Some(())),
             id => Some(id),
         }
     }
@@ -67,7 +89,7 @@ impl Site {
         out.uint(key::KIND, self.kind as u64)?;
         out.uint(key::CATEGORY, self.category as u64)?;
         out.uint(key::LEVEL, self.level.into())?;
-        let file = self.place.map(|(file, _)| file);
+        let file = self.location.map(|(file, _)| file);
         let texts =
             [(key::NAME, self.name), (key::OP_TYPE, self.op_type), (key::DEVICE, self.device), (key::FILE, file)];
         let fields = (0..self.field_names.len()).map(|index| (key::FIELD_NAME, self.field_name(index)));
@@ -76,7 +98,7 @@ impl Site {
                 out.name(key, names::intern(text)?)?;
             }
         }
-        if let Some((_, line)) = self.place {
+        if let Some((_, line)) = self.location {
             out.uint(key::LINE, line.into())?;
         }
         extend(&mut out)?;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{fs, io};
 
 use steptrace_format::layout::{NAMES_FILE, PROCESS_FILE, ProcessHeader, RING_FILE_PREFIX, RingHeader};
+use steptrace_format::reader::{self, File, Original};
 
 use crate::os;
 use crate::store::recording::Recording;
@@ -50,8 +51,12 @@ fn add_to_description(process: &mut [u64], about: &[Arg<'_>]) {
     process[..ProcessHeader::WORDS].copy_from_slice(&header.words());
 }
 
+fn over_budget() -> io::Error {
+    io::Error::other("STEPTRACE_CAPTURE_BUDGET has no room for it")
+}
+
 impl Snapshot {
-    /// Copies one ring at a time, which bounds the memory. To stay within `most_bytes`, it leaves
+    /// To stay within `most_bytes`, it leaves
     /// out the oldest blocks of the rings that are over their share. `about` is added to the description.
     pub(crate) fn write(
         recording: &Recording,
@@ -60,35 +65,39 @@ impl Snapshot {
         most_bytes: u64,
         about: &[Arg<'_>],
     ) -> io::Result<Self> {
-        let over_budget = || io::Error::other("STEPTRACE_CAPTURE_BUDGET has no room for it");
         let hidden = hidden_beside(path);
         os::create_private_folder(&hidden)?;
         let mut snapshot = Self { hidden, path: path.to_owned(), written: Written::default() };
-        let tables_bytes = (recording.copy_process(0).len() + recording.names_words()) as u64 * 8;
-        let rings = recording.ring_count();
-        let mut rings_left = rings as u64;
-        for mut ring in recording.copy_rings(since_ns) {
-            let Some(header) = RingHeader::from_words(&ring) else { continue };
-            let room = most_bytes.saturating_sub(tables_bytes + snapshot.written.bytes);
-            // The rings still to come keep enough for a few blocks each.
-            let kept_back = (rings_left.saturating_sub(1) * header.block_at(2) as u64 * 8).min(room / 2);
-            let fitting = ((room - kept_back) / 8).saturating_sub(header.block_at(0) as u64) / header.block_words;
-            let header = RingHeader { blocks: header.blocks.min(fitting), ..header };
-            if fitting == 0 {
-                return Err(over_budget());
+        let tables_bytes = (recording.process(0).len() + recording.names_words()) as u64 * 8;
+        let mut later_rings = (0..recording.ring_count() as u64).rev();
+        reader::copy(recording, since_ns, |file| match file {
+            File::Ring(ring) => {
+                let room = most_bytes.saturating_sub(tables_bytes + snapshot.written.bytes);
+                snapshot.add_ring(ring.unwrap_or_default(), room, later_rings.next().unwrap_or(0))
             }
-            ring.truncate(header.block_at(header.blocks));
-            ring[..RingHeader::WORDS].copy_from_slice(&header.words());
-            snapshot.add(&format!("{RING_FILE_PREFIX}{}", header.number), &ring)?;
-            snapshot.written.oldest.insert(header.number, header.newest + 1 - header.blocks);
-            rings_left = rings_left.saturating_sub(1);
-        }
-        // A ring whose file could not be opened shows as missing.
-        let mut process = recording.copy_process(rings.max(snapshot.written.oldest.len()));
-        add_to_description(&mut process, about);
-        snapshot.add(PROCESS_FILE, &process)?;
-        snapshot.add(NAMES_FILE, &recording.copy_names())?;
+            File::Names(names) => snapshot.add(NAMES_FILE, &names),
+            File::Process(mut process) => {
+                add_to_description(&mut process, about);
+                snapshot.add(PROCESS_FILE, &process)
+            }
+        })?;
         if snapshot.written.bytes > most_bytes { Err(over_budget()) } else { Ok(snapshot) }
+    }
+
+    /// Adds the newest blocks that fit. A ring that could not be read is left out, and shows as missing.
+    fn add_ring(&mut self, mut ring: Vec<u64>, room: u64, later_rings: u64) -> io::Result<()> {
+        let Some(header) = RingHeader::from_words(&ring) else { return Ok(()) };
+        // The rings still to come keep enough for a few blocks each.
+        let kept_back = (later_rings * header.block_at(2) as u64 * 8).min(room / 2);
+        let fitting = ((room - kept_back) / 8).saturating_sub(header.block_at(0) as u64) / header.block_words;
+        if fitting == 0 {
+            return Err(over_budget());
+        }
+        let header = RingHeader { blocks: header.blocks.min(fitting), ..header };
+        ring.truncate(header.block_at(header.blocks));
+        ring[..RingHeader::WORDS].copy_from_slice(&header.words());
+        self.written.oldest.insert(header.number, header.newest + 1 - header.blocks);
+        self.add(&format!("{RING_FILE_PREFIX}{}", header.number), &ring)
     }
 
     fn add(&mut self, name: &str, words: &[u64]) -> io::Result<()> {

@@ -89,3 +89,61 @@ fn the_hosts_own_bus_errors_go_where_they_went() {
         assert_eq!((status.code(), status.signal()), expected, "{case}");
     }
 }
+
+fn truncate(file: &str) {
+    std::fs::write(steptrace::recording_folder().unwrap().join(file), "").unwrap();
+}
+
+#[test]
+fn truncating_a_file_that_the_recorders_own_thread_reads_does_not_kill_the_host() {
+    program(|| {
+        ticks(1);
+        steptrace::step!(0).end();
+        let step = steptrace::step!(1);
+        truncate("names");
+        step.fail("to be saved");
+    })
+    .env("STEPTRACE_SLOW_STEP", "1h")
+    .finish();
+}
+
+#[test]
+fn a_fork_that_installs_its_own_handler_outlives_a_truncation_and_still_gets_its_signals() {
+    extern "C" fn exit_with_7(_: i32) {
+        os::exit_at_once(7)
+    }
+    let recorded = program(|| {
+        ticks(1);
+        let worker = os::fork(|| {
+            // SAFETY: the handler only exits. PyTorch's data loaders install one like it.
+            unsafe { libc::signal(libc::SIGBUS, exit_with_7 as *const () as usize) };
+            ticks(5_000);
+            truncate("ring-0");
+            ticks(50_000);
+            instant!("survived");
+            std::fs::write(steptrace::recording_folder().unwrap().with_file_name("survived"), "").unwrap();
+            // SAFETY: the call takes only a number.
+            unsafe { libc::raise(libc::SIGBUS) };
+        });
+        assert_eq!(os::wait(worker).code(), Some(7));
+    })
+    .finish();
+    assert!(recorded.dir.join("survived").exists());
+}
+
+#[test]
+fn a_fork_tells_of_its_own_severed_mapping_and_not_of_its_parents() {
+    let sever = || {
+        ticks(5_000);
+        truncate("ring-0");
+        ticks(50_000);
+    };
+    let recorded = program(|| {
+        sever();
+        assert!(os::wait(os::fork(sever)).success() && os::wait(os::fork(|| ticks(5_000))).success());
+    })
+    .finish();
+    let processes = Decoded::select(&recorded.run(), &Default::default()).report.processes;
+    let severed = processes.iter().filter(|process| process.dropped_for.contains(&Shortage::Severed));
+    assert_eq!((processes.len(), severed.count()), (3, 2));
+}

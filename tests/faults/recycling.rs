@@ -262,3 +262,43 @@ fn a_child_holds_only_the_names_that_it_uses_until_it_has_recorded_as_much() {
     }
     assert!(!decoded.names().contains(&"(unknown)") && decoded.all(&name(count - 1)).count() == 1);
 }
+
+#[test]
+fn a_left_out_step_from_before_a_fork_was_admitted_frees_no_slot_of_its_recording() {
+    let recorded = program(|| {
+        (0..40).for_each(|_| fork_and_wait(|| std::mem::forget(region!("crash"))));
+        fork_and_wait(|| {
+            let left_out: Vec<_> = (0..8).map(|id| step!(id, trace: 0).detach()).collect();
+            assert!(steptrace::recording_folder().is_none());
+            steptrace_testkit::wait_until(|| {
+                instant!("waiting");
+                steptrace::recording_folder().is_some()
+            });
+            std::mem::forget(transfer!("pending", from: "a", to: "b"));
+            drop(left_out);
+            ticks(5_000);
+        });
+    })
+    .env("STEPTRACE_BUDGET", "512K")
+    .env("STEPTRACE_BUFFER", "16K")
+    .finish();
+    assert_eq!(recorded.decode().all("pending").count(), 1);
+}
+
+#[test]
+fn a_fork_whose_only_part_is_a_collective_at_an_inherited_site_has_taken_part() {
+    let join = || steptrace::collective!("AllReduce", group: "dp", seq: 0).end();
+    program(|| {
+        join();
+        fork_and_wait(|| {
+            // By now it has all names, and takes the hot path.
+            ticks(5_000);
+            let took_part =
+                || steptrace_folder::Head::read(steptrace::recording_folder().unwrap()).unwrap().header.took_part;
+            assert_eq!(took_part(), 0);
+            join();
+            assert_eq!(took_part(), 1);
+        });
+    })
+    .finish();
+}

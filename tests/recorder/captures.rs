@@ -170,7 +170,7 @@ fn one_stall_of_nine_requests_is_one_capture() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_process_and_its_forks_share_the_caps() {
+fn a_process_and_its_forks_share_the_caps_whether_or_not_it_records() {
     let in_fork = |body: &dyn Fn()| {
         // SAFETY: the child only records and exits, and the parent waits for it.
         unsafe {
@@ -183,13 +183,19 @@ fn a_process_and_its_forks_share_the_caps() {
             }
         }
     };
-    let recorded = Scenario::new().env("STEPTRACE_SLOW_STEP", NEVER).env("STEPTRACE_CAPTURES", "3").run(|| {
-        instant!("serving");
-        let start = Instant::now();
-        (0..30).for_each(|id| in_fork(&|| fail_after(id, Duration::ZERO)));
-        in_fork(&|| fail_worse_than(start, 30));
+    let recorded = ["records", "idle"].map(|parent| {
+        Scenario::new().label(parent).env("STEPTRACE_SLOW_STEP", NEVER).env("STEPTRACE_CAPTURES", "3").run(|| {
+            if parent == "records" {
+                instant!("serving");
+            }
+            let start = Instant::now();
+            (0..30).for_each(|id| in_fork(&|| fail_after(id, Duration::ZERO)));
+            in_fork(&|| fail_worse_than(start, 30));
+        })
     });
-    assert!(saved_ids(&recorded).len() == 3 && saved_ids(&recorded).contains(&30), "{}", recorded.stderr);
+    for recorded in &recorded {
+        assert!(saved_ids(recorded).len() == 3 && saved_ids(recorded).contains(&30), "{}", recorded.stderr);
+    }
 }
 
 #[cfg(target_os = "linux")]

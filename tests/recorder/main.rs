@@ -1,6 +1,7 @@
 //! What the macros record, read back with the decoder. Each test records in a child process.
 #![cfg(not(feature = "off"))]
 
+mod call_sites;
 mod captures;
 mod collectors;
 mod kept;

@@ -149,7 +149,7 @@ macro_rules! sent {
 #[macro_export]
 macro_rules! collective {
     ($($input:tt)*) => {
-        $crate::__event!(@name ["collective" Collective Communication begin_detached ["group" "seq"] []] [] $($input)*)
+        $crate::__event!(@name ["collective" Collective Communication begin_collective ["group" "seq"] []] [] $($input)*)
     };
 }
 

@@ -8,9 +8,9 @@ use std::marker::PhantomData;
 use steptrace_format::writer::Need;
 
 use crate::runtime::detached::Detached;
-use crate::runtime::emit;
 use crate::runtime::gate::COMPILED_IN;
 use crate::runtime::route::Route;
+use crate::runtime::{emit, process};
 use crate::store::site::Site;
 use crate::store::value::Args;
 
@@ -141,4 +141,12 @@ pub fn begin_detached(site: &Site, route: Route, args: impl Args) -> DetachedSpa
 #[inline]
 pub fn complete(site: &Site, route: Route, args: impl Args) {
     begin(site, route, args).end();
+}
+
+/// Begins this rank's part in a collective.
+#[inline(always)]
+pub fn begin_collective(site: &Site, route: Route, args: impl Args) -> DetachedSpan {
+    let span = begin_detached(site, route, args);
+    process::mark_took_part();
+    span
 }

@@ -1,11 +1,11 @@
-//! The sites that stand for `tracing`'s call sites.
+//! For each of `tracing`'s call sites, the ones of steptrace that stand for it.
 
 use std::ptr;
 
 use steptrace_format::{Category, EventKind, key};
 use tracing_core::{Level, Metadata};
 
-use crate::api::grammar;
+use crate::api::call_site::CallSite;
 use crate::os::Published;
 use crate::store::site::Site;
 
@@ -21,11 +21,10 @@ const LOG_TARGET: &str = "log.target";
 pub(super) const STEP_ID: u32 = key::ID;
 /// The key of an event's `tracing` level, which tells errors and warnings from the rest of level 1.
 pub(super) const SEVERITY: u32 = key::SITE_FIELD;
-const MOST_FIELDS: usize = (key::UNNAMED_FIELD - key::SITE_FIELD) as usize;
 
 const BUCKET_BITS: u32 = 10;
 /// Chains of call sites, which only grow.
-static BUCKETS: [Published<Callsite>; 1 << BUCKET_BITS] = [const { Published::new() }; 1 << BUCKET_BITS];
+static BUCKETS: [Published<TracingSite>; 1 << BUCKET_BITS] = [const { Published::new() }; 1 << BUCKET_BITS];
 
 #[inline]
 pub(super) fn level_of(metadata: &Metadata<'_>) -> u8 {
@@ -58,23 +57,21 @@ pub(super) fn spread(value: u64, bits: u32) -> usize {
     (value.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - bits)) as usize
 }
 
-pub(super) struct Callsite {
+pub(super) struct TracingSite {
     metadata: &'static Metadata<'static>,
-    next: Published<Callsite>,
+    next: Published<TracingSite>,
     /// The key of each of its fields.
     keys: Box<[u32]>,
     /// The name to use if it has a field for its name, but no value in it.
     pub(super) default_name: Option<&'static str>,
-    pub(super) category: Category,
-    pub(super) level: u8,
     /// For each entry of a span.
-    pub(super) span: Site,
+    pub(super) span: CallSite,
     /// For an event, and for what happens to a span while it is not entered.
-    pub(super) point: Site,
-    pub(super) step: Option<Site>,
+    pub(super) point: CallSite,
+    pub(super) step: Option<CallSite>,
 }
 
-impl Callsite {
+impl TracingSite {
     #[inline]
     pub(super) fn of(metadata: &'static Metadata<'static>) -> &'static Self {
         let mut link = &BUCKETS[spread(ptr::from_ref(metadata).addr() as u64, BUCKET_BITS)];
@@ -104,36 +101,30 @@ impl Callsite {
                 SESSION if category == Category::Step => key::SESSION,
                 OP_TYPE if category == Category::Compute => key::OP_TYPE,
                 DEVICE if category == Category::Compute => key::DEVICE,
-                _ if names.len() == MOST_FIELDS => key::UNNAMED_FIELD,
+                _ if names.len() == Site::MOST_FIELDS => key::UNNAMED_FIELD,
                 name => {
                     names.push(name);
                     key::SITE_FIELD + names.len() as u32 - 1
                 }
             })
             .collect();
-        let names = &*names.leak();
 
         // Unless its macro names it, an event is called `event FILE:LINE`.
         let is_unnamed = metadata.is_event() && metadata.name().starts_with("event ");
         let name = if is_unnamed { metadata.target() } else { metadata.name() };
         let default_name = keys.contains(&key::NAME).then_some(name);
-        let site = |kind, category, level| {
-            let name = default_name.is_none().then_some(name);
-            Site::new(kind, category, level, name.as_slice(), &[], names, metadata.file().zip(metadata.line()))
+        let site = |kind| {
+            let site = CallSite::builder(kind).level(level).fields(&names);
+            let site = if default_name.is_none() { site.name(name) } else { site };
+            metadata.file().zip(metadata.line()).into_iter().fold(site, |site, (file, line)| site.location(file, line))
         };
-        let step = (category == Category::Step).then(|| site(EventKind::Step, category, 1));
+        let step = (category == Category::Step).then(|| site(EventKind::Step).build());
         let (kind, category) = match category {
             Category::Compute => (EventKind::Activity, category),
             _ => (EventKind::Region, Category::User),
         };
-        let (span, point) = (site(kind, category, level), site(EventKind::Instant, category, level));
-        // A site that registers itself has room for only as many fields as a macro takes.
-        if names.len() > grammar::MAX_FIELDS {
-            for site in [&span, &point].into_iter().chain(&step) {
-                site.register(&mut [0; 2 * MOST_FIELDS], |_| Some(()));
-            }
-        }
-        Self { metadata, next: Published::new(), keys, default_name, category, level, span, point, step }
+        let [span, point] = [kind, EventKind::Instant].map(|kind| site(kind).category(category).build());
+        Self { metadata, next: Published::new(), keys, default_name, span, point, step }
     }
 
     #[inline]

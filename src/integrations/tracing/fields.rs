@@ -11,7 +11,7 @@ use steptrace_format::memory::cells;
 use steptrace_format::text::{MAX_TEXT_BYTES, valid_prefix};
 use tracing_core::field::{Field, Visit};
 
-use super::callsite::Callsite;
+use super::callsite::TracingSite;
 use crate::store::value::{Arg, Datum, Value};
 
 thread_local! {
@@ -32,7 +32,7 @@ pub(super) fn with_buffer<R>(work: impl FnOnce(&mut Vec<u64>) -> R) -> R {
 
 /// Calls `then` with the attributes of the values that `visit` shows.
 #[inline]
-pub(super) fn collect(callsite: &Callsite, visit: impl FnOnce(&mut Fields<'_>), then: impl FnOnce(&[u64])) {
+pub(super) fn collect(callsite: &TracingSite, visit: impl FnOnce(&mut Fields<'_>), then: impl FnOnce(&[u64])) {
     with_buffer(|words| {
         visit(&mut Fields { callsite, words });
         then(words);
@@ -84,7 +84,7 @@ pub(super) fn to_value(key: u32, value: Raw<'_>) -> Value<'_> {
 #[inline]
 pub(super) fn with_args<'a, R>(words: &'a [u64], more: &[Arg<'a>], then: impl FnOnce(&[Arg<'_>]) -> R) -> R {
     fn fill<'a, R, const N: usize>(args: impl Iterator<Item = Arg<'a>>, then: impl FnOnce(&[Arg<'_>]) -> R) -> R {
-        let mut buffer = [Arg { key: 0, value: Value(Datum::Absent) }; N];
+        let mut buffer = [Arg::ABSENT; N];
         let count = buffer.iter_mut().zip(args).map(|(place, arg)| *place = arg).count();
         then(&buffer[..count])
     }
@@ -102,7 +102,7 @@ pub(super) fn with_args<'a, R>(words: &'a [u64], more: &[Arg<'a>], then: impl Fn
 
 /// Turns the values that it visits into attributes.
 pub(super) struct Fields<'a> {
-    callsite: &'a Callsite,
+    callsite: &'a TracingSite,
     words: &'a mut Vec<u64>,
 }
 

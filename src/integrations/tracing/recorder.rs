@@ -9,7 +9,7 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
-use super::callsite::{Callsite, SEVERITY, STEP_ID};
+use super::callsite::{SEVERITY, STEP_ID, TracingSite};
 use super::entries;
 use super::fields::{self, with_args};
 use super::store::{Head, Store};
@@ -17,23 +17,14 @@ use crate::api::flow;
 use crate::api::span::{self, Span};
 use crate::api::step::{DetachedStep, begin_step};
 use crate::os::clock;
-use crate::runtime::emit;
 use crate::runtime::gate::{COMPILED_IN, Gate};
-use crate::runtime::route::{self, Route};
 use crate::runtime::thread::{Entered, StepContext};
+use crate::runtime::{emit, route};
 use crate::store::value::{Arg, Flow};
 
 #[derive(Default)]
 pub(super) struct Recorder {
     store: Store,
-}
-
-#[inline(always)]
-fn route(callsite: &Callsite) -> Option<Route> {
-    let gate = Gate::load(callsite.category);
-    gate.is_open(callsite.level)
-        .then(|| Route::new(gate, callsite.category, callsite.level))
-        .filter(|route| route.is_on())
 }
 
 /// Puts the thread in a span's step. A span that only happened to be created in a step, as the
@@ -51,15 +42,15 @@ fn enter_step(head: &Head) -> Entered {
 #[inline]
 fn begin(head: &Head, fields: &[u64], more: &[Arg<'_>]) -> (Span, Entered) {
     let in_step = enter_step(head);
-    let begin = |route| with_args(fields, more, |args| span::begin(&head.callsite.span, route, args));
-    (route(head.callsite).map_or_else(Span::default, begin), in_step)
+    let begin = |route| with_args(fields, more, |args| span::begin(&head.callsite.span.site, route, args));
+    (head.callsite.span.route().map_or_else(Span::default, begin), in_step)
 }
 
 /// Records an instant for a span that is not entered. Returns whether it did.
 fn note(head: &Head, fields: &[u64], more: &[Arg<'_>]) -> bool {
     let _in_step = enter_step(head);
-    let note = |route| with_args(fields, more, |args| emit::point(&head.callsite.point, route, args));
-    route(head.callsite).map(note).is_some()
+    let note = |route| with_args(fields, more, |args| emit::point(&head.callsite.point.site, route, args));
+    head.callsite.point.route().map(note).is_some()
 }
 
 fn following(flows: &[Flow]) -> Vec<Arg<'static>> {
@@ -71,8 +62,8 @@ fn following(flows: &[Flow]) -> Vec<Arg<'static>> {
 
 /// Begins the step that a span is, if it is one and has an id.
 #[inline]
-fn begin_own_step(callsite: &Callsite, fields: &[u64]) -> Option<DetachedStep> {
-    let site = callsite.step.as_ref()?;
+fn begin_own_step(callsite: &TracingSite, fields: &[u64]) -> Option<DetachedStep> {
+    let site = &callsite.step.as_ref()?.site;
     let id = match fields::find(fields, STEP_ID)? {
         Raw::Text(bytes) => valid_prefix(bytes).parse().ok()?,
         number => fields::to_value(STEP_ID, number).as_u64()?,
@@ -153,7 +144,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for Recorder {
         if !COMPILED_IN {
             return;
         }
-        let callsite = Callsite::of(attributes.metadata());
+        let callsite = TracingSite::of(attributes.metadata());
         let insert = |fields: &[u64]| {
             let own = begin_own_step(callsite, fields);
             let bound = own.as_ref().map(DetachedStep::context).or_else(|| self.step_of(attributes.parent(), &spans));
@@ -178,7 +169,10 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for Recorder {
         }
         match self.store.bare(id) {
             Some(callsite) => {
-                let span = route(callsite).map_or_else(Span::default, |route| span::begin(&callsite.span, route, ()));
+                let span = callsite
+                    .span
+                    .route()
+                    .map_or_else(Span::default, |route| span::begin(&callsite.span.site, route, ()));
                 entries::push(self.key(id), span, Entered::default());
             }
             None => self.enter_any(id, &spans),
@@ -227,16 +221,16 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for Recorder {
         if !COMPILED_IN {
             return;
         }
-        let callsite = Callsite::of(event.metadata());
+        let callsite = TracingSite::of(event.metadata());
         let _in_step = self.step_of(event.parent(), &spans).map(|step| step.enter());
-        let Some(route) = route(callsite) else { return };
+        let Some(route) = callsite.point.route() else { return };
         let visit = |fields: &mut fields::Fields<'_>| {
             event.record(fields);
             fields.ensure_name();
         };
         let severity = Arg::name(SEVERITY, event.metadata().level().as_str());
         fields::collect(callsite, visit, |fields| {
-            with_args(fields, &[severity], |args| emit::point(&callsite.point, route, args));
+            with_args(fields, &[severity], |args| emit::point(&callsite.point.site, route, args));
         });
     }
 

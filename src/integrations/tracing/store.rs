@@ -13,7 +13,7 @@ use tracing_core::span::Id;
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
-use super::callsite::{Callsite, spread};
+use super::callsite::{TracingSite, spread};
 use super::occupant;
 use crate::api::step::DetachedStep;
 use crate::os::Published;
@@ -28,7 +28,7 @@ const HAS_STEP: u64 = 1 << 33;
 /// A span, but for its fields.
 #[derive(Clone, Copy)]
 pub(super) struct Head {
-    pub(super) callsite: &'static Callsite,
+    pub(super) callsite: &'static TracingSite,
     pub(super) step: StepContext,
     /// Whether it is in `step` even on a thread that is in another one.
     pub(super) is_bound: bool,
@@ -56,7 +56,7 @@ impl Extended {
 struct Slot {
     /// The id of the span that it holds, or 0.
     id: AtomicU64,
-    callsite: Published<Callsite>,
+    callsite: Published<TracingSite>,
     /// The number of words in `fields`, `IS_BOUND` and `HAS_STEP`.
     shape: AtomicU64,
     step: [AtomicU64; 3],
@@ -142,7 +142,7 @@ impl Store {
 
     /// The call site of a span that is in the table, if it has neither fields nor a step.
     #[inline(always)]
-    pub(super) fn bare(&self, id: &Id) -> Option<&'static Callsite> {
+    pub(super) fn bare(&self, id: &Id) -> Option<&'static TracingSite> {
         let slot = self.slot(id)?;
         let (callsite, shape) = (slot.callsite.get(), slot.shape.load(Relaxed));
         callsite.filter(|_| shape == 0 && occupant::held_throughout(&slot.id, id.into_u64()))

@@ -37,7 +37,7 @@ impl StepContext {
 
     /// A new step. `level` is the caller's choice for it; without one, sampling decides.
     pub(crate) fn begin(id: u64, session: Option<Value<'_>>, level: Option<u8>, traced_level: u8) -> Self {
-        process::recording().inspect(|recording| recording.mark_took_part());
+        process::mark_took_part();
         Self {
             serial: PROCESS.kept.steps.fetch_add(1, Relaxed) + 1,
             session: session.and_then(name_id).unwrap_or(0),

@@ -18,21 +18,31 @@ const RETRY_AFTER: u32 = 1 << 16;
 /// Keeps the tokens of earlier rings, and the 0 of an empty guard, clear of the current block.
 const TOKEN_GAP: u64 = 2 * RingHeader::MAX_BLOCK_WORDS as u64;
 
-/// What can take the hot path, which reads only the cycle counter and writes no change of context.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum HotPath {
-    /// There is no ring, or it is not [ready](ThreadRing::is_ready).
-    Closed,
+/// A ring, under what can take the hot path to it. That path reads only the cycle counter, and writes no change of
+/// context. With both in one enum, it has one thing to test.
+enum Access {
+    NoRing,
+    /// The ring is not [ready](ThreadRing::is_ready).
+    Slow(OwnedRing),
     /// The ring has yet to hear of the thread's identity or step.
-    ForOpenSpans,
-    ForAll,
+    HotForOpenSpans(OwnedRing),
+    Hot(OwnedRing),
+}
+
+impl Access {
+    #[inline(always)]
+    fn take(&mut self) -> Option<OwnedRing> {
+        match std::mem::replace(self, Self::NoRing) {
+            Self::NoRing => None,
+            Self::Slow(ring) | Self::HotForOpenSpans(ring) | Self::Hot(ring) => Some(ring),
+        }
+    }
 }
 
 /// A guard holds a token for its span: the begin's position plus the ring's bias. Tokens never
 /// repeat on a thread, so one from an earlier ring, as before a fork, cannot end another span.
 pub(crate) struct ThreadRing {
-    ring: Option<OwnedRing>,
-    hot_path: HotPath,
+    ring: Access,
     /// Whether the clock is the cycle counter, and the recording's file has every name.
     is_ready: bool,
     bias: u64,
@@ -50,33 +60,34 @@ pub(crate) fn recording(destination: usize) -> Option<&'static Recording> {
 
 impl ThreadRing {
     pub(super) const fn new() -> Self {
-        Self {
-            ring: None,
-            hot_path: HotPath::Closed,
-            is_ready: false,
-            bias: 0,
-            first_token: TOKEN_GAP,
-            retry_in: 0,
-            slot_hint: 0,
-        }
+        Self { ring: Access::NoRing, is_ready: false, bias: 0, first_token: TOKEN_GAP, retry_in: 0, slot_hint: 0 }
     }
 
     /// The writer, whichever step it is in.
     #[inline(always)]
     pub(crate) fn writer(&mut self) -> Option<&mut RingWriter> {
-        self.ring.as_mut().map(OwnedRing::writer)
+        match &mut self.ring {
+            Access::NoRing => None,
+            Access::Slow(ring) | Access::HotForOpenSpans(ring) | Access::Hot(ring) => Some(ring.writer()),
+        }
     }
 
     /// The writer, if a new event can take the hot path to it.
     #[inline(always)]
     pub(crate) fn hot_writer(&mut self) -> Option<&mut RingWriter> {
-        if self.hot_path == HotPath::ForAll { self.writer() } else { None }
+        if let Access::Hot(ring) = &mut self.ring { Some(ring.writer()) } else { None }
     }
 
     /// The writer, if the end of a span can take the hot path to it.
     #[inline(always)]
     pub(crate) fn hot_writer_for_ends(&mut self) -> Option<&mut RingWriter> {
-        if self.hot_path != HotPath::Closed { self.writer() } else { None }
+        if let Access::HotForOpenSpans(ring) | Access::Hot(ring) = &mut self.ring { Some(ring.writer()) } else { None }
+    }
+
+    /// Whether only a change of the thread's identity or step keeps a new event off the hot path.
+    #[inline(always)]
+    pub(crate) fn lacks_only_context(&self) -> bool {
+        matches!(self.ring, Access::HotForOpenSpans(_))
     }
 
     #[inline(always)]
@@ -101,11 +112,11 @@ impl ThreadRing {
     /// so a worker that leaves a step and enters it again writes nothing.
     #[inline]
     pub(super) fn compare(&mut self, thread: &ThreadState, step: &StepState) {
-        let is_ready = self.is_ready;
-        self.hot_path = match self.writer().filter(|_| is_ready) {
-            Some(writer) if writer.step() == step && writer.thread() == thread => HotPath::ForAll,
-            Some(_) => HotPath::ForOpenSpans,
-            None => HotPath::Closed,
+        let Some(mut ring) = self.ring.take() else { return };
+        self.ring = match ring.writer() {
+            _ if !self.is_ready => Access::Slow(ring),
+            writer if writer.step() == step && writer.thread() == thread => Access::Hot(ring),
+            _ => Access::HotForOpenSpans(ring),
         };
     }
 
@@ -128,11 +139,12 @@ impl ThreadRing {
 
     pub(super) fn attach(&mut self, recording: &'static Recording, thread: ThreadState) {
         recording.keep_context_names(&thread, &StepState::NONE);
-        self.ring = recording.adopt_ring().or_else(|| {
+        let ring = recording.adopt_ring().or_else(|| {
             let (waiting, retry_in) = (self.retry_in > 0, self.retry_in.checked_sub(1).unwrap_or(RETRY_AFTER));
             self.retry_in = retry_in;
             if waiting { None } else { recording.create_ring(thread) }
         });
+        self.ring = ring.map_or(Access::NoRing, Access::Slow);
         if let Some(position) = self.writer().map(|writer| writer.position()) {
             self.bias = self.first_token.wrapping_sub(position);
             self.slot_hint = thread.serial as usize % 8;
@@ -145,7 +157,7 @@ impl ThreadRing {
         if let Some(position) = self.writer().map(|writer| writer.position()) {
             self.first_token = self.token(position) + TOKEN_GAP;
         }
-        (self.hot_path, self.retry_in) = (HotPath::Closed, 0);
+        self.retry_in = 0;
         self.ring.take()
     }
 }

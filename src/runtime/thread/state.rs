@@ -83,6 +83,7 @@ impl State {
     }
 
     /// The writer, ready for an event of this thread in its step.
+    #[inline]
     pub(crate) fn synced_writer(&mut self, destination: usize) -> Option<&mut RingWriter> {
         self.attached_writer(destination)?;
         self.rings[destination].sync(&self.identity, &self.step.state());

@@ -10,9 +10,12 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use steptrace_folder::FileSystem;
-use steptrace_format::layout::{Anchor, LOCK_FILE, NAMES_FILE, PROCESS_FILE, RING_FILE_PREFIX};
-use steptrace_format::reader;
+use steptrace_format::layout::{
+    Anchor, LOCK_FILE, NAMES_FILE, PROCESS_FILE, ProcessHeader, RING_FILE_PREFIX, RingHeader,
+};
+use steptrace_format::reader::{self, File};
 use steptrace_format::text::MAX_TEXT_BYTES;
+use steptrace_format::word_of;
 
 use super::Recording;
 use super::folder::{self, Folder};
@@ -129,30 +132,34 @@ impl Recording {
         }
     }
 
-    /// Keeps the order that [`reader`] asks for. Until the last step, readers follow the pointer.
+    /// Until the last step, readers follow the pointer.
     fn copy_to(&self, home: &Path, written: &mut Vec<PathBuf>) -> io::Result<()> {
-        let mut write = |name: &str, words: &[u64]| {
-            written.push(home.join(name));
-            // A network file system may report a failed write only now, and the original is about to go.
-            os::create_file_with(&home.join(name), bytemuck::cast_slice(words))?.sync_all()
+        let mut begin = |name: String| {
+            written.push(home.join(&name));
+            home.join(name)
         };
-        let mut rings = 0;
-        for ring in self.all_rings() {
-            let copy = ring.copy(self, 0).ok_or_else(|| io::Error::other("one of its rings cannot be read"))?;
-            write(&format!("{RING_FILE_PREFIX}{}", ring.number()), &copy)?;
-            rings += 1;
-        }
-        // It takes the original's place, so it has no time of copying.
-        let process = reader::copy_process(self.process.words(), self.process.words().len(), rings, Anchor::default());
-        // A reader would take a locked copy for live rings, whose blocks lie in another order.
-        for (name, words) in [(LOCK_FILE, Vec::new()), (NAMES_FILE, self.copy_names())] {
-            let hidden = format!(".{name}");
-            write(&hidden, &words)?;
-            fs::rename(home.join(hidden), home.join(name))?;
-        }
-        let hidden = home.join(format!(".{PROCESS_FILE}"));
-        written.push(hidden.clone());
-        folder::create_process_file(&hidden, &process)?.sync_all()?;
-        fs::rename(hidden, home.join(PROCESS_FILE))
+        // A network file system may report a failed write only at the sync, and the original is about to go.
+        let write = |path: &Path, words: &[u64]| os::create_file_with(path, bytemuck::cast_slice(words))?.sync_all();
+        reader::copy(self, 0, |file| match file {
+            File::Ring(ring) => {
+                let read = ring.and_then(|ring| Some((RingHeader::from_words(&ring)?.number, ring)));
+                let (number, ring) = read.ok_or_else(|| io::Error::other("one of its rings cannot be read"))?;
+                write(&begin(format!("{RING_FILE_PREFIX}{number}")), &ring)
+            }
+            // A reader would take a locked copy for live rings, whose blocks lie in another order.
+            File::Names(names) => {
+                [(LOCK_FILE, Vec::new()), (NAMES_FILE, names)].iter().try_for_each(|(name, words)| {
+                    let hidden = begin(format!(".{name}"));
+                    write(&hidden, words).and_then(|()| fs::rename(hidden, home.join(name)))
+                })
+            }
+            File::Process(mut process) => {
+                // It takes the original's place, so it has no time of copying.
+                process[word_of!(ProcessHeader, copied)..][..Anchor::WORDS].fill(0);
+                let hidden = begin(format!(".{PROCESS_FILE}"));
+                folder::create_process_file(&hidden, &process)?.sync_all()?;
+                fs::rename(hidden, home.join(PROCESS_FILE))
+            }
+        })
     }
 }

@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use crossbeam_utils::CachePadded;
 use steptrace_format::layout::{Anchor, ProcessHeader};
 use steptrace_format::memory::store_all;
-use steptrace_format::reader::{self, Image};
+use steptrace_format::reader::{self, Original};
 use steptrace_format::word_of;
 
 use self::admission::Refusal;
@@ -113,19 +113,21 @@ impl Recording {
     pub(crate) fn ring_count(&self) -> usize {
         self.all_rings().count()
     }
+}
 
-    /// Copies what each ring has recorded since `since_ns` on the monotonic clock, in whole blocks.
-    pub(crate) fn copy_rings(&self, since_ns: u64) -> impl Iterator<Item = Vec<u64>> {
-        self.all_rings().filter_map(move |ring| ring.copy(self, since_ns))
+impl Original for Recording {
+    fn rings(&self, since_ns: u64) -> impl Iterator<Item = Option<Vec<u64>>> {
+        self.all_rings().map(move |ring| ring.copy(self, since_ns))
     }
 
-    /// Copies the `process` file, after this many rings have been copied.
-    pub(crate) fn copy_process(&self, rings: usize) -> Vec<u64> {
+    fn process(&self, rings: usize) -> Vec<u64> {
         reader::copy_process(self.process.words(), self.process.words().len(), rings, clock::anchor())
     }
 
-    pub(crate) fn image(&self, since_ns: u64) -> Image {
-        let rings: Vec<_> = self.copy_rings(since_ns).collect();
-        Image { process: self.copy_process(rings.len()), rings, names: self.copy_names() }
+    /// The file, or the table itself for a recording in memory.
+    fn names(&self) -> Vec<u64> {
+        let used = self.names_words();
+        let words = self.names.as_ref().map_or(names::table().entries, |names| names.file.words());
+        words.iter().take(used).map(|word| word.load(Relaxed)).collect()
     }
 }

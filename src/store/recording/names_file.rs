@@ -124,11 +124,4 @@ impl Recording {
     pub(crate) fn names_words(&self) -> usize {
         self.packer().map_or_else(|| names::table().used(), |packer| packer.used())
     }
-
-    /// Copies the file, or the table itself for a recording in memory.
-    pub(crate) fn copy_names(&self) -> Vec<u64> {
-        let used = self.names_words();
-        let words = self.names.as_ref().map_or(names::table().entries, |file| file.file.words());
-        words.iter().take(used).map(|word| word.load(Relaxed)).collect()
-    }
 }

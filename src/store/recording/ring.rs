@@ -35,10 +35,6 @@ pub(super) struct Ring {
 unsafe impl Sync for Ring {}
 
 impl Ring {
-    pub(super) fn number(&self) -> u32 {
-        self.number
-    }
-
     pub(super) fn tail(&self) -> Option<&Arc<Tail>> {
         self.tail.as_ref()
     }

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
+use steptrace_format::EventKind;
 use steptrace_format::syntax::Expected;
 
-/// A setting that cannot be understood, or a recording that cannot be made. Its text names the cause.
+/// A setting that cannot be understood, or a recording or a call site that cannot be made. Its text names the cause.
 #[derive(Debug)]
 pub struct Error(Cause);
 
@@ -13,6 +14,7 @@ pub struct Error(Cause);
 enum Cause {
     Invalid { text: String, expected: Expected },
     Io { path: PathBuf, error: io::Error },
+    CallSite { kind: EventKind, problem: String },
     AlreadyStarted,
     NotRecording,
 }
@@ -24,6 +26,10 @@ impl Error {
 
     pub(crate) fn io(path: &Path, error: io::Error) -> Self {
         Self(Cause::Io { path: path.to_owned(), error })
+    }
+
+    pub(crate) fn call_site(kind: EventKind, problem: String) -> Self {
+        Self(Cause::CallSite { kind, problem })
     }
 
     pub(crate) fn not_recording() -> Self {
@@ -40,6 +46,7 @@ impl fmt::Display for Error {
         match &self.0 {
             Cause::Invalid { text, expected } => write!(formatter, "cannot understand {text:?}: {expected}"),
             Cause::Io { path, error } => write!(formatter, "cannot write to {}: {error}", path.display()),
+            Cause::CallSite { kind, problem } => write!(formatter, "a call site of the kind `{kind:?}` {problem}"),
             Cause::NotRecording => formatter.write_str("this process is not recording; run it with STEPTRACE=1"),
             Cause::AlreadyStarted => formatter.write_str("this process is already recording"),
         }

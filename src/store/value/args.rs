@@ -17,7 +17,7 @@ pub struct Arg<'a> {
 }
 
 impl<'a> Arg<'a> {
-    pub(crate) const ABSENT: Self = Self { key: 0, value: Value(Datum::Absent) };
+    pub(crate) const ABSENT: Self = Self { key: 0, value: Value::NONE };
 
     /// A value under a key.
     #[inline(always)]

@@ -28,6 +28,9 @@ pub struct Flow {
 }
 
 /// An integer, a float, a boolean, a string or a slice of integers.
+///
+/// For a [`CallSite`](crate::CallSite), make one with `into`: from a number, a boolean, or a reference to a [`Flow`]
+/// or to anything that is [`AsValue`].
 #[derive(Clone, Copy)]
 pub struct Value<'a>(pub(crate) Datum<'a>);
 
@@ -55,6 +58,9 @@ pub(crate) enum Datum<'a> {
 }
 
 impl<'a> Value<'a> {
+    /// No value. Its field or option is left out.
+    pub const NONE: Self = Self(Datum::Absent);
+
     /// The value, if it is an integer that fits. Times are in Unix nanoseconds.
     pub fn as_u64(&self) -> Option<u64> {
         match self.0 {
@@ -110,6 +116,33 @@ impl<'a> Value<'a> {
         matches!(self.0, Datum::Absent)
     }
 }
+
+impl<'a, T: AsValue + ?Sized> From<&'a T> for Value<'a> {
+    #[inline(always)]
+    fn from(value: &'a T) -> Self {
+        value.as_value()
+    }
+}
+
+impl<'a> From<&'a Flow> for Value<'a> {
+    #[inline(always)]
+    fn from(flow: &'a Flow) -> Self {
+        if flow.id == 0 { Self::NONE } else { Self(Datum::Flow(flow)) }
+    }
+}
+
+macro_rules! owned {
+    ($($type:ty => $datum:ident),*) => {$(
+        impl From<$type> for Value<'_> {
+            #[inline(always)]
+            fn from(value: $type) -> Self {
+                Self(Datum::$datum(value as _))
+            }
+        }
+    )*};
+}
+
+owned!(u32 => Uint, u64 => Uint, usize => Uint, i32 => Int, i64 => Int, f32 => Float, f64 => Float, bool => Bool);
 
 impl fmt::Display for Value<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -239,6 +272,6 @@ through! {
 impl<T: AsValue> AsValue for Option<T> {
     #[inline(always)]
     fn as_value(&self) -> Value<'_> {
-        self.as_ref().map_or(Value(Datum::Absent), T::as_value)
+        self.as_ref().map_or(Value::NONE, T::as_value)
     }
 }
