@@ -129,6 +129,7 @@ fn any_event(kind: u8, site: &Site, route: Route, args: &[Arg<'_>], ticks: Optio
     if route.sinks() & sink::UNLESS_MUTED != 0 && registry::is_muted(collector::name_of(site, args)) {
         is_wanted[IN_FILES] = false;
     }
+    let destinations = || (0..DESTINATIONS).filter(|&destination| is_wanted[destination]);
     let recipients = (route.sinks() & sink::COLLECTORS != 0).then(|| announce(site, route, args, kind == kind::BEGIN));
     let mut span = SharedSpan { tokens: [0; DESTINATIONS], recipients: recipients.flatten() };
     let token = thread::with_state(|state| {
@@ -136,11 +137,9 @@ fn any_event(kind: u8, site: &Site, route: Route, args: &[Arg<'_>], ticks: Optio
             lifecycle::reconsider(refused);
         }
         // A thread's first span does not include the making of its ring.
-        (0..DESTINATIONS)
-            .filter(|&destination| is_wanted[destination])
-            .for_each(|destination| _ = state.attached_writer(destination));
+        destinations().for_each(|destination| _ = state.attached_writer(destination));
         let ticks = ticks.unwrap_or_else(clock::now);
-        for destination in (0..DESTINATIONS).filter(|&destination| is_wanted[destination]) {
+        for destination in destinations() {
             span.tokens[destination] = write_event(state, destination, kind, site, args, ticks);
         }
         let is_shared = kind == kind::BEGIN && (span.tokens[IN_MEMORY] != 0 || span.recipients.is_some());
@@ -148,7 +147,7 @@ fn any_event(kind: u8, site: &Site, route: Route, args: &[Arg<'_>], ticks: Optio
         if token == 0 { 0 } else { flag_cleanup(token) }
     });
     token.unwrap_or_else(|| {
-        (0..DESTINATIONS).filter(|&destination| is_wanted[destination]).for_each(count_reentry);
+        destinations().for_each(count_reentry);
         0
     })
 }

@@ -70,11 +70,8 @@ pub(crate) fn start(settings: Settings) -> Result<(), Error> {
 fn install(settings: Settings, parent: Option<&'static Recording>) -> Result<(), Error> {
     hook_process();
     clock::choose(|| settings.clock == Clock::Auto);
-    let recording =
-        PROCESS.reset.recording.offer(Recording::prepare(settings, parent, family())?).map_err(|unchosen| {
-            unchosen.discard();
-            Error::already_started()
-        })?;
+    let offered = PROCESS.reset.recording.offer(Recording::prepare(settings, parent, family())?);
+    let recording = offered.map_err(|unchosen| unchosen.discard()).map_err(|()| Error::already_started())?;
     open(recording);
     start_services(recording);
     // A forked child is no restart.

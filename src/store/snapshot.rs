@@ -1,4 +1,7 @@
-//! Copying the rings to a folder, from inside the process.
+//! Copying a recording to a folder, from inside the process.
+//!
+//! Such a **snapshot** is written under a hidden name, so that a reader finds all of it or nothing. The capture of a
+//! slow step is one too.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

@@ -147,3 +147,31 @@ fn a_fork_tells_of_its_own_severed_mapping_and_not_of_its_parents() {
     let severed = processes.iter().filter(|process| process.dropped_for.contains(&Shortage::Severed));
     assert_eq!((processes.len(), severed.count()), (3, 2));
 }
+
+#[test]
+fn a_later_handler_that_passes_signals_back_to_the_recorders_runs_once() {
+    static EARLIER: std::sync::OnceLock<libc::sigaction> = std::sync::OnceLock::new();
+    /// Does as Python's `faulthandler`.
+    extern "C" fn pass_back(signal: i32) {
+        // SAFETY: the calls only read the text and the action.
+        unsafe {
+            libc::write(2, c"handled\n".as_ptr().cast(), 8);
+            libc::sigaction(signal, EARLIER.get().unwrap(), std::ptr::null_mut());
+            libc::raise(signal);
+        }
+    }
+    // SAFETY: a zeroed action is valid, and the calls only read and fill the actions.
+    let program = program(|| unsafe {
+        os::limit(libc::RLIMIT_CORE, 0);
+        libc::signal(libc::SIGBUS, libc::SIG_DFL);
+        ticks(1);
+        let [mut later, mut earlier]: [libc::sigaction; 2] = std::mem::zeroed();
+        (later.sa_sigaction, later.sa_flags) = (pass_back as *const () as usize, libc::SA_NODEFER);
+        libc::sigaction(libc::SIGBUS, &later, &mut earlier);
+        EARLIER.get_or_init(|| earlier);
+        os::on_thread(|| ticks(1));
+        libc::raise(libc::SIGBUS);
+    });
+    let recorded = program.start().wait();
+    assert_eq!((recorded.status.signal(), recorded.stderr.as_str()), (Some(libc::SIGBUS), "handled\n"));
+}

@@ -60,20 +60,22 @@ pub(crate) fn refresh() {
         if !process::is_settled() {
             return [INITIAL.into(); CATEGORIES];
         }
-        let registry = PROCESS.kept.registry.load();
-        let recorder =
-            registry.as_ref().filter(|_| process::recording().is_some()).map_or(Filter::OFF, |it| it.recorder).0;
-        let custom =
-            |index: usize| registry.iter().flat_map(|it| &it.custom).fold(0, |level, it| it.filter.0[index].max(level));
+        let (mut recorder, mut custom) = (Filter::OFF.0, Filter::OFF.0);
+        if let Some(registry) = &*PROCESS.kept.registry.load() {
+            recorder = process::recording().map_or(recorder, |_| registry.recorder.0);
+            for entry in &registry.custom {
+                custom.iter_mut().zip(entry.filter.0).for_each(|(level, other)| *level = other.max(*level));
+            }
+        }
         let leased = leased_level();
-        let highest = |index: usize| recorder[index].max(custom(index)).max(leased);
+        let highest = |index: usize| recorder[index].max(custom[index]).max(leased);
         let anything = (0..CATEGORIES).any(|index| highest(index) > 0);
         std::array::from_fn(|index| {
             // A step's context is needed whenever anything is recorded.
             let level = highest(index).max((index == Category::Step as usize && anything).into());
             let word = u32::from(level) << LEVEL_SHIFT
                 | u32::from(recorder[index])
-                | u32::from(custom(index)) << CUSTOM_SHIFT
+                | u32::from(custom[index]) << CUSTOM_SHIFT
                 | if PROCESS.kept.muted.load(Relaxed) != 0 { MUTING } else { 0 };
             word.into()
         })

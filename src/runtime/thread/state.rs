@@ -1,4 +1,7 @@
 //! The part of a thread's record that only one call at a time may touch.
+//!
+//! Entering a step gives a **ticket**, by which the thread can leave its steps in any order. A span is **shared** if it
+//! goes to more than the ring in the files, and its token then points into a table here.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

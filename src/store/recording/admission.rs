@@ -1,4 +1,6 @@
 //! Whether a forked child gets a recording, and what becomes of its events if not. See [`family`].
+//!
+//! Those of a refused fork are counted in the header of the **founder**, its oldest ancestor with a recording in files.
 
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -1,4 +1,6 @@
 //! Rings: creating them, and passing them from thread to thread.
+//!
+//! A ring has one **owner** at a time, which alone writes to it. A new thread **adopts** that of one that has exited.
 
 use std::cell::UnsafeCell;
 use std::path::PathBuf;
@@ -107,7 +109,7 @@ impl Recording {
     }
 
     /// Makes a seed, and returns it with its number.
-    fn sow(&self, seed: &Seed) -> std::io::Result<(u32, Mapping)> {
+    fn create_seed(&self, seed: &Seed) -> std::io::Result<(u32, Mapping)> {
         let number = self.next_ring_number.fetch_add(1, Relaxed);
         let Some(path) = self.ring_path(number) else {
             let mut mapping = Mapping::anonymous(self.geometry().block_at(self.most_blocks()))?;
@@ -123,11 +125,11 @@ impl Recording {
 
     pub(crate) fn create_ring(&'static self, thread: ThreadState) -> Option<OwnedRing> {
         let seed = Seed::of(&self.geometry());
-        let sown = self.space.spend(seed.reserved_words(), Share::NewRing, || self.sow(&seed));
-        if matches!(sown, Err(Shortage::Budget)) {
+        let created = self.space.spend(seed.reserved_words(), Share::NewRing, || self.create_seed(&seed));
+        if matches!(created, Err(Shortage::Budget)) {
             self.space.warn_once(format_args!("STEPTRACE_BUDGET has no room for another thread"));
         }
-        let (number, mapping) = sown.inspect_err(|&shortage| self.note_shortage(shortage)).ok()?;
+        let (number, mapping) = created.inspect_err(|&shortage| self.note_shortage(shortage)).ok()?;
         let geometry = RingHeader { number: number.into(), ..self.geometry() };
         // SAFETY: the mapping moves into a ring, which is never freed.
         let anonymous = unsafe { mapping.all_anonymous_words() };

@@ -17,26 +17,18 @@ pub trait AsName {
     }
 }
 
-impl AsName for str {
-    #[inline(always)]
-    fn as_name(&self) -> &str {
-        self
-    }
+macro_rules! texts {
+    ($($text:ty),*) => {$(
+        impl AsName for $text {
+            #[inline(always)]
+            fn as_name(&self) -> &str {
+                self
+            }
+        }
+    )*};
 }
 
-impl AsName for String {
-    #[inline(always)]
-    fn as_name(&self) -> &str {
-        self
-    }
-}
-
-impl AsName for Cow<'_, str> {
-    #[inline(always)]
-    fn as_name(&self) -> &str {
-        self
-    }
-}
+texts!(str, String, Cow<'_, str>);
 
 macro_rules! through_pointer {
     ($($pointer:ty),*) => {$(
