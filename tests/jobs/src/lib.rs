@@ -29,7 +29,7 @@ impl Job {
     /// The job's recordings as the tool would read them.
     pub fn read(&self) -> Run {
         let mut run = Run::from_images(self.images()).expect("the recordings are whole");
-        steptrace_analysis::align::align(&mut run);
+        run.align_hosts();
         run
     }
 

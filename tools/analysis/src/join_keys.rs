@@ -37,21 +37,3 @@ pub fn session_key(event: &Event<'_>) -> u32 {
 pub fn group_key(event: &Event<'_>, collective: &Collective<'_>) -> u64 {
     hash((event.process().execution(), collective.group))
 }
-
-fn letters(name: &str) -> String {
-    name.chars().filter(char::is_ascii_alphabetic).map(|letter| letter.to_ascii_lowercase()).collect()
-}
-
-/// Whether no rank can finish this collective before all have begun it. One with a root can end early.
-pub fn waits_for_all(name: &str) -> bool {
-    let name = letters(name);
-    let has_any = |words: &[&str]| words.iter().any(|word| name.contains(word));
-    has_any(&["allreduce", "allgather", "alltoall", "reducescatter"])
-        || !has_any(&["broadcast", "bcast", "scatter", "gather", "reduce", "scan", "send", "recv", "permute"])
-}
-
-/// Whether the ranks of this collective may bring different amounts of data.
-pub fn sizes_may_differ(name: &str) -> bool {
-    let name = letters(name);
-    !name.contains("reduce") && ["gather", "scatter", "toall"].iter().any(|word| name.contains(word))
-}

@@ -7,8 +7,6 @@
 #![forbid(unsafe_code)]
 
 #[allow(missing_docs)]
-pub mod align;
-#[allow(missing_docs)]
 pub mod attempts;
 #[allow(missing_docs)]
 pub mod captured;

@@ -37,10 +37,6 @@ impl Repeats {
         Self(repeated)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn contains(&self, process: u32, step_id: u64, session: u32) -> bool {
         self.0.contains(&(process, step_id, session))
     }

@@ -58,7 +58,8 @@ impl Input {
         let mut run = catalog.load_attempts(attempts.iter().copied());
         mention_unknown_fates(&run);
         if !self.no_align {
-            output::notes(steptrace_analysis::align::align(&mut run).as_slice());
+            let slack_ns = context().align_hosts(&mut run).unwrap_or(0);
+            output::notes((slack_ns > 0).then_some(steptrace_analysis::Note::UnsteadyClocks { slack_ns }).as_slice());
         }
         run
     }

@@ -105,9 +105,12 @@ fn parse_categories(text: &str) -> Result<Vec<Category>, Expected> {
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Filters")]
 pub(crate) struct Filters {
-    /// Only this step: an id, or SESSION:ID. If the id repeats, the latest
+    /// Only this step: SESSION:ID, or an id of the main session. If the id repeats, the latest
     #[arg(long, value_name = "ID", value_parser = parse_step)]
     pub(crate) step: Option<StepChoice>,
+    /// Only the steps of this session. '' is the one without a name
+    #[arg(long, value_name = "SESSION")]
+    session: Option<String>,
     /// Only what ends after this: 1.5s from the start, -10s from the end, a date, or a Unix time
     #[arg(long, value_name = "TIME", value_parser = parse_from, allow_hyphen_values = true)]
     from: Option<Moment>,
@@ -219,7 +222,11 @@ impl Filters {
     /// For a command that applies some filters to steps and others to events.
     pub(crate) fn resolve_silently(&self, run: &Run) -> Result<Selection> {
         let mut selection = Selection::default();
-        selection.step = self.step.clone();
+        (selection.step, selection.session) = (self.step.clone(), self.session.clone());
+        let of_step = self.step.as_ref().and_then(|step| step.session.as_ref());
+        if of_step.zip(self.session.as_ref()).is_some_and(|(one, other)| one != other) {
+            return Err(WrongUsage("--step and --session name different sessions".to_owned()).into());
+        }
         (selection.from_ns, selection.to_ns) =
             (self.from.map(|from| from.unix_ns(run)), self.to.map(|to| to.unix_ns(run)));
         if selection.from_ns.zip(selection.to_ns).is_some_and(|(from_ns, to_ns)| from_ns > to_ns) {

@@ -5,7 +5,9 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use crate::batch::Refine;
 use crate::event::OneAtATime;
+use crate::index::Applied;
 use crate::{Batch, BatchSink, Process, ProcessReport, Report, Run, Selection, Sink, Split};
 
 /// Hears how far the work is. Work makes one or more *passes* over the recordings, one after the other.
@@ -66,7 +68,9 @@ impl Context {
 
     /// One pass with [`Run::scan`].
     pub fn scan(&self, run: &Run, selection: &Selection, sink: &mut impl BatchSink) -> Result<Report, Cancelled> {
-        let report = self.pass(run.bytes(selection), || run.scan(selection, &mut Steered(sink, self)));
+        let applied = Applied::new(run, selection, self);
+        let report =
+            self.pass(run.bytes(selection), || run.scan_refined(selection, &applied, &mut Steered(sink, self)));
         self.check().map(|()| report)
     }
 
@@ -78,9 +82,21 @@ impl Context {
         split: Split,
         new_sink: impl Fn() -> S,
     ) -> Result<(Vec<S>, Report), Cancelled> {
+        self.scan_refined(run, selection, &Applied::new(run, selection, self), split, new_sink)
+    }
+
+    pub(crate) fn scan_refined<S: BatchSink + Send>(
+        &self,
+        run: &Run,
+        selection: &Selection,
+        refine: &dyn Refine,
+        split: Split,
+        new_sink: impl Fn() -> S,
+    ) -> Result<(Vec<S>, Report), Cancelled> {
         let mut sinks: Vec<S> = (0..self.threads()).map(|_| new_sink()).collect();
         let mut steered: Vec<_> = sinks.iter_mut().map(|sink| Steered(sink, self)).collect();
-        let report = self.pass(run.bytes(selection), || run.scan_parallel(selection, split, &mut steered));
+        let report =
+            self.pass(run.bytes(selection), || run.scan_refined_parallel(selection, refine, split, &mut steered));
         self.check().map(|()| (sinks, report))
     }
 

@@ -36,10 +36,12 @@ mod error;
 mod event;
 pub mod file_kind;
 mod grouping;
+pub mod index;
 mod left_out;
 mod names;
 #[cfg_attr(not(feature = "archive"), expect(dead_code, reason = "only archives hold lists"))]
 mod numbers;
+pub mod packed;
 mod pairing;
 mod process;
 mod report;

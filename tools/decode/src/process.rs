@@ -11,6 +11,7 @@ use steptrace_format::slot::Occupied;
 use crate::clock::{ClockBreak, Correction, KNOT_SPACING_NS, Piece, Timeline};
 use crate::description::{Description, State};
 use crate::error::DamageLog;
+use crate::index::ProcessIndex;
 use crate::names::{GraphNode, Names};
 use crate::source::{Contents, RingIndex, Store};
 
@@ -45,6 +46,7 @@ pub struct Process {
     pub(crate) damage: DamageLog,
     pub(crate) timeline: Arc<Timeline>,
     pub(crate) correction: Correction,
+    pub(crate) answers: ProcessIndex,
     /// Where a ring lacks events, on the monotonic clock: ordered by start, with the latest end so far.
     losses: Vec<Range<u64>>,
 }
@@ -98,6 +100,7 @@ impl Process {
             damage,
             timeline: Arc::default(),
             correction: Correction::default(),
+            answers: ProcessIndex::default(),
         };
         if matches!(process.description.state, State::Running | State::Copied | State::Unknown) {
             process.drop_slots_that_are_ahead();

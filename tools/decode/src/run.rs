@@ -10,6 +10,7 @@ use crate::batch::{Row, RowId, RowTable};
 use crate::clock::{self, Correction, Timeline, WALL_STEP_NS};
 use crate::description::Description;
 use crate::error::{DamageLog, Error};
+use crate::index::RunIndex;
 use crate::process::Process;
 use crate::report::{ProcessReport, Report};
 use crate::selection::Selection;
@@ -22,6 +23,7 @@ use crate::source;
 pub struct Run {
     processes: Vec<Process>,
     pub(crate) rows: RowTable,
+    pub(crate) index: RunIndex,
     damage: DamageLog,
 }
 
@@ -55,7 +57,7 @@ impl Run {
         }
         processes.iter_mut().enumerate().for_each(|(index, process)| process.index = index);
         share_timelines(&mut processes);
-        Self { processes, rows: RowTable::default(), damage }
+        Self { processes, rows: RowTable::default(), index: RunIndex::default(), damage }
     }
 
     /// Reads recordings that are in memory, as one run.
@@ -78,7 +80,11 @@ impl Run {
 
     /// Corrects the times of the process at `index` in all later decodings.
     pub fn set_correction(&mut self, index: usize, correction: Correction) {
-        self.processes[index].correction = correction;
+        let process = &mut self.processes[index];
+        if [process.correction, correction].iter().any(|either| either.offset_ns != 0 || either.drift != 0.0) {
+            (self.index, process.answers) = Default::default();
+        }
+        process.correction = correction;
     }
 
     pub(crate) fn selected(&self, selection: &Selection) -> Vec<&Process> {

@@ -1,11 +1,12 @@
 //! The collectives of a whole run: who joined, who was last, and who disagreed.
 
 use rustc_hash::FxHashMap;
+use steptrace_decode::index::sizes_may_differ;
 use steptrace_decode::{Collective, Span};
 
 use super::model::{CallForm, Mismatch};
 use super::steps::{StepKey, step_key};
-use crate::join_keys::{group_key, hash, sizes_may_differ};
+use crate::join_keys::{group_key, hash};
 
 /// Past this many, each decoding thread forgets the older half of each group's calls.
 const MOST_CALLS: usize = 100_000;

@@ -241,7 +241,7 @@ impl<'a> Batch<'a> {
                 repeats: step.repeats,
                 is_first,
                 shortest_span_ns: shortest_ns(step),
-                has_unaligned_hosts: !crate::align::are_comparable(processes()),
+                has_unaligned_hosts: !steptrace_decode::index::share_a_clock(processes()),
             },
         }
     }

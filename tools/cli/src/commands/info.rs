@@ -11,8 +11,8 @@ use crate::input::{self, Input};
 use crate::output::table::Table;
 use crate::output::{self, plain, units};
 use crate::selection::Filters;
-use steptrace_analysis::align::Alignment;
 use steptrace_analysis::attempts;
+use steptrace_decode::index::Alignment;
 
 const LISTED_RUNS: usize = 10;
 const LISTED_THREADS: usize = 20;
@@ -106,7 +106,7 @@ fn write_json(out: &mut dyn Write, catalog: &Catalog, run: &Run, report: &Report
 fn alignment_json(run: &Run, process: &Process) -> Value {
     let correction = process.correction();
     json!({
-        "state": Alignment::of(run, process).as_str(),
+        "state": run.alignment(process).as_str(),
         "to_host": correction.basis.map(|basis| &run.processes()[basis].description().host),
         "offset_ns": correction.offset_ns,
         "uncertainty_ns": correction.uncertainty_ns,
@@ -121,7 +121,7 @@ fn alignment_text(run: &Run, process: &Process) -> Option<String> {
     let basis = correction.basis.map(|basis| &run.processes()[basis].description().host);
     let sign = if correction.offset_ns < 0 { '-' } else { '+' };
     let offset = format!("{sign}{:.6} s", correction.offset_ns.unsigned_abs() as f64 / 1e9);
-    Some(match Alignment::of(run, process) {
+    Some(match run.alignment(process) {
         Alignment::Reference => basis.map(|_| "none; other hosts are put on this clock".to_owned())?,
         Alignment::Aligned => format!(
             "{offset} ± {} at {}, drift {:+.1} ppm, to match {}",

@@ -39,7 +39,6 @@ impl<'a> Batch<'a> {
     }
 
     /// False if no event has given times, in this batch or in an earlier one of its process.
-    #[allow(dead_code, reason = "for the index")]
     pub(crate) fn follows_given_times(&self) -> bool {
         self.follows_given_times
     }
@@ -54,12 +53,10 @@ impl<'a> Batch<'a> {
         (columns.start_ns[at], columns.end_ns[at], columns.self_ns[at]) = (start_ns, end_ns, end_ns - start_ns);
     }
 
-    #[allow(dead_code, reason = "for the index")]
     pub(crate) fn set_self_ns(&mut self, at: usize, ns: u64) {
         self.columns.self_ns[at] = ns.min(self.columns.end_ns[at] - self.columns.start_ns[at]);
     }
 
-    #[allow(dead_code, reason = "for the index")]
     pub(crate) fn set_step(&mut self, at: usize, step: StepState) {
         let place = &mut self.columns.places[at];
         let changed = Surroundings { step, ..self.surroundings[place.surroundings as usize].clone() };

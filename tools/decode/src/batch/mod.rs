@@ -37,7 +37,6 @@ use std::sync::Arc;
 pub use flags::{Flags, Keys};
 pub(crate) use rows::RowTable;
 pub use rows::{Row, RowId};
-#[allow(unused_imports, reason = "for the index")]
 pub(crate) use scan::Refine;
 pub use scan::{BatchSink, Split};
 use steptrace_format::layout::{StepState, ThreadState};

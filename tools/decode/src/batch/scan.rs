@@ -10,7 +10,9 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use super::Batch;
 use super::describe::Describer;
+use crate::context::Context;
 use crate::error::DamageLog;
+use crate::index::Applied;
 use crate::pairing::{Blocks, Pairing, Schedule};
 use crate::process::Process;
 use crate::report::{ProcessReport, Report};
@@ -51,6 +53,10 @@ pub enum Split {
 /// Changes each batch before the selection is applied to it.
 pub(crate) trait Refine: Sync {
     fn refine(&self, batch: &mut Batch<'_>);
+    /// The ids of the only steps whose events it keeps, in order. What cannot hold those need not be read.
+    fn step_ids(&self) -> Option<&[u64]> {
+        None
+    }
 }
 
 impl Refine for () {
@@ -60,13 +66,19 @@ impl Refine for () {
 impl Run {
     /// Passes the selected events to `sink`, one process after the other.
     pub fn scan(&self, selection: &Selection, sink: &mut impl BatchSink) -> Report {
-        self.scan_refined(selection, &(), sink)
+        self.scan_refined(selection, &Applied::new(self, selection, &Context::default().with_threads(1)), sink)
     }
 
     /// Passes the selected events to `sinks`, with a thread for each. The batches and the report are
     /// the same however many they are.
     pub fn scan_parallel<S: BatchSink + Send>(&self, selection: &Selection, split: Split, sinks: &mut [S]) -> Report {
-        self.scan_refined_parallel(selection, &(), split, sinks)
+        let applied = Applied::new(self, selection, &Context::default().with_threads(sinks.len()));
+        self.scan_refined_parallel(selection, &applied, split, sinks)
+    }
+
+    /// All of one process on this thread, without the index, which is built from it.
+    pub(crate) fn scan_as_recorded(&self, process: &Process, mut sink: impl FnMut(&Batch<'_>)) {
+        self.scan_refined(&Selection { processes: vec![process.index()], ..Selection::default() }, &(), &mut sink);
     }
 
     pub(crate) fn scan_refined(&self, selection: &Selection, refine: &dyn Refine, sink: &mut impl BatchSink) -> Report {
@@ -80,6 +92,9 @@ impl Run {
         split: Split,
         sinks: &mut [S],
     ) -> Report {
+        if let [only] = sinks {
+            return self.scan_refined(selection, refine, only);
+        }
         let scan = &Scan::new(self, selection, refine, split);
         self.report(std::thread::scope(|scope| {
             let spawn = |(number, sink): (usize, _)| scope.spawn(move || scan.work(number, sink as &mut S));
@@ -156,7 +171,8 @@ impl<'a> Scan<'a> {
     }
 
     fn prepare(&self, process: &'a Process) -> ProcessScan<'a> {
-        let (schedule, pairing) = Pairing::new(process, self.selection, self.run.processes().len());
+        let (schedule, pairing) =
+            Pairing::new(process, self.selection, self.refine.step_ids(), self.run.processes().len());
         ProcessScan {
             matcher: Matcher::new(self.selection, process),
             schedule,

@@ -91,10 +91,12 @@ impl<'a> Schedule<'a> {
         batch.words.clear();
         (*damage, *may_have_given_times) = Default::default();
         let Some(&Scheduled { segment, skipped, .. }) = self.segments.get(turn) else { return 0 };
-        *may_have_given_times = skipped.is_some_and(|outline| outline.has_given_times);
         if skipped.is_none() {
-            batch.process().store.read(segment, buffer, damage, &mut |block| {
-                *may_have_given_times |= may_give_times(block.words.get(BlockHeader::WORDS..).unwrap_or(&[]));
+            let process = batch.process();
+            process.store.read(segment, buffer, damage, &mut |block| {
+                *may_have_given_times = *may_have_given_times
+                    || may_give_times(block.words.get(BlockHeader::WORDS..).unwrap_or(&[]))
+                        && crate::index::gives_times_that_nest(process, block.words);
                 block.path.clone_into(path);
                 places.push((batch.words.len()..batch.words.len() + block.words.len(), block.offset));
                 batch.words.extend_from_slice(block.words);
@@ -124,7 +126,12 @@ pub(crate) struct Pairing<'a> {
 
 impl<'a> Pairing<'a> {
     /// `processes` is how many the run has.
-    pub(crate) fn new(process: &'a Process, selection: &Selection, processes: usize) -> (Schedule<'a>, Self) {
+    pub(crate) fn new(
+        process: &'a Process,
+        selection: &Selection,
+        step_ids: Option<&[u64]>,
+        processes: usize,
+    ) -> (Schedule<'a>, Self) {
         let room = MOST_OPEN_SPANS / processes.clamp(1, MOST_SHARERS);
         let pairing = Self {
             process,
@@ -133,7 +140,7 @@ impl<'a> Pairing<'a> {
             tally: Tally::default(),
             follows_given_times: process.slots.iter().any(|slot| may_give_times(&slot.saved.words()[Origin::WORDS..])),
         };
-        (Schedule::new(process, Plan::new(process, selection)), pairing)
+        (Schedule::new(process, Plan::new(process, selection, step_ids)), pairing)
     }
 
     /// Fills `batch` with the events that a turn completes. Whenever it gets too large, `deliver` must empty it.

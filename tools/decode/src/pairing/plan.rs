@@ -82,8 +82,8 @@ fn outline<'a>(process: &Process, ring: &RingIndex, segment: &'a Segment) -> Cow
 
 impl<'a> Plan<'a> {
     /// Returns `None` if everything has to be read.
-    pub(super) fn new(process: &'a Process, selection: &Selection) -> Option<Self> {
-        let is_narrowed = selection.step.is_some() || selection.from_ns.is_some() || selection.to_ns.is_some();
+    pub(super) fn new(process: &'a Process, selection: &Selection, step_ids: Option<&[u64]>) -> Option<Self> {
+        let is_narrowed = step_ids.is_some() || selection.from_ns.is_some() || selection.to_ns.is_some();
         let has_outlines = process.rings.iter().flat_map(|ring| &ring.segments).any(|found| found.outline.is_some());
         // Nothing says where an open span that found no slot begins.
         if !is_narrowed || !has_outlines || process.description().header.slots_ran_out != 0 {
@@ -101,7 +101,8 @@ impl<'a> Plan<'a> {
                 entries.push(Entry { segment, outline, ring: first..=first + ring.segments.len() - 1, run });
             }
         }
-        let planner = Planner { numbering: Numbering { process, firsts }, selection, entries };
+        let has_launches = process.may_have(crate::EventKind::Launch);
+        let planner = Planner { numbering: Numbering { process, firsts }, selection, step_ids, has_launches, entries };
         let read = planner.segments_to_read();
         let mut closed_unseen = FxHashSet::default();
         for (ring, &first) in process.rings.iter().zip(&planner.numbering.firsts) {
@@ -128,6 +129,8 @@ impl<'a> Plan<'a> {
 struct Planner<'a, 'b> {
     numbering: Numbering<'a>,
     selection: &'b Selection,
+    step_ids: Option<&'b [u64]>,
+    has_launches: bool,
     entries: Vec<Entry<'a>>,
 }
 
@@ -167,8 +170,9 @@ impl Planner<'_, '_> {
     fn is_candidate(&self, index: usize) -> bool {
         let outline = &self.entries[index].outline;
         let reached = || outline.reaches.iter().filter_map(|reach| self.reached(reach).0);
-        match &self.selection.step {
-            Some(step) => outline.may_hold_step(step.id),
+        match self.step_ids {
+            // Device work is in the step of its launch, wherever it is reported.
+            Some(ids) => outline.may_hold_any_step(ids) || self.has_launches && outline.has_given_times,
             None => {
                 outline.has_given_times
                     || self.is_in_time(index, index)
@@ -211,7 +215,7 @@ impl Planner<'_, '_> {
     fn add_enclosing_spans(&self, candidates: &Set, wanted: &Set, read: &mut Vec<Stretch>) {
         let mut add = |begin: Option<usize>, end: Option<usize>, ring: &Stretch| {
             let (first, last) = (begin.unwrap_or(*ring.start()), end.unwrap_or(*ring.end()));
-            let can_be_selected = match self.selection.step {
+            let can_be_selected = match self.step_ids {
                 Some(_) => begin.into_iter().chain(end).all(|segment| candidates.has(segment)),
                 None => candidates.meets(&(first..=last)),
             };

@@ -32,8 +32,10 @@ pub(crate) struct Outline {
 }
 
 impl Outline {
-    pub(crate) fn may_hold_step(&self, id: u64) -> bool {
-        self.has_unknown_step || self.steps.binary_search(&id).is_ok()
+    pub(crate) fn may_hold_any_step(&self, sorted_ids: &[u64]) -> bool {
+        let (few, many) =
+            if sorted_ids.len() < self.steps.len() { (sorted_ids, &*self.steps) } else { (&*self.steps, sorted_ids) };
+        self.has_unknown_step || few.iter().any(|id| many.binary_search(id).is_ok())
     }
 }
 

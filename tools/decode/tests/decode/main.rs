@@ -1,6 +1,7 @@
 //! Tests of the decoder, on recordings whose times are known.
 
 mod clock;
+mod index;
 mod open_spans;
 
 use std::path::Path;

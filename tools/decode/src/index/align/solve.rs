@@ -4,7 +4,7 @@
 //! each offset an interval that is sure to hold the truth. The middles of those intervals at two
 //! moments give a first line. Projecting onto each bound that it breaks then repairs it.
 
-use super::evidence::{Bound, Evidence};
+use super::bounds::{Bound, Bounds};
 
 /// NTP slews a clock by at most 500 ppm, and two clocks can err in opposite directions.
 const MOST_DRIFT: f64 = 1e-3;
@@ -71,7 +71,7 @@ struct Island {
 }
 
 impl Island {
-    fn around(first: usize, neighbours: &[Vec<(usize, i64)>], evidence: &Evidence) -> Self {
+    fn around(first: usize, neighbours: &[Vec<(usize, i64)>], evidence: &Bounds) -> Self {
         let (mut hosts, mut rough_ns, mut places) = (vec![first], vec![0i64], vec![None; neighbours.len()]);
         places[first] = Some(0);
         let mut next = 0;
@@ -188,7 +188,7 @@ impl Island {
     }
 }
 
-pub(super) fn solve(hosts: usize, evidence: &Evidence) -> Solution {
+pub(super) fn solve(hosts: usize, evidence: &Bounds) -> Solution {
     let mut neighbours = vec![Vec::new(); hosts];
     for (&(from, to), hull) in evidence {
         let tightest_ns = hull.iter().map(|bound| bound.least_ns).max().unwrap_or(0);
