@@ -23,6 +23,6 @@ pub use files::{bytes_on_disk, open_plain, remove, ring_files};
 pub use forks::{ForkCounter, loss_if_recycled, recycle};
 pub use head::{Head, Witness};
 pub use hold::Hold;
-pub use life::{Life, life};
+pub use life::{Life, is_stopped, life};
 pub use origin::origin_of;
 pub use word_file::{WordFile, read_at};

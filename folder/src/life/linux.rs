@@ -61,6 +61,20 @@ fn start_if_in(namespace: u64, pid: u64, head: &Head) -> Option<u64> {
     Some(unmix(mix(mix(0, namespace), pid), *head.lineage().first()?)).filter(|&ticks| ticks < TEN_YEARS_IN_TICKS)
 }
 
+fn in_proc(pid: u64) -> PathBuf {
+    PathBuf::from(format!("/proc/{pid}"))
+}
+
+/// A tracer such as `strace` holds one thread for moments, so all that have not exited must be held.
+pub(super) fn is_stopped(pid: u64) -> bool {
+    let threads = fs::read_dir(in_proc(pid).join("task")).into_iter().flatten().flatten();
+    let state = |thread: fs::DirEntry| read(thread.path().join("stat")).ok()?.rsplit_once(") ")?.1.chars().next();
+    let states: Vec<_> = threads.filter_map(state).collect();
+    // A thread in an uninterruptible sleep stops only when it wakes.
+    let is_held = |state: &char| matches!(state, 'T' | 't');
+    states.iter().any(is_held) && states.iter().all(|state| is_held(state) || matches!(state, 'D' | 'Z' | 'X'))
+}
+
 fn read(path: PathBuf) -> io::Result<String> {
     fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
@@ -82,25 +96,25 @@ impl Wanted {
         if !self.pid.try_into().is_ok_and(super::is_in_use) {
             return Sighting::Gone;
         }
-        let process = PathBuf::from(format!("/proc/{}", self.pid));
+        let process = in_proc(self.pid);
         match self.is_mapped_by(&process) {
-            Ok(true) => Sighting::Writing,
+            Ok(true) => Sighting::Writing(self.pid),
             Ok(false) => Sighting::Gone,
             Err(_) if read(process.join("stat")).is_ok_and(|status| is_zombie_or_other(&status, started)) => {
                 Sighting::Gone
             }
-            Err(_) => Sighting::Present,
+            Err(_) => Sighting::Present(self.pid),
         }
     }
 
     fn in_inner_namespaces(&self, sees_all: bool) -> Sighting {
         let Ok(entries) = fs::read_dir("/proc") else { return Sighting::Unseen };
-        let is_process = |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
         let mut sighting = if sees_all { Sighting::Gone } else { Sighting::Unseen };
-        for process in entries.flatten().filter(is_process).map(|entry| entry.path()) {
+        for number in entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
+            let process = in_proc(number);
             let has_pid = read(process.join("status")).map(|status| innermost_pid(&status) == Some(self.pid));
             match has_pid.and_then(|has_pid| Ok(has_pid && self.is_mapped_by(&process)?)) {
-                Ok(true) => return Sighting::Writing,
+                Ok(true) => return Sighting::Writing(number),
                 Err(error) if !is_gone(&error) => sighting = Sighting::Unseen,
                 _ => {}
             }

@@ -34,14 +34,14 @@ pub enum Life {
     Unknown,
 }
 
-/// What came of looking for a recording's process.
+/// What came of looking for a recording's process. One that was found has its id, as seen from here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 enum Sighting {
     /// It maps these very files.
-    Writing,
+    Writing(u64),
     /// It exists, but will not show what it maps. It may be another program by now.
-    Present,
+    Present(u64),
     /// It would be seen from here if it wrote to the folder.
     Gone,
     /// It ran on another machine, or before this one was last started.
@@ -82,6 +82,13 @@ pub fn life(folder: &Path) -> Life {
     }
 }
 
+/// Whether a signal or a debugger holds the process that writes to this folder. Only Linux tells, and only
+/// of a process that can be seen from here.
+pub fn is_stopped(folder: &Path) -> bool {
+    let sighting = Head::read(folder).map(|head| os::look_for(folder, &head));
+    matches!(sighting, Ok(Sighting::Writing(pid) | Sighting::Present(pid)) if os::is_stopped(pid))
+}
+
 fn by_open_files(file: &File, system: FileSystem) -> Option<Life> {
     let is_open = matches!(system, FileSystem::Disk | FileSystem::Memory).then(|| os::is_open_for_writing(file))??;
     Some(if is_open { Life::Running } else { Life::Ended })
@@ -90,11 +97,11 @@ fn by_open_files(file: &File, system: FileSystem) -> Option<Life> {
 fn by_process_and_marks(folder: &Path, head: &Head, system: FileSystem) -> Life {
     let is_local_copy = head.is_copy() && system.is_local();
     match (os::look_for(folder, head), head.witness()) {
-        (Sighting::Writing, _) => Life::Running,
+        (Sighting::Writing(_), _) => Life::Running,
         (Sighting::Gone, _) | (_, Witness::SawTheEnd) => Life::Ended,
         _ if is_local_copy => Life::Ended,
         (Sighting::OtherBoot, _) if system.is_local() => Life::Ended,
-        (Sighting::Present | Sighting::Unseen, Witness::Watching) if system.is_local() => Life::Running,
+        (Sighting::Present(_) | Sighting::Unseen, Witness::Watching) if system.is_local() => Life::Running,
         _ if head.header.exited.unix_ns != 0 => Life::Ended,
         _ => Life::Unknown,
     }
@@ -104,7 +111,7 @@ fn by_process_and_marks(folder: &Path, head: &Head, system: FileSystem) -> Life 
 fn of_pointer_to_nowhere(folder: &Path, head: &Head, by_open_files: Option<Life>) -> Life {
     let is_of_this_host = || host_name().is_some_and(|own| head.text(key::HOST) == Some(&own));
     match (os::look_for(folder, head), by_open_files) {
-        (Sighting::Writing | Sighting::Present, _) | (_, Some(Life::Running)) => Life::Running,
+        (Sighting::Writing(_) | Sighting::Present(_), _) | (_, Some(Life::Running)) => Life::Running,
         // Other hosts open no file here, even where this one serves them the folder.
         (Sighting::Gone, _) | (Sighting::Unseen, Some(Life::Ended)) => Life::Ended,
         (Sighting::OtherBoot, _) if is_of_this_host() => Life::Ended,

@@ -10,6 +10,10 @@ pub(super) fn is_open_for_writing(_: &File) -> Option<bool> {
     None
 }
 
+pub(super) fn is_stopped(_: u64) -> bool {
+    false
+}
+
 #[cfg(unix)]
 pub(super) fn look_for(_: &Path, head: &Head) -> Sighting {
     use steptrace_format::key;
@@ -18,7 +22,7 @@ pub(super) fn look_for(_: &Path, head: &Head) -> Sighting {
         return Sighting::OtherBoot;
     }
     match head.number(key::PID).and_then(|pid| pid.try_into().ok()) {
-        Some(pid) if super::is_in_use(pid) => Sighting::Present,
+        Some(pid) if super::is_in_use(pid) => Sighting::Present(pid as u64),
         _ => Sighting::Gone,
     }
 }

@@ -181,6 +181,11 @@ impl Description {
         }
     }
 
+    /// Whether it runs on this host, and a signal or a debugger holds it at this moment.
+    pub fn is_stopped(&self) -> bool {
+        self.state == State::Running && steptrace_folder::is_stopped(&self.path)
+    }
+
     /// Whether it is of format 1.0, which does not say who took part or who made up an id.
     pub(crate) fn is_first_format(&self) -> bool {
         self.version < (1, 1)

@@ -31,6 +31,7 @@ mod captures;
 mod catalog;
 mod clock;
 mod context;
+mod cpu_time;
 mod description;
 mod error;
 mod event;
