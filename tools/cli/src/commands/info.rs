@@ -171,6 +171,7 @@ fn process_json(run: &Run, found: &ProcessReport) -> Value {
         "host": description.host,
         "parent": description.parent.map(|parent| format!("{parent:016x}")),
         "state": description.state.as_str(),
+        "stopped": description.is_stopped(),
         "start_unix_ns": process.started_ns().to_string(),
         "duration_ns": found.last_ns.saturating_sub(process.started_ns()),
         "clock": {
@@ -265,7 +266,8 @@ fn write_process(out: &mut dyn Write, run: &Run, found: &ProcessReport) -> io::R
     lines.extend(found.sampling.as_deref().map(|rule| ("Sampled", output::sampling::rule_text(rule))));
     lines.extend(output::captures::lines(description));
     lines.push(("Events", equation(found.events)));
-    writeln!(out, "\n{} ({})", plain(&description.label()), description.state.as_str())?;
+    let state = if description.is_stopped() { "stopped" } else { description.state.as_str() };
+    writeln!(out, "\n{} ({state})", plain(&description.label()))?;
     lines.iter().try_for_each(|(label, text)| writeln!(out, "  {label:<7} {}", plain(text)))?;
     let mut busiest: Vec<_> = found.threads.iter().collect();
     busiest.sort_by_key(|thread| std::cmp::Reverse(thread.events));
