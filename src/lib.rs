@@ -93,7 +93,7 @@ pub use store::value::{AsName, AsValue, Flow, Integer, Timestamp, Value};
 pub mod prelude {
     pub use crate::{
         FutureExt as _, activity, annotation, collective, counter, device_work, instant, launch, region, schedule,
-        sent, step, transfer,
+        sending, sent, step, transfer,
     };
 }
 
@@ -108,6 +108,7 @@ pub mod __private {
     pub use crate::runtime::emit::point;
     pub use crate::runtime::gate::{COMPILED_IN, Gate, cold};
     pub use crate::runtime::route::{Route, is_wanted, settled};
+    pub use crate::runtime::thread::InStep;
     pub use crate::store::site::Site;
     pub use steptrace_format::key;
 }

@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 use std::sync::Barrier;
+use std::time::{Duration, Instant};
 
 use steptrace::{DataType, Name, Op, Output, Span, activity, instant, region, step, transfer};
 
@@ -66,6 +67,29 @@ pub fn steady_state(meter: &mut Meter) {
     meter.case("instant", None, Some("instant"), |_| instant!("instant"));
     let (_sampled, _not_sampled) = (step!(1, trace: 2).detach(), step!(2, trace: 0));
     meter.case("span in a step that is not sampled", Some(0.15), None, plain_span);
+}
+
+/// What noting CPU time adds to a step of 1 ms, in percent: the edge between two steps when a note is due, less
+/// the same edge when none is. Timing whole steps would drown that in noise.
+pub fn cpu_time(meter: &mut Meter) {
+    const TITLE: &str = "noting CPU time, in percent of a step of 1 ms";
+    const STEPS: u64 = 2_000;
+    meter.case("empty step", None, Some("step"), |index| step!(index).end());
+    if !meter.selects(TITLE) {
+        return;
+    }
+    let (mut step, mut added_ns) = (step!(0), Vec::new());
+    let mut next_step = |id| {
+        drop(std::mem::take(&mut step));
+        step = step!(id);
+    };
+    for _ in 0..STEPS {
+        let started = Instant::now();
+        while started.elapsed() < Duration::from_micros(1010) {}
+        let [due, not_due] = [(); 2].map(|()| meter::time(1, &mut next_step).as_nanos() as f64);
+        added_ns.push(due - not_due);
+    }
+    meter.add(TITLE, meter::median(added_ns) / 1e6 * 100.0, Some(0.1));
 }
 
 /// The slower of two threads that record at once, over one thread alone.

@@ -20,6 +20,7 @@ fn main() {
     let scratch = processes::on_tmpfs();
     steptrace::Builder::new().dir(scratch.path()).start().expect("a recording");
     cases::steady_state(&mut meter);
+    cases::cpu_time(&mut meter);
     cases::two_threads(&mut meter);
     cases::latency(&mut meter);
     processes::first_laps_and_threads(&mut meter);

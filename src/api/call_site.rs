@@ -79,7 +79,7 @@ impl CallSite {
         let category = match kind {
             EventKind::Step => Category::Step,
             EventKind::Activity | EventKind::Annotation => Category::Compute,
-            EventKind::Transfer | EventKind::Sent | EventKind::Collective => Category::Communication,
+            EventKind::Transfer | EventKind::Sent | EventKind::Sending | EventKind::Collective => Category::Communication,
             EventKind::DeviceWork => Category::Kernel,
             EventKind::Launch => Category::Launch,
             EventKind::Schedule => Category::ScheduleClosure,
@@ -132,6 +132,7 @@ impl CallSite {
                 | EventKind::Activity
                 | EventKind::Annotation
                 | EventKind::Transfer
+                | EventKind::Sending
                 | EventKind::Collective
         ) {
             drop(previous);
@@ -170,13 +171,13 @@ impl CallSite {
         if !gate.is_open(self.level) || !route::settled(gate, self.category).is_open(self.level) {
             return Flow::default();
         }
-        let _in_step = (site.kind == EventKind::DeviceWork).then(|| StepContext::of_device_work().enter());
+        let _in_step = (site.kind == EventKind::DeviceWork).then(|| StepContext::of_device_work().enter_for_event());
         let Some(route) = self.route() else { return Flow::default() };
         match site.kind {
             EventKind::Schedule => return flow::schedule(site, route, self.args(values)),
             EventKind::Step => os::warn(format_args!("a step needs its id: call `begin_step` on its call site")),
             EventKind::Collective => span::begin_collective(site, route, self.args(values)).end(),
-            kind if grammar::is_span(kind) => span::complete(site, route, self.args(values)),
+            kind if kind.is_span() => span::complete(site, route, self.args(values)),
             _ => emit::point(site, route, self.args(values)),
         }
         Flow::default()

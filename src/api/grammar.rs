@@ -45,7 +45,7 @@ const fn own_options(kind: EventKind) -> &'static [&'static str] {
             &["device", "label", "scheduled", "kernel_start", "kernel_end", "expensive", "after"]
         }
         EventKind::Transfer => &["from", "to", "bytes", "method", "details", "id"],
-        EventKind::Sent => &["from", "to", "bytes", "id"],
+        EventKind::Sent | EventKind::Sending => &["from", "to", "bytes", "id"],
         EventKind::Collective => &["group", "size", "rank", "seq", "bytes"],
         EventKind::DeviceWork => &["device", "stream", "correlation", "clock_domain"],
         EventKind::Launch => &["correlation"],
@@ -54,17 +54,13 @@ const fn own_options(kind: EventKind) -> &'static [&'static str] {
     }
 }
 
-pub(crate) const fn is_span(kind: EventKind) -> bool {
-    (kind as u8) < EventKind::Instant as u8
-}
-
 /// The positional arguments and the options that an event of this kind cannot do without.
 pub(crate) const fn needed_values(kind: EventKind) -> &'static [&'static str] {
     match kind {
         EventKind::Step | EventKind::Release => &[],
         EventKind::Activity | EventKind::Annotation => &["name", "op_type"],
         EventKind::Counter => &["name", "value"],
-        EventKind::Transfer | EventKind::Sent => &["name", "from", "to"],
+        EventKind::Transfer | EventKind::Sent | EventKind::Sending => &["name", "from", "to"],
         EventKind::Collective => &["name", "group", "seq"],
         EventKind::DeviceWork => &["name", "device", "start", "end"],
         EventKind::Launch => &["name", "correlation"],
@@ -83,7 +79,7 @@ pub const fn takes(kind: EventKind, name: &str) -> bool {
     let is_step = matches!(kind, EventKind::Step);
     contains(own_options(kind), name)
         || contains(&["start", "follows"], name)
-        || (is_span(kind) && same(name, "end"))
+        || (kind.is_span() && same(name, "end"))
         || (!is_step && contains(&["category", "level", "step"], name))
         || (matches!(kind, EventKind::Region) && same(name, "after"))
 }

@@ -193,7 +193,7 @@ impl Allocation {
 
     fn record_release(&self, time: Arg<'_>) {
         static SITE: Site = Site::new(EventKind::Release, Category::Memory, 1, &["release"], &[], &[], None);
-        let _step = self.step.enter();
+        let _step = self.step.enter_for_event();
         let route = Route::new(Gate::load(Category::Memory), Category::Memory, 1);
         if route.is_on() {
             let [link, bytes] = self.args();

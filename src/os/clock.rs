@@ -149,6 +149,15 @@ pub(crate) fn unix_ns_at(ticks: u64) -> u64 {
 
 /// The length of a number of ticks.
 pub(crate) fn ticks_to_ns(ticks: u64) -> u64 {
+    (ticks as f64 * ns_per_tick()) as u64
+}
+
+/// How many ticks a time has, or 0 while the counter has not been measured.
+pub(crate) fn ns_to_ticks(ns: u64) -> u64 {
+    Some(ns_per_tick()).filter(|&rate| rate > 0.0).map_or(0, |rate| (ns as f64 / rate) as u64)
+}
+
+fn ns_per_tick() -> f64 {
     /// A rate that was measured for this long is kept.
     const ENOUGH_NS: u64 = 100_000_000;
     static KEPT: AtomicU64 = AtomicU64::new(0);
@@ -160,7 +169,7 @@ pub(crate) fn ticks_to_ns(ticks: u64) -> u64 {
             KEPT.store(ns_per_tick.to_bits(), Relaxed);
         }
     }
-    (ticks as f64 * ns_per_tick) as u64
+    ns_per_tick
 }
 
 #[cfg(target_arch = "x86_64")]

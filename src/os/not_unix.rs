@@ -15,6 +15,10 @@ impl KeepErrno {
     }
 }
 
+pub(crate) fn thread_cpu_ns() -> Option<u64> {
+    None
+}
+
 pub(crate) fn monotonic_ns() -> u64 {
     static ORIGIN: OnceLock<Instant> = OnceLock::new();
     ORIGIN.get_or_init(Instant::now).elapsed().as_nanos() as u64 + 1

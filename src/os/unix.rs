@@ -41,14 +41,24 @@ impl Drop for KeepErrno {
     }
 }
 
-pub(crate) fn monotonic_ns() -> u64 {
+fn read_clock(clock: libc::clockid_t) -> u64 {
     // SAFETY: a zeroed `timespec` is valid, and the call only fills it.
     let time = unsafe {
         let mut time = std::mem::zeroed();
-        libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time);
+        libc::clock_gettime(clock, &mut time);
         time
     };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+pub(crate) fn monotonic_ns() -> u64 {
+    read_clock(libc::CLOCK_MONOTONIC)
+}
+
+/// For how long this thread has run. A sandbox may refuse to tell.
+pub(crate) fn thread_cpu_ns() -> Option<u64> {
+    let _errno = KeepErrno::new();
+    Some(read_clock(libc::CLOCK_THREAD_CPUTIME_ID)).filter(|&ns| ns != 0)
 }
 
 /// Reads a variable without the standard library's lock, which the interrupted code may hold.

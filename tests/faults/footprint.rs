@@ -2,11 +2,11 @@
 
 use std::os::unix::process::ExitStatusExt;
 
-use steptrace::{Name, activity, collective, counter, instant, region, schedule, sent, step, transfer};
+use steptrace::{Name, activity, collective, counter, instant, region, schedule, sending, sent, step, transfer};
 
 use crate::support::{Launch, allocator, case, entries, is_emulated, lacks, os, program, sized};
 
-const EVENTS_PER_STEP: u64 = 10;
+const EVENTS_PER_STEP: u64 = 11;
 
 fn one_step(id: u64, handle: Name, dynamic: &str) {
     let step = step!(id);
@@ -17,6 +17,7 @@ fn one_step(id: u64, handle: Name, dynamic: &str) {
     instant!("instant", follows: flow);
     counter!("counter", id);
     sent!("tensor", from: "a", to: "b");
+    sending!("blocking", from: "a", to: "b").end();
     transfer!("tensor", from: "a", to: "b").bytes(8);
     collective!("AllReduce", group: "dp", seq: id).end();
     outer.fail("on purpose");
@@ -52,8 +53,8 @@ fn errno_is_left_alone_whether_the_recorder_succeeds_or_fails() {
     program.env("CASE", "refused").env("STEPTRACE_CLOCK", "sundial").dir("/dev/null/data").finish();
 }
 
-/// From now on any system call of this thread kills the process, but for exiting. Reading the clock
-/// is allowed too, since some machines have no way to do that without the kernel.
+/// From now on any system call of this thread kills the process, but for exiting. Reading a clock
+/// is allowed too: steps note the thread's CPU time, and on some machines only the kernel has the time.
 fn forbid_system_calls() {
     let instruction = |code: u32, k: u32, jt: u8| libc::sock_filter { code: code as u16, jt, jf: 0, k };
     let mut filter = [

@@ -66,10 +66,9 @@ fn a_reader_written_from_the_specification_agrees_with_the_decoder() {
     let fresh = recorded.run().processes()[0].description().path.clone();
     for folder in [folder_of(1, 0).join("recording"), fresh] {
         let (decoded, mut read) = (decode(&folder), second_reader::read(&folder));
-        assert_eq!(
-            (read.counts, Vec::from_iter(read.record_kinds)),
-            (decoded.counts(), vec![1, 2, 5, 6, 7, 8, 9, 10, 11])
-        );
+        let cpu_time = (folder != folder_of(1, 0).join("recording")).then_some(12);
+        let kinds = [1, 2, 5, 6, 7, 8, 9, 10, 11].into_iter().chain(cpu_time).collect();
+        assert_eq!((read.counts, read.record_kinds), (decoded.counts(), kinds));
         let mut events: Vec<_> = decoded.events.iter().collect();
         events.sort_by_key(|event| (event.name.clone(), event.start_ns));
         read.events.sort_by_key(|event| (event.values["1"].clone(), event.start_ns));

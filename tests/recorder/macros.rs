@@ -5,8 +5,8 @@ use crate::uses;
 
 #[test]
 fn arguments_are_evaluated_once_when_recorded() {
-    let recorded = Scenario::new().run(|| assert_eq!(uses::evaluated_arguments(), 21));
-    assert_eq!(recorded.decode().counts(), (12, 12, 0, 0));
+    let recorded = Scenario::new().run(|| assert_eq!(uses::evaluated_arguments(), 22));
+    assert_eq!(recorded.decode().counts(), (13, 13, 0, 0));
 }
 
 #[test]

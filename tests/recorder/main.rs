@@ -4,6 +4,8 @@
 mod call_sites;
 mod captures;
 mod collectors;
+#[cfg(target_os = "linux")]
+mod cpu_time;
 mod kept;
 mod links;
 mod macros;

@@ -18,6 +18,7 @@ pub fn evaluated_arguments() -> u32 {
     let _collective = steptrace::collective!("AllReduce", group: text(), seq: number());
     let _flow = steptrace::schedule!(text());
     steptrace::sent!("tensor", from: "a", to: "b", id: number());
+    let _sending = steptrace::sending!("tensor", from: "a", to: "b", bytes: number());
     steptrace::launch!("kernel", correlation: number());
     steptrace::device_work!("kernel", device: text(), start: number(), end: number());
     steptrace::instant!("instant", field = text());

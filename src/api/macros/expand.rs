@@ -180,8 +180,8 @@ macro_rules! __event {
     (@enter $gate:ident $category:ident $level:ident) => { ($gate, ()) };
     (@enter $gate:ident $category:ident $level:ident {$step:expr}) => {
         match $crate::__private::settled($gate, $category) {
-            gate if gate.is_open($level) => (gate, $crate::__private::AsStep::as_step(&$step).enter()),
-            gate => (gate, <$crate::Entered as ::core::default::Default>::default()),
+            gate if gate.is_open($level) => (gate, $crate::__private::AsStep::as_step(&$step).enter_for_event()),
+            gate => (gate, <$crate::__private::InStep as ::core::default::Default>::default()),
         }
     };
     (@value {$first:expr} $($other:tt)?) => { $first };

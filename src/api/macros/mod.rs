@@ -108,7 +108,8 @@ macro_rules! device_work {
 /// | `method: name` | In place of `RecvTensor` |
 /// | `details: text` | Added to the label |
 ///
-/// It is joined to the [`sent!`](crate::sent) with the same run, step, tensor, devices and id.
+/// It is joined to the [`sent!`](crate::sent) or [`sending!`](crate::sending) with the same run, step, tensor,
+/// devices and id.
 ///
 /// ```
 /// let transfer = steptrace::transfer!("gradient", from: "/task:1", to: "/task:0");
@@ -131,6 +132,21 @@ macro_rules! transfer {
 #[macro_export]
 macro_rules! sent {
     ($($input:tt)*) => { $crate::__event!(@name ["sent" Sent Communication point ["from" "to"] []] [] $($input)*) };
+}
+
+/// Does as [`sent!`](crate::sent) for a send that can block, and lasts until the
+/// [`DetachedSpan`](crate::DetachedSpan) drops. Use one or the other for a transfer, not both.
+///
+/// ```
+/// let send = steptrace::sending!("gradient", from: "/task:1", to: "/task:0", bytes: 4096);
+/// // Write to the socket.
+/// send.end();
+/// ```
+#[macro_export]
+macro_rules! sending {
+    ($($input:tt)*) => {
+        $crate::__event!(@name ["sending" Sending Communication begin_detached ["from" "to"] []] [] $($input)*)
+    };
 }
 
 /// Begins this rank's part in a collective, which ends when the

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use crate::api::span::Span;
-use crate::runtime::thread::Entered;
+use crate::runtime::thread::InStep;
 
 /// A layer's address and a span's id, since ids repeat across subscribers.
 pub(super) type Key = (usize, u64);
@@ -11,7 +11,7 @@ pub(super) type Key = (usize, u64);
 struct Entry {
     key: Key,
     span: Span,
-    _in_step: Entered,
+    _in_step: InStep,
 }
 
 thread_local! {
@@ -25,7 +25,7 @@ fn with_entries<R>(work: impl FnOnce(&mut Vec<Entry>) -> Option<R>) -> Option<R>
 }
 
 #[inline(always)]
-pub(super) fn push(key: Key, span: Span, in_step: Entered) {
+pub(super) fn push(key: Key, span: Span, in_step: InStep) {
     with_entries(|entries| {
         entries.push(Entry { key, span, _in_step: in_step });
         Some(())

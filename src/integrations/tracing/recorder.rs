@@ -18,7 +18,7 @@ use crate::api::span::{self, Span};
 use crate::api::step::{DetachedStep, begin_step};
 use crate::os::clock;
 use crate::runtime::gate::{COMPILED_IN, Gate};
-use crate::runtime::thread::{Entered, StepContext};
+use crate::runtime::thread::{InStep, StepContext};
 use crate::runtime::{emit, route};
 use crate::store::value::{Arg, Flow};
 
@@ -30,17 +30,17 @@ pub(super) struct Recorder {
 /// Puts the thread in a span's step. A span that only happened to be created in a step, as the
 /// layers of a model are, gives way to the step that the thread is in.
 #[inline]
-fn enter_step(head: &Head) -> Entered {
+fn enter_step(head: &Head) -> InStep {
     let is_needed = |current| current != head.step && (head.is_bound || current == StepContext::NONE);
     if head.step != StepContext::NONE && is_needed(StepContext::current()) {
-        head.step.enter()
+        head.step.enter_for_event()
     } else {
-        Entered::default()
+        InStep::default()
     }
 }
 
 #[inline]
-fn begin(head: &Head, fields: &[u64], more: &[Arg<'_>]) -> (Span, Entered) {
+fn begin(head: &Head, fields: &[u64], more: &[Arg<'_>]) -> (Span, InStep) {
     let in_step = enter_step(head);
     let begin = |route| with_args(fields, more, |args| span::begin(&head.callsite.span.site, route, args));
     (head.callsite.span.route().map_or_else(Span::default, begin), in_step)
@@ -105,7 +105,7 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn enter_extended<S>(&self, id: &Id, spans: &Context<'_, S>) -> Option<(Span, Entered)>
+    fn enter_extended<S>(&self, id: &Id, spans: &Context<'_, S>) -> Option<(Span, InStep)>
     where
         S: Subscriber + for<'span> LookupSpan<'span>,
     {
@@ -173,7 +173,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for Recorder {
                     .span
                     .route()
                     .map_or_else(Span::default, |route| span::begin(&callsite.span.site, route, ()));
-                entries::push(self.key(id), span, Entered::default());
+                entries::push(self.key(id), span, InStep::default());
             }
             None => self.enter_any(id, &spans),
         }
@@ -222,7 +222,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for Recorder {
             return;
         }
         let callsite = TracingSite::of(event.metadata());
-        let _in_step = self.step_of(event.parent(), &spans).map(|step| step.enter());
+        let _in_step = self.step_of(event.parent(), &spans).map(|step| step.enter_for_event());
         let Some(route) = callsite.point.route() else { return };
         let visit = |fields: &mut fields::Fields<'_>| {
             event.record(fields);

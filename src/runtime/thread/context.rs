@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use steptrace_format::layout::StepState;
 use steptrace_format::{Category, MAX_LEVEL};
 
+use super::State;
 use crate::os::clock;
 use crate::runtime::gate::{self, COMPILED_IN, Gate, StepFilter};
 use crate::runtime::process::{self, PROCESS};
@@ -90,8 +91,19 @@ impl StepContext {
     }
 
     /// Puts this thread in the step until the guard drops. Entering no step changes nothing.
+    ///
+    /// Entering and leaving note the thread's CPU time, at most once a millisecond.
     #[inline]
     pub fn enter(&self) -> Entered {
+        let entered = Entered(self.enter_for_event());
+        entered.note_cpu_time();
+        entered
+    }
+
+    /// Does as [`enter`](Self::enter) for one event or span, which must make no system call.
+    #[doc(hidden)]
+    #[inline]
+    pub fn enter_for_event(&self) -> InStep {
         #[inline(never)]
         fn enter(context: &StepContext) -> u64 {
             // The step's events must not be timed before the context was handed over.
@@ -103,7 +115,7 @@ impl StepContext {
         } else {
             0
         };
-        Entered { ticket, not_send: PhantomData }
+        InStep { ticket, not_send: PhantomData }
     }
 
     #[inline]
@@ -142,13 +154,37 @@ impl StepContext {
 /// has not left.
 #[must_use = "the thread leaves the step when this guard drops; bind it to a name such as `_in_step`"]
 #[derive(Debug, Default)]
-pub struct Entered {
+pub struct Entered(InStep);
+
+impl Entered {
+    #[inline(always)]
+    fn note_cpu_time(&self) {
+        #[inline(never)]
+        fn note() {
+            super::with_state(State::note_cpu_time);
+        }
+        if COMPILED_IN && self.0.ticket != 0 {
+            note();
+        }
+    }
+}
+
+impl Drop for Entered {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.note_cpu_time();
+    }
+}
+
+/// An [`Entered`] that notes no CPU time.
+#[derive(Debug, Default)]
+pub struct InStep {
     /// 0 if nothing was entered.
     ticket: u64,
     not_send: PhantomData<*const ()>,
 }
 
-impl Drop for Entered {
+impl Drop for InStep {
     #[inline(always)]
     fn drop(&mut self) {
         #[inline(never)]

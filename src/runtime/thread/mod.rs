@@ -4,6 +4,7 @@
 //! out is dropped, and counted.
 
 mod context;
+mod cpu_time;
 mod ring;
 mod state;
 
@@ -11,7 +12,7 @@ use std::cell::{Cell, UnsafeCell};
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
-pub use context::{Entered, StepContext};
+pub use context::{Entered, InStep, StepContext};
 pub(crate) use ring::{DESTINATIONS, IN_FILES, IN_MEMORY, ThreadRing, recording};
 pub(crate) use state::{SharedSpan, State};
 

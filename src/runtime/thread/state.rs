@@ -10,6 +10,7 @@ use arc_swap::{ArcSwapOption, Cache};
 use steptrace_format::layout::ThreadState;
 
 use super::context::StepContext;
+use super::cpu_time::CpuNotes;
 use super::ring::{self, DESTINATIONS, IN_FILES, ThreadRing};
 use crate::os;
 use crate::runtime::collector::{Recipients, Registry};
@@ -42,6 +43,7 @@ pub(crate) struct State {
     registry: Option<Cache<&'static ArcSwapOption<Registry>, Option<Arc<Registry>>>>,
     unique_ids: std::ops::Range<u64>,
     exit_hooked: bool,
+    cpu_notes: CpuNotes,
 }
 
 impl State {
@@ -58,6 +60,7 @@ impl State {
             registry: None,
             unique_ids: 0..0,
             exit_hooked: false,
+            cpu_notes: CpuNotes::new(),
         }
     }
 
@@ -101,6 +104,21 @@ impl State {
         self.identify();
         self.rings[destination].attach(recording, self.identity);
         self.rings[destination].sync(&self.identity, &self.step.state());
+        // It had no ring for a note when it entered its step.
+        if destination == IN_FILES && self.ticket != 0 {
+            self.cpu_notes = CpuNotes::new();
+            self.note_cpu_time();
+        }
+    }
+
+    /// Notes the thread's CPU time, if that is due and its step is recorded.
+    #[inline(always)]
+    pub(super) fn note_cpu_time(&mut self) {
+        if !self.step.is_left_out()
+            && let Some(writer) = self.rings[IN_FILES].writer()
+        {
+            self.cpu_notes.take_if_due(writer);
+        }
     }
 
     /// The thread's identity, which it gets when it first needs one.

@@ -146,6 +146,7 @@ impl Reader {
                 }
                 10 => context[3..5].copy_from_slice(body),
                 11 => context[5..].copy_from_slice(body),
+                12 => assert!(subject == 0 && body.len() == 1),
                 _ => {}
             }
             at += 1 + body.len() as u64;

@@ -240,6 +240,13 @@ impl<'a> Thread<'a> {
         self.writer.set_thread(state, Need::Ordinary);
     }
 
+    /// Notes that the thread has run for `cpu_ns` by this time.
+    #[track_caller]
+    pub fn note_cpu_time(&mut self, at_ns: u64, cpu_ns: u64) {
+        let ticks = self.ticks_at(at_ns);
+        self.writer.note_cpu_time(ticks, cpu_ns);
+    }
+
     /// Counts an event as dropped.
     pub fn drop_event(&mut self) {
         self.writer.count_dropped();
