@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use serde::{Serialize, Serializer};
-use steptrace_decode::{EventCounts, Report};
+use steptrace_decode::{EventCounts, Report, Value};
 
 /// Serializes a value as it displays.
 pub fn text<S: Serializer>(value: &impl Display, out: S) -> Result<S::Ok, S::Error> {
@@ -27,6 +27,20 @@ pub fn hex<S: Serializer>(id: &u64, out: S) -> Result<S::Ok, S::Error> {
 /// Does as [`hex`], with `null` for `None`.
 pub fn optional_hex<S: Serializer>(id: &Option<u64>, out: S) -> Result<S::Ok, S::Error> {
     id.map(|id| format!("{id:016x}")).serialize(out)
+}
+
+/// The value of a field. Numbers that a reader would round or refuse become strings.
+pub fn value(field: Value<'_>) -> serde_json::Value {
+    const LARGEST_EXACT: u64 = 1 << 53;
+    match field {
+        Value::Uint(number) if number <= LARGEST_EXACT => number.into(),
+        Value::Int(number) if number.unsigned_abs() <= LARGEST_EXACT => number.into(),
+        Value::Float(number) if number.is_finite() => number.into(),
+        Value::Bool(flag) => flag.into(),
+        Value::Ints(items) => items.iter().map(|&item| value(Value::Int(item))).collect(),
+        Value::Uints(items) => items.iter().map(|&item| value(Value::Uint(item))).collect(),
+        other => other.to_string().into(),
+    }
 }
 
 /// Serializes the loss equation.

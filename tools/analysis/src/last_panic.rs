@@ -9,13 +9,13 @@ use steptrace_format::key;
 const MOST_SPANS: usize = 128;
 
 /// Whether the span ended on the thread that began it. Blocking transfers and collectives do.
-pub fn stayed_on_its_thread(span: &Span<'_>) -> bool {
-    let is_remote = matches!(span.kind(), EventKind::Transfer | EventKind::Collective);
+pub(crate) fn stayed_on_its_thread(span: &Span<'_>) -> bool {
+    let is_remote = matches!(span.kind(), EventKind::Transfer | EventKind::Sending | EventKind::Collective);
     !span.is_detached() || is_remote && span.busy_ns().is_none()
 }
 
 /// The spans that one thread's latest panic ended, each with a `T` that describes it.
-pub struct LastPanic<T> {
+pub(crate) struct LastPanic<T> {
     /// From the outside in.
     spans: Vec<(Range<u64>, T)>,
     /// When the thread first began a span after those, other than in a destructor.
@@ -30,7 +30,7 @@ impl<T> Default for LastPanic<T> {
 
 impl<T> LastPanic<T> {
     /// Takes a span that a panic ended. Returns what is no longer kept.
-    pub fn add(&mut self, span: &Span<'_>, item: T) -> Vec<T> {
+    pub(crate) fn add(&mut self, span: &Span<'_>, item: T) -> Vec<T> {
         let (start_ns, end_ns) = (span.start_ns(), span.end_ns());
         let is_new = self.at_ns().is_some_and(|at_ns| start_ns >= at_ns && end_ns > at_ns)
             || self.went_on_ns.is_some_and(|ns| ns < end_ns);
@@ -43,7 +43,7 @@ impl<T> LastPanic<T> {
     }
 
     /// Takes any other span of the thread.
-    pub fn see(&mut self, span: &Span<'_>) {
+    pub(crate) fn see(&mut self, span: &Span<'_>) {
         let is_later = self.went_on_ns.is_none() && self.at_ns().is_some_and(|at_ns| span.start_ns() >= at_ns);
         if is_later && span.attribute(key::CLEANUP).is_none() {
             self.went_on_ns = Some(span.start_ns());
@@ -51,17 +51,17 @@ impl<T> LastPanic<T> {
     }
 
     /// Whether the panic was caught, and the thread did more.
-    pub fn went_on(&self) -> bool {
+    pub(crate) fn went_on(&self) -> bool {
         self.went_on_ns.is_some()
     }
 
     /// When the innermost span ended.
-    pub fn at_ns(&self) -> Option<u64> {
+    pub(crate) fn at_ns(&self) -> Option<u64> {
         self.spans.last().map(|(during_ns, _)| during_ns.end)
     }
 
     /// From the outside in.
-    pub fn spans(&self) -> impl DoubleEndedIterator<Item = &T> {
+    pub(crate) fn spans(&self) -> impl DoubleEndedIterator<Item = &T> {
         self.spans.iter().map(|(_, item)| item)
     }
 }

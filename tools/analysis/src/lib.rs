@@ -21,8 +21,7 @@ mod error;
 pub mod explain;
 mod join_keys;
 pub mod json;
-#[allow(missing_docs)]
-pub mod last_panic;
+mod last_panic;
 #[allow(missing_docs)]
 pub mod links;
 #[allow(missing_docs)]
@@ -31,7 +30,6 @@ mod note;
 mod repeats;
 #[allow(missing_docs)]
 pub mod sampling;
-#[allow(missing_docs)]
 pub mod stacks;
 #[allow(missing_docs)]
 pub mod steps;

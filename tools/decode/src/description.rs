@@ -1,5 +1,6 @@
 //! What the `process` file says about a process.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use steptrace_format::attribute::{Attributes, Raw};
@@ -58,6 +59,18 @@ impl Role {
             Self::Holder => "holder",
             Self::Helper => "helper",
         }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(self.as_str())
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(self.as_str())
     }
 }
 

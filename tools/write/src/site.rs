@@ -21,7 +21,9 @@ impl<'a> Site<'a> {
     pub fn unnamed(kind: EventKind) -> Self {
         let category = match kind {
             EventKind::Activity | EventKind::Annotation => Category::Compute,
-            EventKind::Transfer | EventKind::Collective | EventKind::Sent => Category::Communication,
+            EventKind::Transfer | EventKind::Collective | EventKind::Sent | EventKind::Sending => {
+                Category::Communication
+            }
             EventKind::Step => Category::Step,
             EventKind::DeviceWork => Category::Kernel,
             EventKind::Schedule => Category::ScheduleClosure,

@@ -86,6 +86,27 @@ fn a_hung_process_shows_the_same_alive_and_killed() {
 }
 
 #[test]
+fn a_stopped_process_is_shown_as_stopped_for_as_long_as_it_is() {
+    let mut running = Scenario::new().spawn(deadlock);
+    running.wait_for("ready");
+    let pid = running.child().id().to_string();
+    let is_shown = |stopped: bool| {
+        let expected = json!([stopped]);
+        ["stacks", "info"]
+            .iter()
+            .all(|command| column(&json(&[command], running.dir())["processes"], "stopped") == expected)
+    };
+    assert!(is_shown(false));
+    for (signal, stopped) in [("-STOP", true), ("-CONT", false), ("-STOP", true)] {
+        assert!(std::process::Command::new("kill").args([signal, &pid]).status().unwrap().success());
+        steptrace_testkit::wait_until(|| is_shown(stopped));
+    }
+    assert_deadlock(&json(&["stacks", "--last", "3"], running.dir()), "running");
+    assert!(steptrace(&["stacks"], running.dir()).exits(0).stdout.contains(": stopped by a signal or a debugger"));
+    assert_has(&json(&["stacks"], &running.kill().dir)["processes"][0], json!({"state": "died", "stopped": false}));
+}
+
+#[test]
 fn a_process_that_exits_inside_spans_is_told_from_one_that_died() {
     let mut running = Scenario::new().spawn(deadlock);
     running.wait_for("ready");

@@ -268,7 +268,7 @@ impl<'a> Event<'a> {
 
     /// Its facts, if it is either side of a transfer. Its name is the tensor's.
     pub fn transfer(&self) -> Option<Transfer<'a>> {
-        matches!(self.kind(), EventKind::Transfer | EventKind::Sent).then(|| Transfer {
+        (self.kind() == EventKind::Transfer || self.kind().is_send()).then(|| Transfer {
             from: self.text(key::FROM).unwrap_or(""),
             to: self.text(key::TO).unwrap_or(""),
             id: self.attribute(key::ID),
