@@ -79,7 +79,9 @@ impl CallSite {
         let category = match kind {
             EventKind::Step => Category::Step,
             EventKind::Activity | EventKind::Annotation => Category::Compute,
-            EventKind::Transfer | EventKind::Sent | EventKind::Sending | EventKind::Collective => Category::Communication,
+            EventKind::Transfer | EventKind::Sent | EventKind::Sending | EventKind::Collective => {
+                Category::Communication
+            }
             EventKind::DeviceWork => Category::Kernel,
             EventKind::Launch => Category::Launch,
             EventKind::Schedule => Category::ScheduleClosure,
