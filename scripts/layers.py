@@ -32,10 +32,16 @@ STATICS = {
     "store/recording/location.rs": ("HAS_WARNED", "A fork keeps it, so that a server warns once."),
     "store/snapshot.rs": ("NEXT", "Only makes names differ, beside the pid."),
     "os/mod.rs": ("GENERATION WRITTEN ZEROS", "Counts the forks. A fork does not repeat the warnings."),
-    "os/clock.rs": ("USE_COUNTER CHOICE ORIGIN KEPT INSTANT_ORIGIN", "A fork keeps the clock. The last has a generation."),
+    "os/clock.rs": (
+        "USE_COUNTER CHOICE ORIGIN KEPT INSTANT_ORIGIN",
+        "A fork keeps the clock. The last has a generation.",
+    ),
     "os/unix.rs": ("HOOKED KEY ON_EXIT", "They mirror the C library's hooks, which a fork keeps."),
     "os/not_unix.rs": ("ORIGIN HOOKED HOOK", "There are no forks."),
-    "os/bus_errors.rs": ("NEWEST HANDLERS HOSTS_ACTIONS SEVERED_IN REPORTED_IN", "For the signal handler, which a fork keeps."),
+    "os/bus_errors.rs": (
+        "NEWEST HANDLERS HOSTS_ACTIONS SEVERED_IN REPORTED_IN",
+        "For the signal handler, which a fork keeps.",
+    ),
     "os/witness.rs": ("MUTEX OWNER IS_HELD", "They carry the pid that they belong to."),
     "os/mapping.rs": ("UNSEEN_SPARE_BYTES", "About the file system, which a fork keeps."),
     "os/linux_files.rs": ("ROOT", "About the root folder, which a fork keeps."),
