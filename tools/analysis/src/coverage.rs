@@ -1,28 +1,34 @@
 //! The union of intervals that come in any order, in bounded memory.
 //!
-//! It is exact while its list has room. Then it keeps only which of some evenly spaced sample points
-//! are covered, and doubles their spacing as often as it must. Intervals that hold no point vanish
-//! and so do such gaps, which leaves the estimate unbiased and makes most additions one comparison.
+//! It is exact while the intervals have few enough different starts. Past that it keeps only which of some
+//! evenly spaced *samples* they cover, and doubles the spacing as often as it must. Intervals that hold no
+//! sample vanish and so do such gaps, which leaves the estimate unbiased and makes most additions one
+//! comparison. The spacing depends only on the set of intervals, so their order and division do not matter.
 
+/// So many intervals are kept exactly, and so many once they are counted in samples.
+const MOST_EXACT: usize = 1 << 16;
+const MOST_SAMPLED: usize = MOST_EXACT / 2;
 /// Samples per nanosecond have this many fractional bits.
 const SCALE_BITS: u32 = 63;
 const EXACT: u64 = 1 << SCALE_BITS;
 /// Near the golden ratio, so that periodic work does not fall in step with the samples. It halves
 /// without rounding, so each set of samples is a part of the one before.
 const FINEST: u64 = 2531 << (SCALE_BITS - 12);
-/// Sorting a list that keeps filling up would cost more than decoding does.
-const EXACT_SORTS: u32 = 2;
 
 /// A start and an end.
 type Interval = (u64, u64);
 
 #[derive(Clone, Debug)]
-pub struct Coverage {
+pub(crate) struct Coverage {
     /// Counted in samples.
     intervals: Vec<Interval>,
     scale: u64,
-    capacity: usize,
-    sorts: u32,
+}
+
+impl Default for Coverage {
+    fn default() -> Self {
+        Self { intervals: Vec::new(), scale: EXACT }
+    }
 }
 
 #[inline(always)]
@@ -30,31 +36,22 @@ fn sample(ns: u64, scale: u64) -> u64 {
     ((u128::from(ns) * u128::from(scale)) >> SCALE_BITS) as u64
 }
 
-/// Joins the sorted intervals that touch, and leaves out the empty ones.
+/// Sorts the intervals, and joins those that touch.
 fn join(intervals: &mut Vec<Interval>) {
+    // The stable sort makes use of the parts that are in order.
+    intervals.sort_by_key(|interval| interval.0);
     intervals.dedup_by(|next, kept| {
         let touches = next.0 <= kept.1;
         if touches {
             kept.1 = kept.1.max(next.1);
         }
-        touches || next.0 == next.1
+        touches
     });
 }
 
-fn normalize(intervals: &mut Vec<Interval>) {
-    // The stable sort makes use of the runs that each thread's intervals form.
-    intervals.sort_by_key(|interval| interval.0);
-    join(intervals);
-}
-
 impl Coverage {
-    /// An empty union, which keeps at most this many intervals.
-    pub fn new(capacity: usize) -> Self {
-        Self { intervals: Vec::new(), scale: EXACT, capacity, sorts: 0 }
-    }
-
     #[inline(always)]
-    pub fn add(&mut self, start_ns: u64, end_ns: u64) {
+    pub(crate) fn add(&mut self, start_ns: u64, end_ns: u64) {
         // What is left of a sample after the start shows whether the interval reaches the next.
         let past_sample = start_ns.wrapping_mul(self.scale) % EXACT;
         if (end_ns - start_ns).checked_mul(self.scale).is_none_or(|length| length >= EXACT - past_sample) {
@@ -64,59 +61,56 @@ impl Coverage {
 
     #[inline(never)]
     fn insert(&mut self, start_ns: u64, end_ns: u64) {
-        let (mut start, mut end) = (sample(start_ns, self.scale), sample(end_ns, self.scale));
-        while let Some(last) = self.intervals.pop_if(|last| start <= last.1 && last.0 <= end) {
-            (start, end) = (start.min(last.0), end.max(last.1));
-        }
-        self.intervals.push((start, end));
-        if self.intervals.len() >= self.capacity {
-            self.make_room();
+        self.intervals.push((sample(start_ns, self.scale), sample(end_ns, self.scale)));
+        if self.intervals.len() >= MOST_EXACT + MOST_EXACT / 2 {
+            self.settle();
         }
     }
 
+    /// Sorts the intervals, and spaces the samples so that they fit. It joins none that start apart, since how
+    /// many were left would then depend on which have come so far.
     #[cold]
-    fn make_room(&mut self) {
-        normalize(&mut self.intervals);
-        self.sorts += 1;
-        if self.sorts > EXACT_SORTS || self.intervals.len() > self.capacity / 2 {
+    pub(crate) fn settle(&mut self) {
+        self.intervals.sort_by_key(|interval| interval.0);
+        self.keep_longest_of_each_start();
+        while self.intervals.len() > if self.scale == EXACT { MOST_EXACT } else { MOST_SAMPLED } {
             self.coarsen();
-            while self.intervals.len() > self.capacity / 4 && self.scale.is_multiple_of(2) {
-                self.coarsen();
-            }
+            self.keep_longest_of_each_start();
         }
     }
 
-    /// The intervals must be sorted.
+    fn keep_longest_of_each_start(&mut self) {
+        self.intervals.dedup_by(|next, kept| {
+            let is_same = next.0 == kept.0;
+            kept.1 = if is_same { kept.1.max(next.1) } else { kept.1 };
+            is_same
+        });
+    }
+
+    /// The scale stays even, since all of time has few samples long before it would not.
     fn coarsen(&mut self) {
         let factor;
-        (factor, self.scale) = match self.scale {
-            EXACT => (FINEST, FINEST),
-            scale if scale.is_multiple_of(2) => (EXACT / 2, scale / 2),
-            _ => return,
-        };
-        self.intervals
-            .iter_mut()
-            .for_each(|(start, end)| (*start, *end) = (sample(*start, factor), sample(*end, factor)));
-        join(&mut self.intervals);
+        (factor, self.scale) = if self.scale == EXACT { (FINEST, FINEST) } else { (EXACT / 2, self.scale / 2) };
+        self.intervals.retain_mut(|(start, end)| {
+            (*start, *end) = (sample(*start, factor), sample(*end, factor));
+            start < end
+        });
     }
 
-    pub fn merge(&mut self, mut other: Self) {
+    pub(crate) fn merge(&mut self, mut other: Self) {
         if other.scale < self.scale {
             std::mem::swap(self, &mut other);
         }
-        normalize(&mut other.intervals);
         while other.scale > self.scale {
             other.coarsen();
         }
         self.intervals.append(&mut other.intervals);
-        normalize(&mut self.intervals);
-        while self.intervals.len() > self.capacity && self.scale.is_multiple_of(2) {
-            self.coarsen();
-        }
+        self.settle();
     }
 
-    pub fn finish(mut self) -> Union {
-        normalize(&mut self.intervals);
+    pub(crate) fn finish(mut self) -> Union {
+        self.settle();
+        join(&mut self.intervals);
         let is_exact = self.scale == EXACT;
         if !is_exact {
             // A sample stands for the time that is nearer to it than to any other.
@@ -131,29 +125,31 @@ impl Coverage {
 }
 
 /// Sorted intervals of nanoseconds that do not overlap.
-pub struct Union {
+pub(crate) struct Union {
     intervals: Vec<Interval>,
-    pub is_exact: bool,
+    pub(crate) is_exact: bool,
 }
 
 impl Union {
-    pub fn length_ns(&self) -> u64 {
+    pub(crate) fn length_ns(&self) -> u64 {
         self.intervals.iter().map(|(start, end)| end - start).sum()
     }
 
-    /// Its first start and last end.
-    pub fn extent(&self) -> Option<Interval> {
-        Some((self.intervals.first()?.0, self.intervals.last()?.1))
+    /// Cuts off what an estimate has added outside the true first start and last end.
+    pub(crate) fn within(mut self, first_ns: u64, last_ns: u64) -> Self {
+        let cut = |ns: u64| ns.max(first_ns).min(last_ns);
+        self.intervals.iter_mut().for_each(|(start, end)| (*start, *end) = (cut(*start), cut(*end)));
+        self
     }
 
-    pub fn with(&self, other: &Self) -> Self {
+    pub(crate) fn with(&self, other: &Self) -> Self {
         let mut intervals = [self.intervals.as_slice(), &other.intervals].concat();
-        normalize(&mut intervals);
+        join(&mut intervals);
         Self { intervals, is_exact: self.is_exact && other.is_exact }
     }
 
     /// For how long both are covered.
-    pub fn overlap_ns(&self, other: &Self) -> u64 {
+    pub(crate) fn overlap_ns(&self, other: &Self) -> u64 {
         other.length_ns() - (self.with(other).length_ns() - self.length_ns())
     }
 }
@@ -166,13 +162,13 @@ mod tests {
 
     const NOW: u64 = 1_767_225_600_000_000_000;
 
-    /// Splits the intervals between two unions of this capacity, and merges those.
-    fn union(capacity: usize, intervals: impl Iterator<Item = Interval>) -> Union {
-        let mut halves = [Coverage::new(capacity), Coverage::new(capacity)];
+    /// Splits the intervals between two unions, and merges those.
+    fn union(intervals: impl Iterator<Item = Interval>) -> Union {
+        let mut halves = [Coverage::default(), Coverage::default()];
         for (index, (start, end)) in intervals.enumerate() {
             let half = &mut halves[index / 1000 % 3 % 2];
             half.add(NOW + start, NOW + end);
-            assert!(half.intervals.len() < capacity);
+            assert!(half.intervals.len() < 2 * MOST_EXACT);
         }
         let [mut all, other] = halves;
         all.merge(other);
@@ -187,7 +183,7 @@ mod tests {
             random(seed).for_each(|(start, end)| covered[start as usize..end as usize].fill(true));
             covered
         };
-        let (one, other) = (union(4096, random(1)), union(4096, random(2)));
+        let (one, other) = (union(random(1)), union(random(2)));
         assert!(one.is_exact);
         assert_eq!(one.length_ns() as usize, covered(1).iter().filter(|&&is| is).count());
         let both = covered(1).into_iter().zip(covered(2)).filter(|&(one, other)| one && other).count();
@@ -195,17 +191,27 @@ mod tests {
     }
 
     #[test]
+    fn an_estimate_depends_on_neither_the_order_nor_the_division() {
+        let interval = |n| Some(mix(mix(7, n), 0)).map(|n| (n % 900_000_000, n % 900_000_000 + (n >> 52))).unwrap();
+        let mut whole = Coverage::default();
+        (0..200_000).rev().map(interval).for_each(|(start, end)| whole.add(NOW + start, NOW + end));
+        let divided = union((0..200_000).map(interval));
+        assert!(!divided.is_exact && divided.intervals == whole.finish().intervals);
+    }
+
+    #[test]
     fn a_full_union_is_within_one_percent() {
         const COUNT: u64 = 300_000;
         type Shape = fn(u64) -> Interval;
-        let shapes: [(&str, Shape, u64); 4] = [
+        let shapes: [(&str, Shape, u64); 5] = [
+            ("all at once", |n| (n * 10, COUNT * 1000 - n * 10), 1000),
             ("periodic", |n| (n * 1024, n * 1024 + 256), 256),
             ("sparse", |n| (n * 3_600_000, n * 3_600_000 + 100), 100),
             ("backwards and twice", |n| ((COUNT - n / 2) * 1000, (COUNT - n / 2) * 1000 + 600), 300),
             ("bursts a week apart", |n| (n % 3 * (1 << 49) + n * 50, n % 3 * (1 << 49) + n * 50 + 30), 30),
         ];
         for (shape, interval, each_ns) in shapes {
-            let union = union(1 << 16, (0..COUNT).map(interval));
+            let union = union((0..COUNT).map(interval));
             assert!(!union.is_exact, "{shape}");
             assert!(union.length_ns().abs_diff(COUNT * each_ns) < COUNT * each_ns / 100, "{shape}");
         }

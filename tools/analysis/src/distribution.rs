@@ -1,10 +1,13 @@
 //! Durations in little memory: exact totals and extremes, and percentiles within 1%.
 
+use serde::{Serialize, Serializer};
+
 /// A bucket is at most 1/64 of its values wide, so its middle is within 0.8% of each.
 const BUCKET_BITS: u32 = 6;
 /// The counts grow by this many buckets, which is a cache line.
 const GROWTH: usize = 16;
 
+/// Some durations. It serializes as `count`, `total_ns`, `mean_ns`, `p50_ns`, `p99_ns` and `max_ns`.
 #[derive(Clone, Debug)]
 pub struct Distribution {
     /// The buckets from `first` on. Those outside are empty.
@@ -73,6 +76,7 @@ impl Distribution {
         }
     }
 
+    /// Adds other durations.
     pub fn merge(&mut self, other: &Self) {
         if other.counts.is_empty() {
             return;
@@ -98,18 +102,22 @@ impl Distribution {
             .map(move |(bucket, &count)| (bucket, u64::from(count) + (carried(bucket) << 32)))
     }
 
+    /// How many they are.
     pub fn count(&self) -> u64 {
-        self.buckets().map(|(_, count)| count).sum()
+        self.counts.iter().map(|&count| u64::from(count)).sum::<u64>() + ((self.carries.len() as u64) << 32)
     }
 
+    /// Their sum.
     pub fn total_ns(&self) -> u64 {
         self.total_ns
     }
 
+    /// Their mean, if there are any.
     pub fn mean_ns(&self) -> Option<u64> {
         self.total_ns.checked_div(self.count())
     }
 
+    /// The longest, if there are any.
     pub fn max_ns(&self) -> Option<u64> {
         (!self.counts.is_empty()).then_some(self.max_ns)
     }
@@ -123,6 +131,19 @@ impl Distribution {
             seen >= rank
         })?;
         Some(if rank == count { self.max_ns } else { middle(bucket).clamp(self.min_ns, self.max_ns) })
+    }
+}
+
+impl Serialize for Distribution {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_map([
+            ("count", Some(self.count())),
+            ("total_ns", Some(self.total_ns)),
+            ("mean_ns", self.mean_ns()),
+            ("p50_ns", self.percentile_ns(50)),
+            ("p99_ns", self.percentile_ns(99)),
+            ("max_ns", self.max_ns()),
+        ])
     }
 }
 

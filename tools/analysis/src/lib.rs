@@ -10,11 +10,9 @@
 pub mod attempts;
 #[allow(missing_docs)]
 pub mod captured;
-#[allow(missing_docs)]
-pub mod coverage;
+mod coverage;
 #[allow(missing_docs)]
 pub mod diff;
-#[allow(missing_docs)]
 pub mod distribution;
 mod error;
 #[allow(missing_docs)]
@@ -33,7 +31,6 @@ pub mod sampling;
 pub mod stacks;
 #[allow(missing_docs)]
 pub mod steps;
-#[allow(missing_docs)]
 pub mod summary;
 pub mod text;
 pub mod units;

@@ -11,8 +11,9 @@ use self::samples::{Ops, Plan, Samples, is_whole};
 pub use self::statistics::{Change, Verdict};
 use self::statistics::{Judge, MOST_BATCHES};
 use super::steps::{Step, Steps, main_session};
-use super::summary::{Key, Row, Summary};
+use super::summary::{NameTotals, Summary, Totals as Row, summary};
 use crate::{Error, Result};
+use steptrace_decode::Row as Key;
 
 /// The chance of a false alarm for the total, and again for all the ops and categories together.
 const RISK: f64 = 0.005;
@@ -74,7 +75,9 @@ fn ranked<K>(lines: impl Iterator<Item = Line<K>>) -> Vec<Line<K>> {
 /// The ops of a summary. Those without a name of their own share one key for each kind and category.
 fn op_rows(summary: Summary) -> (BTreeMap<Key, Row>, Report) {
     let mut rows = BTreeMap::<Key, Row>::new();
-    for (mut key, row) in summary.rows.into_iter().filter(|(key, _)| !key.is_point && key.kind != EventKind::Step) {
+    for NameTotals { row: mut key, totals: row } in
+        summary.names.into_iter().filter(|of| of.row.kind != EventKind::Step)
+    {
         key.op_type = key.op_type.filter(|_| key.name.is_some());
         rows.entry(key).or_default().merge(&row);
     }
@@ -116,8 +119,8 @@ impl Diff {
         let sessions = [session(&found[0], selections[0])?, session(&found[1], selections[1])?];
         let whole = sessions.each_ref().map(|(steps, _)| steps.iter().filter(|step| is_whole(step)).count());
         let steps = [0, 1].map(|side| [whole[side], sessions[side].0.len() - whole[side]]);
-        let [(old, old_report), (new, new_report)] =
-            [0, 1].map(|side| op_rows(Summary::of(runs[side], &of_spans[side])));
+        let [old, new] = [0, 1].map(|side| summary(runs[side], &of_spans[side], &Default::default()).map(op_rows));
+        let ((old, old_report), (new, new_report)) = (old?, new?);
         let keys: Vec<Key> = old.keys().chain(new.keys()).collect::<BTreeSet<_>>().into_iter().cloned().collect();
         let comparisons = keys.len() + keys.iter().map(|key| key.category).collect::<BTreeSet<_>>().len();
         let mut judge = Judge::new(RISK / comparisons.max(1) as f64);

@@ -5,7 +5,7 @@ use steptrace_decode::{EventKind, Process, Run, Selection, Sink, Span, Status};
 
 use super::statistics::MOST_BATCHES;
 use crate::steps::Step;
-use crate::summary::Key;
+use steptrace_decode::Row as Key;
 
 /// Gives each step of a session its slot: the sample that it is a part of.
 pub(super) struct Plan<'a> {
@@ -116,7 +116,7 @@ struct Gatherer<'a> {
 }
 
 fn find(ops: &Ops, span: &Span<'_>) -> Option<usize> {
-    let (name, op_type) = (Some(span.name().to_owned()), span.op_type().map(str::to_owned));
+    let (name, op_type) = (Some(span.name().into()), span.op_type().map(Box::from));
     let key = Key { name, op_type, kind: span.kind(), category: span.category(), is_point: false };
     ops.get(&key).copied().or_else(|| ops.get(&Key { name: None, op_type: None, ..key }).copied())
 }

@@ -1,125 +1,204 @@
-//! Statistics by name, by op type and by category, in memory that does not grow with the input.
+//! Where the time went: statistics by name, by op type and by category.
+//!
+//! A name's *totals* are its spans added up. A category is *active* while one of its spans is open on any
+//! thread of a process. Neither takes memory that grows with the number of spans.
 
-mod rows;
+mod active;
+mod largest;
 mod sampled;
-mod unions;
+mod totals;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rows::Rows;
-pub use rows::{Key, MOST_NAMES, Row};
-use steptrace_decode::{Category, Point, Process, Report, Run, Selection, Sink, Span, Status};
-use steptrace_format::key;
-use unions::{Coverages, Unions};
-pub use unions::{Covered, Times};
+use serde::{Serialize, Serializer};
+use steptrace_decode::{
+    Batch, BatchSink, Category, Context, Process, ProcessReport, Report, Row, Run, Selection, Split,
+};
 
-/// For the rows of all the sinks together.
-const ROWS_BYTES: usize = 48 << 20;
-/// For one category in all the sinks together.
-const INTERVALS: usize = 1 << 19;
+use self::active::{ActiveTimes, Share};
+pub use self::largest::MOST_NAMES;
+pub use self::totals::Totals;
+use self::totals::TotalsByRow;
+use crate::json::{self, Completeness};
 
+/// For the totals of all the threads together.
+const TOTALS_BYTES: usize = 96 << 20;
+
+/// Where the time of the selected events went.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Summary {
+    /// How much of the run it rests on.
+    #[serde(flatten)]
+    pub completeness: Completeness,
+    /// From each process's first span to its last, summed.
+    pub wall_ns: u64,
+    /// The time in sampled steps, if the run was sampled.
+    pub sampled_ns: Option<u64>,
+    /// How much of the communication is hidden.
+    pub overlap: Overlap,
+    /// The longest active first.
+    pub categories: Vec<CategoryTotals>,
     /// The most total time first.
-    pub rows: Vec<(Key, Row)>,
-    pub times: Times,
+    pub op_types: Vec<OpTypeTotals>,
+    /// The most total time first. Past [`MOST_NAMES`], names share rows that have none.
+    pub names: Vec<NameTotals>,
+    /// The most frequent first.
+    pub points: Vec<PointCount>,
+    /// What decoding found besides the events.
+    #[serde(skip)]
     pub report: Report,
 }
 
-struct Gatherer<'a> {
-    rows: Rows,
-    coverages: Coverages,
-    unions: &'a Unions,
+/// The spans of one name.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct NameTotals {
+    /// The name, with its op type, kind and category.
+    #[serde(flatten, serialize_with = "row_keys")]
+    pub row: Row,
+    /// Its spans.
+    #[serde(flatten)]
+    pub totals: Totals,
 }
 
-/// Whether a span has only its times to add.
-#[inline(always)]
-fn is_plain(span: &Span<'_>) -> bool {
-    const UNUSUAL: &[u32] =
-        &[key::FAILED, key::PANICKED, key::CANCELLED, key::SCHEDULED, key::BYTES, key::START, key::END];
-    span.status() == Status::Complete && !span.has_any_of(UNUSUAL)
+/// The points of one name.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PointCount {
+    /// The name, with its kind and category.
+    #[serde(flatten, serialize_with = "row_keys")]
+    pub row: Row,
+    /// How many they are.
+    pub count: u64,
 }
 
-impl Sink for Gatherer<'_> {
-    #[inline(always)]
-    fn try_span(&mut self, span: &Span<'_>) -> bool {
-        let is_added = is_plain(span) && self.rows.try_add_plain(span);
-        if is_added {
-            self.coverages[span.category() as usize].add(span.start_ns(), span.end_ns());
-        }
-        is_added
+/// The spans of one op type.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct OpTypeTotals {
+    /// The op type.
+    pub op_type: Box<str>,
+    /// Its spans.
+    #[serde(flatten)]
+    pub totals: Totals,
+}
+
+/// The spans of one category.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct CategoryTotals {
+    /// The category.
+    #[serde(serialize_with = "json::text")]
+    pub category: Category,
+    /// For how long it was active, summed over the processes.
+    pub active_ns: u64,
+    /// For which part of the wall time that is. In a process that samples, it is of the time in sampled steps.
+    pub share: f64,
+    /// Whether those two were measured at sample points.
+    pub estimated: bool,
+    /// Its spans.
+    #[serde(flatten)]
+    pub totals: Totals,
+}
+
+/// Communication beside computation, within each process, summed over the processes.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Overlap {
+    /// For how long `communication` was active.
+    pub communication_ns: u64,
+    /// For how long `compute` or `kernel` was.
+    pub computation_ns: u64,
+    /// For how long both were.
+    pub overlap_ns: u64,
+    /// For how long there was only communication.
+    pub exposed_ns: u64,
+    /// Whether any of these was measured at sample points.
+    pub estimated: bool,
+}
+
+fn row_keys<S: Serializer>(row: &Row, out: S) -> Result<S::Ok, S::Error> {
+    let op_type = (!row.is_point).then_some(("op_type", row.op_type.as_deref()));
+    let class = [("kind", Some(row.kind.as_str())), ("category", Some(row.category.as_str()))];
+    out.collect_map([("name", row.name.as_deref())].into_iter().chain(op_type).chain(class))
+}
+
+/// What one thread adds up.
+struct Adder<'a> {
+    totals: TotalsByRow,
+    share: Share,
+    active: &'a ActiveTimes,
+}
+
+impl BatchSink for Adder<'_> {
+    fn batch(&mut self, batch: &Batch<'_>) {
+        self.totals.add(batch);
+        self.share.add(batch);
     }
 
-    #[inline(always)]
-    fn span(&mut self, span: &Span<'_>) {
-        if !self.try_span(span) {
-            self.any_span(&span.clone());
-        }
+    fn leave_process(&mut self, process: &Process) {
+        self.active.add_share(process, std::mem::take(&mut self.share));
     }
 
-    fn point(&mut self, point: &Point<'_>) {
-        self.rows.update(point, true, |row| row.durations.add(0));
-    }
-
-    fn share_done(&mut self, process: &Process, shares: usize) {
-        self.rows.forget_indexes();
-        self.unions.add_share(process, shares, std::mem::replace(&mut self.coverages, self.unions.new_share()));
+    fn finish_process(&mut self, process: &Process, _: &ProcessReport) {
+        self.active.finish_process(process);
     }
 }
 
-impl Gatherer<'_> {
-    #[inline(never)]
-    fn any_span(&mut self, span: &Span<'_>) {
-        let add = |row: &mut Row| match is_plain(span) {
-            true => row.add_duration(span.duration_ns(), span.self_ns()),
-            false => row.add_any(span),
-        };
-        self.rows.update(span, false, add);
-        if span.status() != Status::StartClipped {
-            self.coverages[span.category() as usize].add(span.start_ns(), span.end_ns());
+/// Adds up the selected events.
+///
+/// # Errors
+///
+/// If the context is cancelled.
+pub fn summary(run: &Run, selection: &Selection, context: &Context) -> crate::Result<Summary> {
+    let active = ActiveTimes::new(sampled::steps(run, selection, context)?);
+    let most_bytes = TOTALS_BYTES / context.threads();
+    let new_adder = || Adder { totals: TotalsByRow::new(most_bytes), share: Share::default(), active: &active };
+    let (adders, report) = context.scan_parallel(run, selection, Split::Batches, new_adder)?;
+    let rows = match TotalsByRow::merge(run, adders.into_iter().map(|adder| adder.totals)) {
+        Some(all) => largest::among(all),
+        None => largest::by_scanning(run, selection, context)?,
+    };
+    let (mut names, mut points) = (Vec::new(), Vec::new());
+    for (row, totals) in rows {
+        match row.is_point {
+            true => points.push(PointCount { row, count: totals.durations.count() }),
+            false => names.push(NameTotals { row, totals }),
         }
     }
+    let times = active.into_times();
+    let of_category = |(category, totals)| {
+        let (active_ns, share, estimated) = times.of(category);
+        CategoryTotals { category, active_ns, share, estimated, totals }
+    };
+    let mut categories: Vec<_> = grouped(&names, |row| Some(row.category)).map(of_category).collect();
+    categories.sort_by_key(|category| Reverse(category.active_ns));
+    let op_types = grouped(&names, |row| row.op_type.as_deref());
+    Ok(Summary {
+        completeness: Completeness::from(&report),
+        wall_ns: times.wall_ns,
+        sampled_ns: times.sampled_ns(),
+        overlap: times.overlap,
+        categories,
+        op_types: op_types.map(|(op_type, totals)| OpTypeTotals { op_type: op_type.into(), totals }).collect(),
+        names,
+        points,
+        report,
+    })
 }
 
-impl Summary {
-    pub fn of(run: &Run, selection: &Selection) -> Self {
-        let unions = Unions::new(
-            INTERVALS / steptrace_decode::Context::default().threads(),
-            sampled::steps(run, selection, INTERVALS),
-        );
-        let gatherer = |rows| Gatherer { rows, coverages: unions.new_share(), unions: &unions };
-        let (gatherers, mut report) = steptrace_decode::Context::default().decode_parallel(run, selection, || {
-            gatherer(Rows::new(ROWS_BYTES / steptrace_decode::Context::default().threads()))
-        });
-        let (mut rows, times) = (Rows::merge(gatherers.into_iter().map(|gatherer| gatherer.rows)), unions.take());
-        if rows.has_forgotten() {
-            // The first pass has shown which names take the time. The second counts those exactly.
-            let mut again = gatherer(rows.restart_with_largest());
-            report = steptrace_decode::Context::default().decode(run, selection, &mut again);
-            rows = again.rows;
-        }
-        Self { rows: rows.finish(), times, report }
+/// The most total time first.
+fn grouped<'a, G: Ord>(
+    names: &'a [NameTotals],
+    group_of: impl Fn(&'a Row) -> Option<G>,
+) -> impl Iterator<Item = (G, Totals)> {
+    let mut groups = BTreeMap::<G, Totals>::new();
+    for NameTotals { row, totals } in names {
+        group_of(row).into_iter().for_each(|group| groups.entry(group).or_default().merge(totals));
     }
-
-    fn group<G: Ord>(&self, group: impl Fn(&Key) -> Option<G>) -> Vec<(G, Row)> {
-        let mut groups = BTreeMap::<G, Row>::new();
-        for (key, row) in self.rows.iter().filter(|(key, _)| !key.is_point) {
-            group(key).into_iter().for_each(|group| groups.entry(group).or_default().merge(row));
-        }
-        let mut groups: Vec<_> = groups.into_iter().collect();
-        groups.sort_by_key(|(_, row)| std::cmp::Reverse(row.durations.total_ns()));
-        groups
-    }
-
-    /// The most total time first.
-    pub fn op_types(&self) -> Vec<(String, Row)> {
-        self.group(|key| key.op_type.clone())
-    }
-
-    /// The most time covered first.
-    pub fn categories(&self) -> Vec<(Category, Row, Covered)> {
-        let with_time = |(category, row)| (category, row, self.times.categories[category as usize]);
-        let mut categories: Vec<_> = self.group(|key| Some(key.category)).into_iter().map(with_time).collect();
-        categories.sort_by_key(|(.., covered)| std::cmp::Reverse(covered.ns));
-        categories
-    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|(_, totals)| Reverse(totals.durations.total_ns()));
+    groups.into_iter()
 }

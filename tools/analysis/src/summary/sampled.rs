@@ -1,7 +1,7 @@
 //! When each process that samples was in a step that it recorded. Its shares are of that time.
 
 use rustc_hash::FxHashMap;
-use steptrace_decode::{Event, Run, Selection, Sink, Span, Status};
+use steptrace_decode::{Cancelled, Context, Event, Run, Selection, Sink, Span, Status};
 
 use crate::coverage::{Coverage, Union};
 
@@ -37,9 +37,8 @@ impl Sink for StepTimes {
     }
 }
 
-/// By the index of each selected process that samples and has such a step. They share `intervals`.
-pub(super) fn steps(run: &Run, selection: &Selection, intervals: usize) -> FxHashMap<usize, Union> {
-    const FEWEST_INTERVALS: usize = 1024;
+/// By the index of each selected process that samples and has such a step.
+pub(super) fn steps(run: &Run, selection: &Selection, context: &Context) -> Result<FxHashMap<usize, Union>, Cancelled> {
     let is_selected = |index: &usize| selection.processes.is_empty() || selection.processes.contains(index);
     let sampling = run.processes().iter().filter(|process| process.description().sampling.is_some());
     let indexes: Vec<_> = sampling.map(|process| process.index()).filter(is_selected).collect();
@@ -47,11 +46,12 @@ pub(super) fn steps(run: &Run, selection: &Selection, intervals: usize) -> FxHas
         let mut around = Selection::default();
         (around.processes, around.step) = (vec![index], selection.step.clone());
         (around.from_ns, around.to_ns) = (selection.from_ns, selection.to_ns);
-        let coverage = Coverage::new((intervals / indexes.len()).max(FEWEST_INTERVALS));
+        let coverage = Coverage::default();
         let mut times = StepTimes { coverage, streak: None };
-        steptrace_decode::Context::default().decode(run, &around, &mut times);
+        context.decode(run, &around, &mut times);
         times.end_streak();
         Some((index, times.coverage.finish())).filter(|(_, union)| union.length_ns() > 0)
     };
-    indexes.iter().filter_map(of_process).collect()
+    let unions = indexes.iter().filter_map(of_process).collect();
+    context.check().map(|()| unions)
 }

@@ -15,7 +15,7 @@ use crate::runs::Runs;
 use crate::selection::{Filters, parse_step};
 use crate::{Outcome, WrongUsage};
 use steptrace_analysis::diff::{self, Basis, Change, Line, Verdict};
-use steptrace_analysis::summary::Key;
+use steptrace_decode::Row as Key;
 
 /// Show what changed between two runs or two steps, apart from noise
 ///
@@ -300,8 +300,8 @@ fn write_text(out: &mut dyn Write, diff: &diff::Diff, names: Names<'_>, top: usi
     let mut shown: Vec<_> = diff.ops.iter().filter(|line| line.verdict() != Verdict::Noise).collect();
     let more = shown.split_off(shown.len().min(top)).len();
     write_lines(out, &["Op", "Type"], &shown, |key| {
-        let name = key.name.clone().unwrap_or_else(|| "(other names)".to_owned());
-        vec![name, key.op_type.clone().unwrap_or_else(|| key.kind.to_string())]
+        let name = key.name.as_deref().unwrap_or("(other names)").to_owned();
+        vec![name, key.op_type.as_deref().unwrap_or(key.kind.as_str()).to_owned()]
     })?;
     if more > 0 {
         writeln!(out, "and {} more; --top 0 prints all", units::count(more as u64))?;

@@ -2,16 +2,15 @@
 
 use std::io::{self, Write};
 
-use serde_json::{Value, json};
-use steptrace_decode::EventKind;
+use steptrace_analysis::distribution::Distribution;
+use steptrace_analysis::summary::{self, MOST_NAMES, Overlap, Totals};
+use steptrace_decode::{Category, EventKind, Row};
 
 use crate::Outcome;
 use crate::input::{self, Input};
 use crate::output::table::Table;
 use crate::output::{self, units};
 use crate::selection::Filters;
-use steptrace_analysis::distribution::Distribution;
-use steptrace_analysis::summary::{self, Covered, Key, MOST_NAMES, Row};
 
 const DEFAULT_TOP: usize = 25;
 
@@ -34,9 +33,9 @@ pub(crate) struct Summary {
 impl Summary {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
         let run = self.input.load()?;
-        let summary = summary::Summary::of(&run, &self.filters.resolve(&run)?);
+        let summary = summary::summary(&run, &self.filters.resolve(&run)?, &input::context())?;
         if self.json {
-            output::print_json(&to_json(&summary))?;
+            output::print_json(&summary)?;
         } else {
             output::print(|out| write_text(out, &summary, if self.top == 0 { usize::MAX } else { self.top }))?;
         }
@@ -44,85 +43,17 @@ impl Summary {
     }
 }
 
-fn statistics(of: &Distribution) -> [(&'static str, Option<u64>); 4] {
-    [
-        ("mean_ns", of.mean_ns()),
-        ("p50_ns", of.percentile_ns(50)),
-        ("p99_ns", of.percentile_ns(99)),
-        ("max_ns", of.max_ns()),
-    ]
-}
-
-fn marks(row: &Row) -> [(&'static str, u64); 5] {
-    let details = row.details.as_deref();
-    let [open, clipped, failed, cancelled, invalid] =
-        details.map_or([0; 5], |of| [of.open, of.clipped, of.failed, of.cancelled, of.invalid]);
-    [("open", open), ("clipped", clipped), ("failed", failed), ("cancelled", cancelled), ("invalid", invalid)]
-}
-
-fn waits(row: &Row) -> Option<&Distribution> {
-    row.details.as_deref().map(|details| &details.waits).filter(|waits| waits.count() > 0)
-}
-
-fn size(row: &Row) -> (Option<u64>, Option<u64>) {
-    row.details.as_deref().map_or((None, None), |details| (details.bytes, details.bytes_per_second()))
-}
-
-fn with_distribution(mut value: Value, distribution: &Distribution) -> Value {
-    (value["count"], value["total_ns"]) = (distribution.count().into(), distribution.total_ns().into());
-    statistics(distribution).into_iter().for_each(|(key, ns)| value[key] = ns.into());
-    value
-}
-
-fn with_row(value: Value, row: &Row) -> Value {
-    let mut value = with_distribution(value, &row.durations);
-    value["self_ns"] = row.self_ns.into();
-    marks(row).into_iter().for_each(|(mark, count)| value[mark] = count.into());
-    (value["bytes"], value["bytes_per_second"]) = (size(row).0.into(), size(row).1.into());
-    value["wait"] = waits(row).map(|waits| with_distribution(json!({}), waits)).into();
-    value
-}
-
-fn to_json(summary: &summary::Summary) -> Value {
-    let (points, spans): (Vec<_>, Vec<_>) = summary.rows.iter().partition(|(key, _)| key.is_point);
-    let names = spans.iter().map(|(key, row)| {
-        let Key { name, op_type, kind, category, .. } = key;
-        with_row(json!({"name": name, "op_type": op_type, "kind": kind.as_str(), "category": category.as_str()}), row)
-    });
-    let points = points.iter().map(|(Key { name, kind, category, .. }, row)| {
-        json!({"name": name, "kind": kind.as_str(), "category": category.as_str(), "count": row.durations.count()})
-    });
-    let op_types = summary.op_types().into_iter().map(|(op_type, row)| with_row(json!({"op_type": op_type}), &row));
-    let categories = summary.categories().into_iter().map(|(category, row, covered)| {
-        with_row(
-            json!({
-                "category": category.as_str(),
-                "active_ns": covered.ns,
-                "share": summary.times.share(category),
-                "estimated": covered.is_estimate,
-            }),
-            &row,
-        )
-    });
-    let times = &summary.times;
-    let mut value = json!({
-        "events": output::events_json(summary.report.events),
-        "damaged": summary.report.damaged,
-        "sampling": output::sampling::json(&summary.report),
-        "wall_ns": times.wall_ns,
-        "sampled_ns": times.sampled_ns(),
-        "overlap": {
-            "communication_ns": times.communication().ns,
-            "computation_ns": times.computation.ns,
-            "overlap_ns": times.overlap.ns,
-            "exposed_ns": times.exposed().ns,
-            "estimated": times.overlap.is_estimate,
-        },
-    });
-    // `json!` would copy these.
-    (value["categories"], value["op_types"]) = (categories.collect(), op_types.collect());
-    (value["names"], value["points"]) = (names.collect(), points.collect());
-    value
+/// The counts of the spans that are out of the ordinary.
+fn marks(of: &Totals) -> String {
+    let all = [
+        ("open", of.open),
+        ("clipped", of.clipped),
+        ("failed", of.failed),
+        ("cancelled", of.cancelled),
+        ("invalid", of.invalid),
+    ];
+    let found = all.into_iter().filter(|&(_, count)| count > 0);
+    found.map(|(mark, count)| format!("{} {mark}", units::count(count))).collect::<Vec<_>>().join(", ")
 }
 
 const STATISTICS: [&str; 4] = [">Mean", ">p50", ">p99", ">Max"];
@@ -136,12 +67,14 @@ fn cells(labels: &[&str], of: &Distribution, extra: &[String]) -> Vec<String> {
     let mut cells: Vec<_> = labels.iter().map(|&label| label.to_owned()).collect();
     cells.extend([units::count(of.count()), units::duration(of.total_ns())]);
     cells.extend_from_slice(extra);
-    cells.extend(statistics(of).map(|(_, ns)| or_dash(ns, units::duration)));
+    cells.extend(
+        [of.mean_ns(), of.percentile_ns(50), of.percentile_ns(99), of.max_ns()].map(|ns| or_dash(ns, units::duration)),
+    );
     cells
 }
 
-fn name(key: &Key) -> &str {
-    key.name.as_deref().unwrap_or("(other names)")
+fn name(row: &Row) -> &str {
+    row.name.as_deref().unwrap_or("(other names)")
 }
 
 struct Printer<'a> {
@@ -166,20 +99,17 @@ impl Printer<'_> {
         }
     }
 
-    fn spans<'r>(&mut self, labels: &[&str], rows: impl Iterator<Item = (Vec<&'r str>, &'r Row)>) -> io::Result<()> {
+    fn spans<'r>(&mut self, labels: &[&str], rows: impl Iterator<Item = (Vec<&'r str>, &'r Totals)>) -> io::Result<()> {
         let rows: Vec<_> = rows.collect();
-        let has_sizes = rows.iter().any(|(_, row)| size(row).0.is_some());
+        let has_sizes = rows.iter().any(|(_, totals)| totals.bytes.is_some());
         let sizes: &[&str] = if has_sizes { &[">Bytes", ">Bandwidth"] } else { &[] };
-        let to_cells = |(labels, row): &(Vec<&str>, &Row)| {
-            let mut cells = cells(labels, &row.durations, &[units::duration(row.self_ns)]);
+        let to_cells = |(labels, totals): &(Vec<&str>, &Totals)| {
+            let mut cells = cells(labels, &totals.durations, &[units::duration(totals.self_ns)]);
             if has_sizes {
-                let (bytes, rate) = size(row);
-                cells.extend([or_dash(bytes, units::bytes), or_dash(rate, |rate| units::bytes(rate) + "/s")]);
+                cells.push(or_dash(totals.bytes, units::bytes));
+                cells.push(or_dash(totals.bytes_per_second(), |rate| units::bytes(rate) + "/s"));
             }
-            let marks = marks(row).into_iter().filter(|&(_, count)| count > 0);
-            cells.push(
-                marks.map(|(mark, count)| format!("{} {mark}", units::count(count))).collect::<Vec<_>>().join(", "),
-            );
+            cells.push(marks(totals));
             cells
         };
         let headings = [labels, &[">Count", ">Total", ">Self"], &STATISTICS, sizes, &[""]].concat();
@@ -204,57 +134,65 @@ fn write_text(out: &mut dyn Write, summary: &summary::Summary, top: usize) -> io
     let processes = report.processes.len();
     let noun = if processes == 1 { "process" } else { "processes" };
     writeln!(out, "{} recorded by {processes} {noun}", units::counted(report.events.decoded, "event"))?;
-    if let Some(ns) = summary.times.sampled_ns() {
-        writeln!(out, "The sampled steps took {} of {}.", units::duration(ns), units::duration(summary.times.wall_ns))?;
+    if let Some(ns) = summary.sampled_ns {
+        writeln!(out, "The sampled steps took {} of {}.", units::duration(ns), units::duration(summary.wall_ns))?;
     }
-    if summary.rows.is_empty() && report.events.decoded > 0 {
+    let rows = || summary.names.iter().map(|of| &of.row).chain(summary.points.iter().map(|of| &of.row));
+    if rows().next().is_none() && report.events.decoded > 0 {
         writeln!(out, "None matches the filters.")?;
     }
     let mut printer = Printer { out, top };
-    let spans = |wanted| summary.rows.iter().filter(move |(key, _)| !key.is_point && heading(key.kind) == wanted);
-    printer.spans(&["Steps"], spans("Steps").map(|(key, row)| (vec![name(key)], row)))?;
-    printer.spans(&["Op type"], summary.op_types().iter().map(|(op_type, row)| (vec![op_type.as_str()], row)))?;
-    let typed = spans("Op").map(|(key, row)| (vec![name(key), key.op_type.as_deref().unwrap_or("")], row));
-    printer.spans(&["Op", "Type"], typed)?;
-    let regions = spans("Region").map(|(key, row)| (vec![name(key), key.category.as_str()], row));
+    let names = || summary.names.iter().map(|of| (&of.row, &of.totals));
+    let spans = |wanted| names().filter(move |(row, _)| heading(row.kind) == wanted);
+    printer.spans(&["Steps"], spans("Steps").map(|(row, totals)| (vec![name(row)], totals)))?;
+    printer.spans(&["Op type"], summary.op_types.iter().map(|of| (vec![&*of.op_type], &of.totals)))?;
+    let ops = spans("Op").map(|(row, totals)| (vec![name(row), row.op_type.as_deref().unwrap_or("")], totals));
+    printer.spans(&["Op", "Type"], ops)?;
+    let regions = spans("Region").map(|(row, totals)| (vec![name(row), row.category.as_str()], totals));
     printer.spans(&["Region", "Category"], regions)?;
     for heading in ["Device work", "Transfer", "Collective"] {
-        printer.spans(&[heading], spans(heading).map(|(key, row)| (vec![name(key)], row)))?;
+        printer.spans(&[heading], spans(heading).map(|(row, totals)| (vec![name(row)], totals)))?;
     }
-    let mut waited: Vec<_> = summary.rows.iter().filter_map(|(key, row)| Some((name(key), waits(row)?))).collect();
-    waited.sort_by_key(|(_, waits)| std::cmp::Reverse(waits.total_ns()));
+    let mut waited: Vec<_> = names().filter(|(_, totals)| totals.waits.count() > 0).collect();
+    waited.sort_by_key(|(_, totals)| std::cmp::Reverse(totals.waits.total_ns()));
     let headings = [&["Wait after scheduling", ">Count", ">Total"][..], &STATISTICS].concat();
-    printer.table(&headings, waited.iter().map(|(name, waits)| cells(&[name], waits, &[])))?;
-    let points = summary.rows.iter().filter(|(key, _)| key.is_point);
+    printer.table(&headings, waited.iter().map(|(row, totals)| cells(&[name(row)], &totals.waits, &[])))?;
     let points =
-        points.map(|(key, row)| vec![name(key).to_owned(), key.kind.to_string(), units::count(row.durations.count())]);
+        summary.points.iter().map(|of| vec![name(&of.row).to_owned(), of.row.kind.to_string(), units::count(of.count)]);
     printer.table(&["Point", "Kind", ">Count"], points)?;
     write_times(&mut Printer { out, top: usize::MAX }, summary)?;
-    if summary.rows.iter().any(|(key, _)| key.name.is_none()) {
+    if rows().any(|row| row.name.is_none()) {
         writeln!(out, "\nThe {} names with the most time have their own rows.", units::count(MOST_NAMES as u64))?;
     }
     Ok(())
 }
 
 fn write_times(printer: &mut Printer<'_>, summary: &summary::Summary) -> io::Result<()> {
-    let times = &summary.times;
-    let time =
-        |covered: Covered| format!("{}{}", if covered.is_estimate { "~" } else { "" }, units::duration(covered.ns));
-    let share = |part: u64, whole: u64| format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64);
-    let categories = summary.categories().into_iter().map(|(category, row, covered)| {
-        let (count, self_time) = (units::count(row.durations.count()), units::duration(row.self_ns));
-        vec![category.to_string(), count, time(covered), format!("{:.1}%", 100.0 * times.share(category)), self_time]
+    let time = |ns: u64, is_estimate: bool| format!("{}{}", if is_estimate { "~" } else { "" }, units::duration(ns));
+    let categories = summary.categories.iter().map(|of| {
+        let (count, self_time) = (units::count(of.totals.durations.count()), units::duration(of.totals.self_ns));
+        vec![
+            of.category.to_string(),
+            count,
+            time(of.active_ns, of.estimated),
+            format!("{:.1}%", 100.0 * of.share),
+            self_time,
+        ]
     });
-    let whole = if times.sampled_ns().is_some() { ">Of sampled steps" } else { ">Of wall time" };
+    let whole = if summary.sampled_ns.is_some() { ">Of sampled steps" } else { ">Of wall time" };
     printer.table(&["Category", ">Count", ">Active", whole, ">Self"], categories)?;
-    if times.communication().ns > 0 {
+    let Overlap { communication_ns, overlap_ns, exposed_ns, estimated, .. } = summary.overlap;
+    if communication_ns > 0 {
         writeln!(
             printer.out,
-            "\nCommunication: {}, of which {} ({}) overlaps computation and {} is exposed",
-            time(times.communication()),
-            time(times.overlap),
-            share(times.overlap.ns, times.communication().ns),
-            time(times.exposed()),
+            "\nCommunication: {}, of which {} ({:.1}%) overlaps computation and {} is exposed",
+            time(
+                communication_ns,
+                summary.categories.iter().any(|of| of.category == Category::Communication && of.estimated)
+            ),
+            time(overlap_ns, estimated),
+            100.0 * overlap_ns as f64 / communication_ns as f64,
+            time(exposed_ns, estimated),
         )?;
     }
     Ok(())

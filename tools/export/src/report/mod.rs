@@ -17,7 +17,7 @@ use self::html::{name, prose};
 use steptrace_analysis::distribution::Distribution;
 use steptrace_analysis::explain::{self, Explanation, Finding, wording};
 use steptrace_analysis::steps::{Step, Steps, main_session};
-use steptrace_analysis::summary::Summary;
+use steptrace_analysis::summary::summary;
 use steptrace_analysis::units;
 
 const SLOWEST_STEPS: usize = 5;
@@ -50,7 +50,7 @@ pub fn write(out: &mut dyn Write, run: &Run, selection: &Selection) -> crate::Re
     if !explanation.steps.is_empty() {
         slow_steps::write(out, run, &explanation)?;
     }
-    tables::write_ops(out, &Summary::of(run, selection))?;
+    tables::write_ops(out, &summary(run, selection, &Default::default())?)?;
     transfers::write(out, run, selection)?;
     tables::write_loss(out, run, &report)?;
     let version = env!("CARGO_PKG_VERSION");

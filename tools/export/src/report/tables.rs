@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use steptrace_decode::{EventKind, Report, Run};
 
 use super::html::{self, Cell};
-use steptrace_analysis::summary::{MOST_NAMES, Row, Summary};
+use steptrace_analysis::summary::{MOST_NAMES, NameTotals, Summary, Totals};
 use steptrace_analysis::units::{count, counted};
 
 const MOST_OPS: usize = 2000;
@@ -17,10 +17,10 @@ const MOST_DAMAGE: usize = 10;
 fn write_spans<'a>(
     out: &mut dyn Write,
     labels: &[&str],
-    rows: impl Iterator<Item = (Vec<&'a str>, &'a Row)>,
+    rows: impl Iterator<Item = (Vec<&'a str>, &'a Totals)>,
 ) -> io::Result<()> {
-    let cells = |(labels, row): (Vec<&str>, &Row)| {
-        let (of, bytes) = (&row.durations, row.details.as_ref().and_then(|details| details.bytes));
+    let cells = |(labels, row): (Vec<&str>, &Totals)| {
+        let (of, bytes) = (&row.durations, row.bytes);
         let times = [
             Some(of.total_ns()),
             Some(row.self_ns),
@@ -37,33 +37,33 @@ fn write_spans<'a>(
 }
 
 pub(super) fn write_ops(out: &mut dyn Write, summary: &Summary) -> io::Result<()> {
-    let ops: Vec<_> = summary.rows.iter().filter(|(key, _)| !key.is_point && key.kind != EventKind::Step).collect();
+    let ops: Vec<_> = summary.names.iter().filter(|of| of.row.kind != EventKind::Step).collect();
     writeln!(out, "<section id=ops><h2>Ops</h2>")?;
     if ops.is_empty() {
         html::note(out, "There are no spans other than steps.")?;
         return writeln!(out, "</section>");
     }
     writeln!(out, "<h3>By name, {}</h3>", counted(ops.len().min(MOST_OPS) as u64, "row"))?;
-    let rows = ops.iter().take(MOST_OPS).map(|(key, row)| {
+    let rows = ops.iter().take(MOST_OPS).map(|NameTotals { row: key, totals: row, .. }| {
         let op_type = key.op_type.as_deref().unwrap_or(key.kind.as_str());
         (vec![key.name.as_deref().unwrap_or("(other names)"), op_type], row)
     });
     write_spans(out, &["Name", "Type"], rows)?;
     html::left_out(out, ops.len(), MOST_OPS, "rows with less time, which steptrace summary --top 0 prints")?;
-    if ops.iter().any(|(key, _)| key.name.is_none()) {
+    if ops.iter().any(|of| of.row.name.is_none()) {
         html::note(out, &format!("Past the {} with the most time, names share their rows.", count(MOST_NAMES as u64)))?;
     }
-    let op_types = summary.op_types();
+    let op_types = &summary.op_types;
     if !op_types.is_empty() {
         writeln!(out, "<h3>By op type</h3>")?;
-        write_spans(out, &["Op type"], op_types.iter().take(MOST_OP_TYPES).map(|(name, row)| (vec![&**name], row)))?;
+        write_spans(out, &["Op type"], op_types.iter().take(MOST_OP_TYPES).map(|of| (vec![&*of.op_type], &of.totals)))?;
         html::left_out(out, op_types.len(), MOST_OP_TYPES, "op types with less time")?;
     }
     writeln!(out, "<h3>By category</h3>")?;
     write_spans(
         out,
         &["Category"],
-        summary.categories().iter().map(|(category, row, _)| (vec![category.as_str()], row)),
+        summary.categories.iter().map(|of| (vec![of.category.as_str()], &of.totals)),
     )?;
     writeln!(out, "</section>")
 }
