@@ -1,4 +1,4 @@
-//! A training job's recording: thousands of names, nesting, fields and transfers on several threads.
+//! A training job's recording: thousands of names, nesting, fields and transfers on one thread or several.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use steptrace_testkit::synthetic::{
     Category, EventKind, Process, Recording, Site, SiteId, StepState, Thread, Value, key,
 };
 
-const THREADS: u64 = 8;
+pub const THREADS: u64 = 8;
 const OPS: u64 = 4000;
 const OP_TYPES: u64 = 40;
 const STEP_NS: u64 = 40_000_000;
@@ -97,17 +97,18 @@ impl Worker<'_> {
     }
 }
 
-pub fn write(dir: &Path, steps: u64) {
+/// The same ops are shared out among so many `threads`.
+pub fn write(dir: &Path, steps: u64, threads: u64) {
     Process::new().write(dir, |recording| {
         let mut main = recording.thread("main");
         let step = |id| main.step(id, id * STEP_NS..(id + 1) * STEP_NS - 1000, |_| {});
         let steps: Vec<StepState> = (0..steps).map(step).collect();
         let part = |name| recording.site(Site::region(name).category(Category::Inner).fields(&["bytes"]));
         let device = |name| Value::Name(recording.intern(name));
-        for number in 0..THREADS {
+        for number in 0..threads {
             let mut worker = Worker {
                 thread: recording.thread(&format!("worker {number}")),
-                ops: (0..OPS).filter(|op| op % THREADS == number).map(|op| Op::new(recording, op)).collect(),
+                ops: (0..OPS).filter(|op| op % threads == number).map(|op| Op::new(recording, op)).collect(),
                 parts: ["pack", "kernel"].map(part),
                 transfer: [
                     (key::FROM, device("/task:1")),
@@ -120,6 +121,21 @@ pub fn write(dir: &Path, steps: u64) {
                 worker.thread.enter(*step);
                 worker.run_ops(step.id * STEP_NS + 500);
             }
+        }
+    });
+}
+
+/// A server's recording: very many steps with rising ids, each with two ops.
+pub fn write_short_steps(dir: &Path, steps: u64) {
+    Process::new().write(dir, |recording| {
+        let mut main = recording.thread("main");
+        let [parse, reply] = ["parse", "reply"].map(|name| recording.site(Site::activity(name, "Handle")));
+        for id in 0..steps {
+            let (start_ns, ns) = (id * 10_000, 2000 + mix(id, 1) % 2000);
+            main.step(id, start_ns..start_ns + 2 * ns + 300, |thread| {
+                thread.span(parse, start_ns + 100..start_ns + ns, &[]);
+                thread.span(reply, start_ns + ns + 100..start_ns + 2 * ns, &[]);
+            });
         }
     });
 }

@@ -1,13 +1,18 @@
 //! What decoding costs: CPU time per span over the floor, two cores against one, and peak memory.
 //!
-//! `cargo bench -p steptrace-cli --bench decode -- [SPANS] [summary] [perfetto] [chrome] [stepstats]`
+//! `cargo bench -p steptrace-cli --bench decode -- [SPANS] [summary] [perfetto] [chrome] [stepstats] [steps]`
 //!
 //! It measures the real binary at a tenth of `SPANS` and at `SPANS`, 100 million by default. That
-//! takes about 13 GB under `TMPDIR`. `--write FOLDER SPANS` only writes a recording, for a profiler.
+//! takes about 13 GB under `TMPDIR`, and 2 GB without `stepstats`. `steps` reads a tenth as many short steps.
+//!
+//! `--instructions` counts instructions instead, and fails past their limits. `--write FOLDER SHAPE SIZE`
+//! only writes a recording, for a profiler: so many spans on `threads` or on `one-thread`, or so many `steps`.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 mod count;
 mod input;
+#[cfg(target_os = "linux")]
+mod instructions;
 #[cfg(target_os = "linux")]
 mod measure;
 
