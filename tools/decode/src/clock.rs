@@ -120,6 +120,12 @@ impl Piece {
         (elapsed < self.length).then(|| self.first_ns.wrapping_add(ns))
     }
 
+    /// The same piece, for ticks that count from `origin`.
+    #[inline(always)]
+    pub(crate) fn after(&self, origin: u64) -> Self {
+        Self { first_ticks: self.first_ticks.wrapping_sub(origin), ..*self }
+    }
+
     pub(crate) fn first_ns(&self) -> u64 {
         self.first_ns
     }

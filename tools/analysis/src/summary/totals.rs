@@ -138,19 +138,21 @@ impl TotalsByRow {
             Keys::of(&[key::FAILED, key::PANICKED, key::CANCELLED, key::SCHEDULED, key::BYTES]);
         let (rows, flags, keys) = (batch.rows(), batch.flags(), batch.keys());
         let (start_ns, end_ns, self_ns) = (batch.start_ns(), batch.end_ns(), batch.self_ns());
+        let used = rows.iter().map(|row| row.index() as u32).max().map_or(0, |last| last as usize + 1);
+        bytes_left = bytes_left.checked_sub(used.saturating_sub(self.totals.len()) * size_of::<Totals>())?;
+        self.totals.resize_with(used.max(self.totals.len()), Totals::default);
+        let all = &mut self.totals[..];
         for at in 0..batch.len() {
-            let row = rows[at].index();
-            if row >= self.totals.len() {
-                bytes_left = bytes_left.checked_sub((row + 1 - self.totals.len()) * size_of::<Totals>())?;
-                self.totals.resize_with(row + 1, Totals::default);
-            }
+            let totals = &mut all[rows[at].index()];
             let is_plain =
                 !flags[at].intersects(Flags::INCOMPLETE | Flags::INVALID) && !keys[at].intersects(NOT_ONLY_TIMES);
             let grown = match is_plain {
-                true => self.totals[row].add_duration(end_ns[at] - start_ns[at], self_ns[at]),
-                false => self.totals[row].add(batch.event(at)),
+                true => totals.add_duration(end_ns[at] - start_ns[at], self_ns[at]),
+                false => totals.add(batch.event(at)),
             };
-            bytes_left = bytes_left.checked_sub(grown)?;
+            if grown > 0 {
+                bytes_left = bytes_left.checked_sub(grown)?;
+            }
         }
         Some(bytes_left)
     }

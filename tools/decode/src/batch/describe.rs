@@ -1,28 +1,33 @@
 //! Giving paired events their rows, flags and keys, and the times that their callers gave.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 use steptrace_format::attribute::{Attributes, Raw};
-use steptrace_format::record::Head;
+use steptrace_format::record::{Head, kind};
 use steptrace_format::{Category, EventKind, key};
 
 use super::rows::{Class, RowKey};
 use super::{Batch, Columns, Flags, Keys, RowId};
 use crate::event::Event;
-use crate::names::{self, Names, Site};
+use crate::names::{self, Site};
 use crate::process::Process;
 
-/// Stands for the index of a text that is in the event, and not in the name table.
-const INLINE: u32 = u32::MAX;
+/// Stands for the index of a text that is in the event, and not in the name table. Indexes have 21 bits.
+const INLINE: u32 = (1 << 24) - 1;
 const MOST_REMEMBERED_NAMES: usize = 1 << 17;
+/// So many events are described by their sites, and then again by their attributes. A word has a bit for each.
+const GROUP: usize = 64;
 
-/// What the events of a call site are, unless their own attributes say otherwise.
+/// What the spans of a call site are, unless their own attributes say otherwise.
 #[derive(Clone, Copy)]
 struct Usual {
     /// [`RowId::NONE`] until a span has had it, and for ever if the site has no name.
     row: RowId,
     kind: EventKind,
     category: Category,
-    repeats_a_field: bool,
+    /// What an event with fields has.
+    with_fields: Flags,
     keys: Keys,
 }
 
@@ -30,131 +35,114 @@ struct Usual {
 pub(super) struct Describer {
     /// By the index of a site.
     sites: Vec<Usual>,
-    /// By the indexes of a name and of an op type, for the rows that `sites` does not give.
-    rows: FxHashMap<(u32, u32, Class), RowId>,
-    /// The events of this batch that need more than their site.
-    special: Vec<u32>,
+    /// By the indexes of a name and of an op type, and a class, for the rows that `sites` does not give.
+    rows: FxHashMap<u64, RowId>,
     /// How many events have used a name or a site that the table lacks.
     pub(super) nameless: u64,
 }
 
-/// What an event's own attributes hold, as far as their first words tell.
-#[derive(Default)]
-struct Skimmed {
-    keys: Keys,
-    flags: Flags,
-    /// The indexes of the texts.
-    name: Option<u32>,
-    op_type: Option<u32>,
-}
-
-#[inline(always)]
-fn skim(names: &Names, mut attributes: Attributes<'_>) -> Skimmed {
-    let (mut found, mut last_field) = (Skimmed::default(), 0);
-    while let Some((key, text)) = attributes.skim() {
-        if key >= key::SITE_FIELD {
-            // A macro call gives its fields in order, and with different names.
-            let is_added_later = key <= last_field || key >= key::NAMED_FIELD;
-            found.flags |= if is_added_later { Flags::HAS_FIELDS | Flags::MAY_REPEAT_FIELD } else { Flags::HAS_FIELDS };
-            last_field = key;
-            continue;
-        }
-        found.keys = found.keys.union(Keys::of(&[key]));
-        let index = || Some(text.map_or(INLINE, |id| names.text_index(id)));
-        match key {
-            key::NAME => found.name = index(),
-            key::OP_TYPE => found.op_type = index(),
-            _ => found.flags |= Flags::HAS_OPTIONS,
-        }
-    }
-    found
-}
-
 impl Describer {
     pub(super) fn new(process: &Process) -> Self {
-        let usual = |&Site { kind, category, repeats_a_field, keys, .. }| Usual {
-            row: RowId::NONE,
-            kind,
-            category,
-            repeats_a_field,
-            keys,
+        let usual = |&Site { kind, category, repeats_a_field, keys, .. }| {
+            let with_fields =
+                Flags::HAS_FIELDS | if repeats_a_field { Flags::MAY_REPEAT_FIELD } else { Flags::empty() };
+            Usual { row: RowId::NONE, kind, category, with_fields, keys }
         };
-        let sites = process.names.sites().iter().map(usual).collect();
-        Self { sites, rows: FxHashMap::default(), special: Vec::new(), nameless: 0 }
+        Self { sites: process.names.sites().iter().map(usual).collect(), rows: FxHashMap::default(), nameless: 0 }
     }
 
     pub(super) fn describe(&mut self, batch: &mut Batch<'_>) {
-        let special = self.describe_by_sites(batch);
-        for index in 0..special {
-            self.describe_by_attributes(batch, self.special[index] as usize);
+        for first in (0..batch.len).step_by(GROUP) {
+            let mut special = self.describe_by_sites(batch, first..batch.len.min(first + GROUP));
+            while special != 0 {
+                self.describe_by_attributes(batch, first + special.trailing_zeros() as usize);
+                special &= special - 1;
+            }
         }
     }
 
-    /// Returns how many events it has listed as special. It lists them without a branch, which would be a guess.
+    /// Returns a bit for each event that needs more than its site. A branch for that would be a guess.
     #[inline(never)]
-    fn describe_by_sites(&mut self, batch: &mut Batch<'_>) -> usize {
-        let (len, names, words, sites) = (batch.len, &batch.process.names, &batch.words[..], &self.sites[..]);
-        self.special.resize(self.special.len().max(len), 0);
-        let Columns { places, flags, rows, kinds, categories, keys, .. } = &mut batch.columns;
-        let (places, flags, rows, keys) = (&places[..len], &flags[..len], &mut rows[..len], &mut keys[..len]);
-        let (kinds, categories, special) = (&mut kinds[..len], &mut categories[..len], &mut self.special[..len]);
-        let mut count = 0;
-        for at in 0..len {
-            let usual = sites[names.site_index(Head(words[places[at].head as usize]).subject())];
+    fn describe_by_sites(&self, batch: &mut Batch<'_>, group: Range<usize>) -> u64 {
+        let (names, words, sites) = (&batch.process.names, &batch.words[..], &self.sites[..]);
+        let Columns { places, rows, kinds, categories, keys, .. } = &mut batch.columns;
+        let (places, rows, keys) = (&places[group.clone()], &mut rows[group.clone()], &mut keys[group.clone()]);
+        let (kinds, categories, mut special) = (&mut kinds[group.clone()], &mut categories[group], 0);
+        for at in (0..places.len()).rev() {
+            let head = Head(words[places[at].head as usize]);
+            let usual = &sites[names.site_index(head.subject())];
             (rows[at], kinds[at], categories[at], keys[at]) = (usual.row, usual.kind, usual.category, usual.keys);
-            special[count] = at as u32;
-            let is_point = flags[at].contains(Flags::POINT);
-            count += usize::from((places[at].attribute_words != 0) | (usual.row == RowId::NONE) | is_point);
+            let is_bare_span = (head.kind() == kind::BEGIN) & (head.body_words() == 0);
+            special = special << 1 | u64::from(!is_bare_span | (usual.row == RowId::NONE));
         }
-        count
+        special
     }
 
+    /// It reads only the first word of each attribute, but for the few that change what an event is.
     #[inline(always)]
     fn describe_by_attributes(&mut self, batch: &mut Batch<'_>, at: usize) {
         const UNUSUAL: Keys = Keys::of(&[key::CATEGORY, key::START, key::END, key::BYTES]);
+        const OF_THE_ROW: Keys = Keys::of(&[key::NAME, key::OP_TYPE, key::CATEGORY]);
         let (event, names) = (Event::new(batch, at), &batch.process.names);
-        let (site, own) = (names.site_index(event.head().subject()), skim(names, Attributes(event.own_attributes())));
-        let (usual, mut flags) = (self.sites[site], event.flags() | own.flags);
-        if usual.repeats_a_field {
-            flags |= Flags::MAY_REPEAT_FIELD;
+        let (head, mut attributes, mut flags) = (event.head(), Attributes(event.own_attributes()), event.flags());
+        let site = names.site_index(head.subject());
+        let (usual, mut keys, mut last_field) = (self.sites[site], Keys::default(), 0);
+        let (mut name, mut op_type) = (None, None);
+        while let Some((key, text)) = attributes.skim() {
+            if key >= key::SITE_FIELD {
+                // A macro call gives its fields in order.
+                if key <= last_field || key >= key::NAMED_FIELD {
+                    flags |= Flags::MAY_REPEAT_FIELD;
+                }
+                (flags, last_field) = (flags | usual.with_fields, key);
+                continue;
+            }
+            keys = keys.union(Keys::of(&[key]));
+            match key {
+                key::NAME => name = Some(text.map_or(INLINE, |id| names.text_index(id))),
+                key::OP_TYPE => op_type = Some(text.map_or(INLINE, |id| names.text_index(id))),
+                _ => flags |= Flags::HAS_OPTIONS,
+            }
         }
-        (batch.columns.flags[at], batch.columns.keys[at]) = (flags, usual.keys.union(own.keys));
-        if own.keys.intersects(UNUSUAL) {
+        let is_point = head.kind() == kind::POINT;
+        batch.columns.flags[at] = if is_point { flags | Flags::POINT } else { flags };
+        if keys == Keys::default() && !is_point && batch.columns.rows[at] != RowId::NONE {
+            return;
+        }
+        batch.columns.keys[at] = usual.keys.union(keys);
+        if keys.intersects(UNUSUAL) {
             apply_attributes(batch, at);
         }
-        let has_own_row =
-            flags.contains(Flags::POINT) || own.keys.intersects(Keys::of(&[key::NAME, key::OP_TYPE, key::CATEGORY]));
-        if !has_own_row && usual.row != RowId::NONE {
-            batch.columns.rows[at] = usual.row;
-        } else {
-            let Site { name, op_type, .. } = names.sites()[site];
-            let row = self.row(Event::new(batch, at), own.name.unwrap_or(name), own.op_type.unwrap_or(op_type));
-            batch.columns.rows[at] = row;
+        let has_own_row = is_point || keys.intersects(OF_THE_ROW);
+        if has_own_row || batch.columns.rows[at] == RowId::NONE {
+            let of_site = &names.sites()[site];
+            let (name, op_type) = (name.unwrap_or(of_site.name), op_type.unwrap_or(of_site.op_type));
+            let class = Class { kind: usual.kind, category: batch.columns.categories[at], is_point };
+            batch.columns.rows[at] = self.row(Event::new(batch, at), name, op_type, class);
+            self.nameless += u64::from(name == 0 && !flags.contains(Flags::START_CLIPPED));
             if !has_own_row && name != 0 {
-                self.sites[site].row = row;
+                self.sites[site].row = batch.columns.rows[at];
             }
         }
     }
 
     /// The row of an event whose texts have these indexes.
-    #[inline]
-    fn row(&mut self, event: Event<'_>, name: u32, op_type: u32) -> RowId {
-        let flags = event.flags();
-        let class = Class { kind: event.kind(), category: event.category(), is_point: flags.contains(Flags::POINT) };
-        self.nameless += u64::from(name == 0 && !flags.contains(Flags::START_CLIPPED));
-        self.rows.get(&(name, op_type, class)).copied().unwrap_or_else(|| self.look_up(event, (name, op_type, class)))
+    #[inline(always)]
+    fn row(&mut self, event: Event<'_>, name: u32, op_type: u32, class: Class) -> RowId {
+        let class_bits = (class.kind as u64) << 9 | (class.category as u64) << 1 | u64::from(class.is_point);
+        let indexes = class_bits << 48 | u64::from(op_type) << 24 | u64::from(name);
+        let is_in_table = name != INLINE && op_type != INLINE;
+        self.rows.get(&indexes).copied().unwrap_or_else(|| self.look_up(event, class, is_in_table.then_some(indexes)))
     }
 
     #[inline(never)]
-    fn look_up(&mut self, event: Event<'_>, indexes @ (name, op_type, class): (u32, u32, Class)) -> RowId {
+    fn look_up(&mut self, event: Event<'_>, class: Class, indexes: Option<u64>) -> RowId {
         let key = RowKey { name: Some(event.stored_name()), op_type: event.stored_op_type(), class };
         let row = event.batch.table.id(key);
         if self.rows.len() == MOST_REMEMBERED_NAMES {
             self.rows.clear();
         }
-        if name != INLINE && op_type != INLINE {
-            self.rows.insert(indexes, row);
-        }
+        self.rows.extend(indexes.map(|indexes| (indexes, row)));
         row
     }
 }

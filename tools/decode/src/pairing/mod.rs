@@ -20,7 +20,7 @@ use steptrace_format::layout::{BlockHeader, Origin};
 use self::output::Output;
 use self::pending::Pending;
 use self::plan::Plan;
-use self::ring::RingPairing;
+use self::ring::{Frame, RingPairing};
 use self::tally::Tally;
 use crate::batch::Batch;
 use crate::error::DamageLog;
@@ -59,7 +59,6 @@ pub(crate) struct Blocks {
     places: Vec<(Range<usize>, u64)>,
     path: PathBuf,
     damage: DamageLog,
-    buffer: Vec<u64>,
     may_have_given_times: bool,
 }
 
@@ -86,20 +85,19 @@ impl<'a> Schedule<'a> {
 
     /// Reads the words of a turn into `batch`. Returns how many of the run's bytes the turn counts for.
     pub(crate) fn read(&self, turn: usize, blocks: &mut Blocks, batch: &mut Batch<'_>) -> u64 {
-        let Blocks { places, path, damage, buffer, may_have_given_times } = blocks;
+        let Blocks { places, path, damage, may_have_given_times } = blocks;
         places.clear();
-        batch.words.clear();
         (*damage, *may_have_given_times) = Default::default();
         let Some(&Scheduled { segment, skipped, .. }) = self.segments.get(turn) else { return 0 };
         if skipped.is_none() {
             let process = batch.process();
-            process.store.read(segment, buffer, damage, &mut |block| {
+            process.store.read(segment, &mut batch.words, damage, &mut |block| {
                 *may_have_given_times = *may_have_given_times
                     || may_give_times(block.words.get(BlockHeader::WORDS..).unwrap_or(&[]))
                         && crate::index::gives_times_that_nest(process, block.words);
                 block.path.clone_into(path);
-                places.push((batch.words.len()..batch.words.len() + block.words.len(), block.offset));
-                batch.words.extend_from_slice(block.words);
+                let start = places.last().map_or(0, |(words, _)| words.end);
+                places.push((start..start + block.words.len(), block.offset));
             });
         }
         segment.bytes
@@ -113,6 +111,8 @@ struct Shared {
     stack_room: usize,
     /// How many batches have been filled.
     batches: usize,
+    /// Memory for the walks.
+    frames: Vec<Frame>,
 }
 
 /// What pairing carries from one turn of a process to the next.
@@ -136,7 +136,7 @@ impl<'a> Pairing<'a> {
         let pairing = Self {
             process,
             rings: process.rings.iter().map(|ring| RingPairing::new(process, ring)).collect(),
-            shared: Shared { pending: Pending::new(process, room), stack_room: room, batches: 0 },
+            shared: Shared { pending: Pending::new(process, room), stack_room: room, batches: 0, frames: Vec::new() },
             tally: Tally::default(),
             follows_given_times: process.slots.iter().any(|slot| may_give_times(&slot.saved.words()[Origin::WORDS..])),
         };
@@ -152,6 +152,7 @@ impl<'a> Pairing<'a> {
         batch: &mut Batch<'a>,
         deliver: &mut dyn FnMut(&mut Batch<'_>),
     ) {
+        batch.words.truncate(blocks.places.last().map_or(0, |(words, _)| words.end));
         self.follows_given_times |= blocks.may_have_given_times;
         batch.follows_given_times = self.follows_given_times;
         let out = &mut Output::new(batch, deliver, &mut self.shared, schedule.plan.as_ref());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use steptrace_format::record::{Head, kind};
+use steptrace_format::record::{Head, MAX_BODY_WORDS, kind};
 
 use super::Shared;
 use super::open_span::OpenSpan;
@@ -65,7 +65,7 @@ impl<'t, 'a> Output<'t, 'a> {
         self.reserve(1);
         let Batch { words, surroundings, len, columns, .. } = &mut *self.batch;
         let (at, head, duration_ns) = (*len, words.len(), end.1.saturating_sub(span.start.1));
-        words.push(Head::new(kind::BEGIN, 0, span.site, 0).0);
+        words.push(Head::new(kind::BEGIN, span.attributes.len().min(MAX_BODY_WORDS), span.site, 0).0);
         words.extend_from_slice(&span.attributes);
         flags.set(Flags::DETACHED, span.is_detached);
         (columns.start_ns[at], columns.end_ns[at]) = (span.start.1, span.start.1 + duration_ns);

@@ -190,13 +190,13 @@ impl Store for FolderStore {
             Err(_) if path.parent().is_some_and(|folder| is_recycled(folder, self.is_fork)) => return,
             Err(error) => return damage.add(path, 0, format_args!("cannot read it: {error}")),
         };
+        buffer.resize(buffer.len().max(blocks.iter().map(|place| place.used).sum()), 0);
+        let mut start = 0;
         for place in blocks {
-            if buffer.len() < place.used {
-                buffer.resize(place.used, 0);
-            }
-            let (words, offset) = (&mut buffer[..place.used], place.at as u64 * 8);
+            let (words, offset) = (&mut buffer[start..][..place.used], place.at as u64 * 8);
             if file.read(place.at, words) && words.first() == Some(&place.sequence) {
                 each(Block { words, path, offset });
+                start += place.used;
             } else {
                 damage.add(path, offset, "the file changed while it was being read");
             }

@@ -19,14 +19,13 @@ struct ImageStore {
 }
 
 impl Store for ImageStore {
-    fn read(&self, segment: &Segment, _: &mut Vec<u64>, _: &mut DamageLog, each: &mut dyn FnMut(Block<'_>)) {
+    fn read(&self, segment: &Segment, buffer: &mut Vec<u64>, _: &mut DamageLog, each: &mut dyn FnMut(Block<'_>)) {
         let Located { file, blocks } = &self.located[segment.locator];
+        buffer.clear();
         for place in blocks {
-            each(Block {
-                words: &self.rings[*file][place.at..][..place.used],
-                path: &self.paths[*file],
-                offset: place.at as u64 * 8,
-            });
+            let words = &self.rings[*file][place.at..][..place.used];
+            buffer.extend_from_slice(words);
+            each(Block { words, path: &self.paths[*file], offset: place.at as u64 * 8 });
         }
     }
 }

@@ -103,5 +103,6 @@ pub(crate) struct Block<'a> {
 /// Reads segments.
 pub(crate) trait Store: Send + Sync {
     /// Gives `each` the segment's blocks, in order. Those that cannot be read are logged and left out.
+    /// Afterwards, `buffer` starts with the words of all the others.
     fn read(&self, segment: &Segment, buffer: &mut Vec<u64>, damage: &mut DamageLog, each: &mut dyn FnMut(Block<'_>));
 }

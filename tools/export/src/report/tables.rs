@@ -60,11 +60,7 @@ pub(super) fn write_ops(out: &mut dyn Write, summary: &Summary) -> io::Result<()
         html::left_out(out, op_types.len(), MOST_OP_TYPES, "op types with less time")?;
     }
     writeln!(out, "<h3>By category</h3>")?;
-    write_spans(
-        out,
-        &["Category"],
-        summary.categories.iter().map(|of| (vec![of.category.as_str()], &of.totals)),
-    )?;
+    write_spans(out, &["Category"], summary.categories.iter().map(|of| (vec![of.category.as_str()], &of.totals)))?;
     writeln!(out, "</section>")
 }
 

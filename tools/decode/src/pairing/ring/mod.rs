@@ -13,7 +13,7 @@ use steptrace_format::layout::{Anchor, BlockHeader, StepState, ThreadState};
 use steptrace_format::record::{Head, MAX_BODY_WORDS, Record, kind};
 
 use self::clock::RingClock;
-use self::walk::Frame;
+pub(super) use self::walk::Frame;
 use super::output::Output;
 use super::stack::Stack;
 use super::tally::Tally;
@@ -33,8 +33,6 @@ pub(super) struct RingPairing<'a> {
     thread: ThreadState,
     step: StepState,
     stack: Stack,
-    /// Empty between walks.
-    frames: Vec<Frame>,
     /// Whether spans have had to leave the stack for lack of room.
     has_overflowed: bool,
     /// Time with an empty stack, which belongs to a span whose begin is gone.
@@ -64,7 +62,6 @@ impl<'a> RingPairing<'a> {
             thread: ThreadState::default(),
             step: StepState::NONE,
             stack: Stack::default(),
-            frames: Vec::new(),
             has_overflowed: false,
             unclaimed_ns: 0,
             run_start_ns: 0,

@@ -17,15 +17,23 @@ use crate::pairing::output::Output;
 const MOST_ANNOTATIONS: usize = 64;
 const LONGEST_TAG_BYTES: usize = 1024;
 
-/// A span that began in this walk. The outermost frame stands for the stack's top instead, and is all zeros
-/// but for its self time.
+/// A span that began in this walk. The first frame stands for the stack's top instead, and is all zeros.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Frame {
+pub(in crate::pairing) struct Frame {
     start_ns: u64,
-    self_ns: u64,
+    /// How much of its parent's time the earlier children took.
+    siblings_ns: u64,
     /// The index of its head in the batch's words.
     head: u32,
     attribute_words: u32,
+}
+
+/// Where a walk has come to.
+struct Stop {
+    at: usize,
+    /// The index of the innermost frame, and how much of its time its children took.
+    depth: usize,
+    children_ns: u64,
 }
 
 impl RingPairing<'_> {
@@ -33,7 +41,11 @@ impl RingPairing<'_> {
     pub(super) fn walk(&mut self, block: &Range<usize>, at: usize, out: &mut Output<'_, '_>) -> usize {
         out.reserve(block.end - at);
         let (first_event, base) = (out.batch.len, self.base.wrapping_sub(block.start as u64));
-        let (stop, innermost) = self.walk_records(block, at, out.batch);
+        let mut frames = std::mem::take(&mut out.shared.frames);
+        frames.resize(frames.len().max(block.len()), Frame::default());
+        self.time(Head(out.batch.words[at]));
+        let first_ns = self.clock.now_ns;
+        let Stop { at, depth, children_ns } = self.walk_records(block, at, &mut frames, out.batch);
         if out.batch.len > first_event {
             out.surround(Surroundings {
                 thread: self.thread,
@@ -45,73 +57,83 @@ impl RingPairing<'_> {
                 annotation: self.annotations.last().cloned(),
             });
         }
-        self.events = self.events.wrapping_add((out.batch.len - first_event + self.frames.len()) as u64);
-        let mut frames = std::mem::take(&mut self.frames);
-        for (depth, frame) in frames.drain(..).chain([innermost]).enumerate() {
-            if depth > 0 {
-                self.push(frame, base, out);
-            }
-            self.add_self_time(frame.self_ns);
+        self.events = self.events.wrapping_add((out.batch.len - first_event + depth) as u64);
+        let mut since_ns = first_ns;
+        for frame in &frames[1..=depth] {
+            self.add_self_time(frame.start_ns - since_ns - frame.siblings_ns);
+            self.push(frame, base, out);
+            since_ns = frame.start_ns;
         }
-        self.frames = frames;
-        stop
+        self.add_self_time(self.clock.now_ns - since_ns - children_ns);
+        out.shared.frames = frames;
+        at
     }
 
     #[inline(never)]
-    fn walk_records(&mut self, block: &Range<usize>, mut at: usize, batch: &mut Batch<'_>) -> (usize, Frame) {
+    fn walk_records(
+        &mut self,
+        block: &Range<usize>,
+        mut at: usize,
+        frames: &mut [Frame],
+        batch: &mut Batch<'_>,
+    ) -> Stop {
         let (words, surroundings, mut len) = (&batch.words[..block.end], batch.surroundings.len() as u32, batch.len);
-        let Columns { start_ns, end_ns, self_ns, flags, places, .. } = &mut batch.columns;
+        let Columns { start_ns, end_ns, self_ns, places, .. } = &mut batch.columns;
         let room = places.len();
-        let (starts, ends, selves, all_flags) =
-            (&mut start_ns[..room], &mut end_ns[..room], &mut self_ns[..room], &mut flags[..room]);
-        let mut add = |event: Frame, end: Head, end_ns: u64, parent: &Frame, flags: Flags| {
+        let (start_ns, end_ns, self_ns) = (&mut start_ns[..room], &mut end_ns[..room], &mut self_ns[..room]);
+        let (names, mut clock, mut depth, mut children_ns) = (&self.process.names, self.clock.reader(), 0, 0);
+        let has_annotations = names.has_site(EventKind::Annotation);
+        while let Some(&word) = words.get(at) {
+            let head = Head(word);
+            let event = if matches!(head.kind(), kind::BEGIN | kind::POINT) {
+                let next = at + 1 + head.body_words();
+                if next > words.len() {
+                    break;
+                }
+                let (start_ns, attribute_words) = (clock.advance(head), head.body_words() as u32);
+                let begun = Frame { start_ns, siblings_ns: children_ns, head: at as u32, attribute_words };
+                (at, children_ns) = (next, 0);
+                if head.kind() == kind::BEGIN {
+                    depth += 1;
+                    frames[depth] = begun;
+                    // The launches inside an annotation have other surroundings.
+                    if has_annotations && names.site(head.subject()).kind == EventKind::Annotation {
+                        break;
+                    }
+                    continue;
+                }
+                begun
+            } else {
+                let top = frames[depth];
+                let its_end = Head::new(kind::END, 0, top.head.wrapping_sub(block.start as u32), 0);
+                if word as u32 != its_end.0 as u32 || depth == 0 {
+                    break;
+                }
+                clock.advance(head);
+                (at, depth) = (at + 1, depth - 1);
+                top
+            };
+            let (parent, duration_ns) = (&frames[depth], clock.now_ns - event.start_ns);
             places[len] = Place {
                 head: event.head,
                 attribute_words: event.attribute_words,
                 parent: parent.head,
-                end_ticks: end.ticks(),
+                end_ticks: head.ticks(),
                 parent_start_ns: parent.start_ns,
                 surroundings,
                 recorded: 0,
             };
-            (starts[len], ends[len], selves[len], all_flags[len]) = (event.start_ns, end_ns, event.self_ns, flags);
-            len += 1;
-        };
-        let (names, clock, outer, mut top) = (&self.process.names, &mut self.clock, &mut self.frames, Frame::default());
-        let has_annotations = names.has_site(EventKind::Annotation);
-        while let Some(&word) = words.get(at) {
-            let head = Head(word);
-            let next = at + 1 + head.body_words();
-            let begun =
-                |start_ns| Frame { start_ns, self_ns: 0, head: at as u32, attribute_words: head.body_words() as u32 };
-            if head.kind() == kind::BEGIN && next <= words.len() {
-                top.self_ns += clock.advance(head);
-                outer.push(std::mem::replace(&mut top, begun(clock.now_ns)));
-                at = next;
-                // The launches inside an annotation have other surroundings.
-                if has_annotations && names.site(head.subject()).kind == EventKind::Annotation {
-                    break;
-                }
-            } else if word as u32 == Head::new(kind::END, 0, top.head.wrapping_sub(block.start as u32), 0).0 as u32
-                && let Some(parent) = outer.pop()
-            {
-                top.self_ns += clock.advance(head);
-                add(top, head, clock.now_ns, &parent, Flags::empty());
-                (top, at) = (parent, at + 1);
-            } else if head.kind() == kind::POINT && next <= words.len() {
-                top.self_ns += clock.advance(head);
-                add(begun(clock.now_ns), head, clock.now_ns, &top, Flags::POINT);
-                at = next;
-            } else {
-                break;
-            }
+            (start_ns[len], end_ns[len], self_ns[len]) = (event.start_ns, clock.now_ns, duration_ns - children_ns);
+            (len, children_ns) = (len + 1, event.siblings_ns + duration_ns);
         }
+        clock.finish();
+        batch.columns.flags[batch.len..len].fill(Flags::empty());
         batch.len = len;
-        (at, top)
+        Stop { at, depth, children_ns }
     }
 
     /// Moves a frame to the stack. `base` is the position of the batch's first word.
-    fn push(&mut self, frame: Frame, base: u64, out: &mut Output<'_, '_>) {
+    fn push(&mut self, frame: &Frame, base: u64, out: &mut Output<'_, '_>) {
         let parent = self.stack.top().map(|top| (top.id, top.start.1));
         if self.stack.is_full() {
             self.make_stack_room(out);
