@@ -176,11 +176,17 @@ fn a_ring_that_is_truncated_while_it_is_read_is_damage() {
             fs::File::options().write(true).open(&self.0).unwrap().set_len(block_at(2) as u64).unwrap();
         }
     }
-    let (_dir, folder) = record(SPANS);
+    // More than is read at once.
+    const SPANS: u64 = 40_000;
+    let dir = tempdir().unwrap();
+    let folder = Process::new().write(&dir, |recording| {
+        let (site, mut thread) = (recording.site(Site::region("work")), recording.thread("main"));
+        (0..SPANS).for_each(|n| thread.span(site, n * 100..n * 100 + 50, &[]));
+    });
     let run = Catalog::open([&folder]).unwrap().load_newest();
     let report = run.decode(&Selection::default(), &mut Truncate(folder.join("ring-0")));
     assert!(report.damage[0].to_string().contains("changed while it was being read"), "{:?}", report.damage);
-    assert!(report.events.decoded > SPANS + 400);
+    assert!((400..SPANS).contains(&report.events.decoded));
 }
 
 #[cfg(unix)]
