@@ -20,8 +20,6 @@ pub enum Note {
     UnjoinedTransfers { sends: u64, receives: u64 },
     /// So many transfers seem to arrive before they were sent.
     BackwardTransfers { count: u64 },
-    /// So many correlation ids belong to several launches.
-    AmbiguousLaunches { count: u64 },
     /// The events span more time than a number in JSON holds to the nanosecond.
     RoundedTimes,
 }
@@ -48,9 +46,6 @@ impl fmt::Display for Note {
                 "{} transfers have no arrow, as the clocks say that they arrived before they were sent",
                 units::count(count)
             ),
-            Self::AmbiguousLaunches { count } => {
-                write!(out, "{} correlation ids belong to several launches, and have no arrow", units::count(count))
-            }
             Self::RoundedTimes => out.write_str(
                 "the events span over 50 days, so JSON readers will round their times; Perfetto's format is exact",
             ),

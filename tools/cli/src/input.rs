@@ -91,32 +91,33 @@ fn mention_unknown_fates(run: &Run) {
     }
 }
 
-/// Shows each pass over the recordings as a bar.
-struct Bar(Mutex<ProgressBar>);
+/// Shows each pass over the recordings as a bar. The last is that of the innermost pass.
+#[derive(Default)]
+struct Bars(Mutex<Vec<ProgressBar>>);
 
-impl Bar {
-    fn current(&self) -> MutexGuard<'_, ProgressBar> {
+impl Bars {
+    fn lock(&self) -> MutexGuard<'_, Vec<ProgressBar>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Progress for Bar {
+impl Progress for Bars {
     fn begin(&self, bytes: u64) {
-        *self.current() = output::progress_bar("decoding", bytes);
+        self.lock().push(output::progress_bar("decoding", bytes));
     }
 
     fn advance(&self, bytes: u64) {
-        self.current().inc(bytes);
+        self.lock().last().inspect(|bar| bar.inc(bytes));
     }
 
     fn end(&self) {
-        self.current().finish_and_clear();
+        self.lock().pop();
     }
 }
 
 /// What the tool gives to analyses and exports.
 pub(crate) fn context() -> Context {
-    Context::default().with_progress(Bar(Mutex::new(ProgressBar::hidden())))
+    Context::default().with_progress(Bars::default())
 }
 
 /// Mentions loss and damage on stderr. Every command that reads events ends with this.

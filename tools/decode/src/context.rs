@@ -10,7 +10,7 @@ use crate::event::OneAtATime;
 use crate::index::Applied;
 use crate::{Batch, BatchSink, Process, ProcessReport, Report, Run, Selection, Sink, Split};
 
-/// Hears how far the work is. Work makes one or more *passes* over the recordings, one after the other.
+/// Hears how far the work is. Work makes one or more *passes* over the recordings. One can run inside another.
 pub trait Progress: Send + Sync {
     /// A pass over so many bytes begins.
     fn begin(&self, bytes: u64);

@@ -54,20 +54,6 @@ pub fn put_padded(out: &mut [u8], value: u64) {
     out[last] = (value >> (7 * last)) as u8 & 0x7f;
 }
 
-/// Appends `bytes` and returns their place. Changing them there is faster than before, since a wide
-/// copy has to wait for narrow stores.
-#[inline(always)]
-pub fn append<const N: usize>(out: &mut Vec<u8>, bytes: [u8; N]) -> &mut [u8] {
-    let start = out.len();
-    out.extend_from_slice(&bytes);
-    &mut out[start..start + N]
-}
-
-/// The first byte of a field whose number is below 16.
-pub const fn short_tag(field: u32, is_message: bool) -> u8 {
-    (field << 3) as u8 | if is_message { DELIMITED } else { VARINT } as u8
-}
-
 #[inline]
 fn long_varint(out: &mut Vec<u8>, value: u64) {
     const CONTINUES: u64 = 0x8080_8080_8080_8080;

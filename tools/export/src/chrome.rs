@@ -4,34 +4,26 @@
 
 use std::io::Write;
 
-use steptrace_decode::{Category, Span, Value};
+use steptrace_decode::{Category, Event, FieldName, Flags, Value};
 
 use super::details::{COMMON_KEYS, Detail, FIELD_PREFIX, Key, Label};
 use super::snippet::Snippet;
 use super::timeline::{Encoder, Shape, Slice, Track, TrackKind};
 use super::{grow_to, json};
 
-/// Microseconds with three decimals survive a double for this long.
-pub(crate) const EXACT_NS: u64 = (1 << 42) * 1000;
-
+#[derive(Default)]
 pub(super) struct Chrome {
     definitions: Vec<u8>,
     origin_ns: u64,
-    /// The id of the last plain span's track, and the start of its events.
-    track: (u32, Snippet<48>),
-    /// By the index of a name in the current process.
-    tails: Vec<Tail>,
-    /// By the index of a field's name there: the start of its argument.
-    keys: Vec<Option<Box<Snippet<32>>>>,
-    /// The last step, and its argument.
-    step: (Option<u64>, Snippet<32>),
-}
-
-/// The part of a plain span's event from its name to its op type, and what else that was made from.
-#[derive(Clone, Default)]
-struct Tail {
-    of: Option<(Category, u32)>,
-    bytes: Vec<u8>,
+    /// By row: the event of a plain span, from its name to its op type.
+    rows: Vec<Option<Box<[u8]>>>,
+    /// By the number of a field's name in the current process: the start of its argument.
+    fields: Vec<Option<Box<Snippet<32>>>>,
+    /// What the plain spans of the current stretch have in common.
+    track: Snippet<48>,
+    step: Snippet<32>,
+    /// The id of the track, and the step, that those were made for.
+    stretch: (u32, Option<u64>),
 }
 
 fn start_event(out: &mut Vec<u8>, track: Track) {
@@ -97,36 +89,21 @@ impl Chrome {
     }
 
     #[cold]
-    fn make_tail(&mut self, name: Label<'_>, category: Category, op_type: Option<Label<'_>>) {
-        let mut bytes = Vec::new();
-        describe(&mut bytes, name.text, Some(category));
-        if let Some(op_type) = op_type {
-            argument(&mut bytes, Key { text: "op_type", is_shadowed: false }, Detail::Label(op_type));
+    fn add_row(&mut self, out: &mut Vec<u8>, span: &Event<'_>) {
+        let (start, name) = (out.len(), Label::name_of(span));
+        describe(out, name.text, Some(span.category()));
+        if let Some(op_type) = Label::op_type_of(span) {
+            argument(out, Key::OP_TYPE, Detail::Label(op_type));
         }
-        let of = Some((category, op_type.map_or(0, |label| label.index)));
-        *grow_to(&mut self.tails, name.index) = Tail { of, bytes };
-    }
-
-    #[cold]
-    fn change_track(&mut self, track: Track) {
-        let mut bytes = Vec::new();
-        start_event(&mut bytes, track);
-        self.track = (track.id, bytes.into());
-    }
-
-    #[cold]
-    fn change_step(&mut self, step: Option<u64>) {
-        let mut bytes = Vec::new();
-        if let Some(id) = step {
-            argument(&mut bytes, Key { text: "step", is_shadowed: false }, Detail::Id(id));
+        if let Some(row) = name.row {
+            *grow_to(&mut self.rows, row.index()) = Some(out[start..].into());
         }
-        self.step = (step, bytes.into());
     }
 
     #[inline(always)]
-    fn plain_field(&mut self, out: &mut Vec<u8>, span: &Span<'_>, index: u32, value: Value<'_>) {
-        let Some(Some(key)) = self.keys.get(index as usize) else {
-            return self.any_field(out, Key::of_field(span, span.text_at(index).text), index, value);
+    fn plain_field(&mut self, out: &mut Vec<u8>, span: &Event<'_>, name: FieldName<'_>, value: Value<'_>) {
+        let Some(Some(key)) = self.fields.get(name.number as usize) else {
+            return self.any_field(out, Key::of_field(span, name.text), name.number as usize, value);
         };
         key.append_to(out);
         match value {
@@ -137,12 +114,12 @@ impl Chrome {
     }
 
     #[cold]
-    fn any_field(&mut self, out: &mut Vec<u8>, key: Key<'_>, index: u32, value: Value<'_>) {
+    fn any_field(&mut self, out: &mut Vec<u8>, key: Key<'_>, number: usize, value: Value<'_>) {
         argument(out, key, Detail::Value(value));
-        if !COMMON_KEYS.contains(&key.text) {
+        if number != 0 && !COMMON_KEYS.contains(&key.text) {
             let mut bytes = Vec::new();
             start_argument(&mut bytes, key);
-            *grow_to(&mut self.keys, index) = Some(Box::new(bytes.into()));
+            *grow_to(&mut self.fields, number) = Some(Box::new(bytes.into()));
         }
     }
 
@@ -160,6 +137,8 @@ const ARRIVES: &str = r#""ph":"f","bp":"e""#;
 
 impl Encoder for Chrome {
     const IS_EXACT: bool = false;
+    /// Microseconds with three decimals survive a double for this long.
+    const EXACT_FOR_NS: u64 = (1 << 42) * 1000;
     const FOOTER: &'static [u8] = b"\n]}\n";
 
     fn new(first_ns: u64) -> Self {
@@ -168,8 +147,7 @@ impl Encoder for Chrome {
             "{{\"displayTimeUnit\":\"ns\",\"otherData\":{{\"origin_unix_ns\":\"{first_ns}\"}},\"traceEvents\":[\n\
              {{\"ph\":\"M\",\"name\":\"steptrace\",\"pid\":0,\"tid\":0,\"args\":{{}}}}"
         );
-        let (track, tails, keys, step) = Default::default();
-        Self { definitions: definitions.into_bytes(), origin_ns: first_ns, track, tails, keys, step }
+        Self { definitions: definitions.into_bytes(), origin_ns: first_ns, ..Self::default() }
     }
 
     fn definitions(&mut self) -> &mut Vec<u8> {
@@ -184,8 +162,7 @@ impl Encoder for Chrome {
             TrackKind::Counter(_) => return,
         };
         if let TrackKind::Process = kind {
-            self.tails.clear();
-            self.keys.clear();
+            self.fields.clear();
         }
         let (out, start) =
             (&mut self.definitions, format!(",\n{{\"ph\":\"M\",\"pid\":{pid},\"tid\":{tid},\"name\":\"{what}"));
@@ -194,31 +171,38 @@ impl Encoder for Chrome {
         out.extend_from_slice(b"}}");
     }
 
+    fn enter_stretch(&mut self, track: Track, step: Option<u64>) {
+        let earlier = std::mem::replace(&mut self.stretch, (track.id, step));
+        if earlier.0 != track.id {
+            let mut bytes = Vec::new();
+            start_event(&mut bytes, track);
+            self.track = bytes.into();
+        }
+        if earlier.1 != step {
+            let mut bytes = Vec::new();
+            step.inspect(|&id| argument(&mut bytes, Key::STEP, Detail::Id(id)));
+            self.step = bytes.into();
+        }
+    }
+
     #[inline(always)]
-    fn plain(&mut self, out: &mut Vec<u8>, track: Track, span: &Span<'_>, (name, op_type): (u32, u32)) -> bool {
-        if self.tails.get(name as usize).is_none_or(|tail| tail.of != Some((span.category(), op_type))) {
-            let op_type = (op_type != 0).then(|| span.text_at(op_type).into());
-            self.make_tail(span.text_at(name).into(), span.category(), op_type);
-        }
-        if span.step_id() != self.step.0 {
-            self.change_step(span.step_id());
-        }
-        if track.id != self.track.0 {
-            self.change_track(track);
-        }
-        self.track.1.append_to(out);
+    fn plain(&mut self, out: &mut Vec<u8>, span: &Event<'_>) -> bool {
+        self.track.append_to(out);
         micros(out, span.start_ns().saturating_sub(self.origin_ns));
         out.extend_from_slice(br#","ph":"X","dur":"#);
-        micros(out, span.duration_ns());
-        out.extend_from_slice(&self.tails[name as usize].bytes);
-        self.step.1.append_to(out);
-        let has_all_fields = span.is_bare()
-            || span.all_distinct_fields(
-                #[inline(always)]
-                |index, value| self.plain_field(out, span, index, value),
-            );
+        micros(out, span.end_ns() - span.start_ns());
+        match self.rows.get(span.row().index()) {
+            Some(Some(row)) => out.extend_from_slice(row),
+            _ => self.add_row(out, span),
+        }
+        self.step.append_to(out);
+        if span.flags().contains(Flags::HAS_FIELDS) {
+            for (name, value) in span.numbered_fields() {
+                self.plain_field(out, span, name, value);
+            }
+        }
         close(out);
-        has_all_fields
+        true
     }
 
     #[inline(never)]

@@ -3,27 +3,34 @@
 use std::fmt::Write;
 
 use rustc_hash::FxHashMap;
-use steptrace_decode::{Event, Span, Status, Text, Value};
+use steptrace_decode::{Event, Flags, Keys, RowId, Status, Value};
 use steptrace_format::key;
 
-/// A text, and its index in the process's name table or 0.
+/// A name or an op type.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Label<'a> {
     pub(super) text: &'a str,
-    pub(super) index: u32,
-}
-
-impl<'a> From<Text<'a>> for Label<'a> {
-    #[inline(always)]
-    fn from(Text { text, index, .. }: Text<'a>) -> Self {
-        Self { text, index }
-    }
+    /// A row whose events all have this text, so that it needs to be encoded only once.
+    pub(super) row: Option<RowId>,
 }
 
 impl<'a> From<&'a str> for Label<'a> {
-    #[inline(always)]
     fn from(text: &'a str) -> Self {
-        Self { text, index: 0 }
+        Self { text, row: None }
+    }
+}
+
+impl<'a> Label<'a> {
+    fn of(event: &Event<'a>, text: &'a str) -> Self {
+        Self { text, row: event.has_own_row().then(|| event.row()) }
+    }
+
+    pub(super) fn name_of(event: &Event<'a>) -> Self {
+        Self::of(event, event.name())
+    }
+
+    pub(super) fn op_type_of(event: &Event<'a>) -> Option<Self> {
+        event.op_type().map(|text| Self::of(event, text))
     }
 }
 
@@ -44,11 +51,13 @@ pub(super) struct Key<'a> {
 }
 
 impl<'a> Key<'a> {
+    pub(super) const STEP: Self = Self { text: COMMON_KEYS[0], is_shadowed: false };
+    pub(super) const OP_TYPE: Self = Self { text: COMMON_KEYS[1], is_shadowed: false };
+
     /// The key of a field, unless one of the [`RARE`] details has its name.
     #[inline(always)]
     pub(super) fn of_field(event: &Event<'_>, text: &'a str) -> Self {
-        let is_shadowed =
-            text == "step" && event.step_id().is_some() || text == "op_type" && event.indexed_op_type().is_some();
+        let is_shadowed = text == "step" && event.step_id().is_some() || text == "op_type" && event.op_type().is_some();
         Self { text, is_shadowed }
     }
 }
@@ -57,21 +66,11 @@ impl<'a> Key<'a> {
 pub(super) const COMMON_KEYS: [&str; 2] = ["step", "op_type"];
 pub(super) const FIELD_PREFIX: &str = "field_";
 
-const fn bits(mut keys: &[u32]) -> u64 {
-    let mut bits = 0;
-    while let [key, rest @ ..] = keys {
-        (bits, keys) = (bits | 1 << *key, rest);
-    }
-    bits
-}
-
 /// Shown under their own names.
-const OPTIONS: u64 = bits(&[
+const OPTIONS: [u32; 21] = [
     key::DEVICE,
     key::LABEL,
     key::FAILED,
-    key::PANICKED,
-    key::CLEANUP,
     key::CANCELLED,
     key::FROM,
     key::TO,
@@ -88,19 +87,20 @@ const OPTIONS: u64 = bits(&[
     key::CLOCK_DOMAIN,
     key::TEMPORARY_BYTES,
     key::PERSISTENT_BYTES,
-]);
+    key::PANICKED,
+    key::CLEANUP,
+];
 /// Each of these is one text, made of the attributes in its range.
 const LISTS: [(&str, u32, u32); 3] = [
     ("inputs", key::INPUT, key::INPUT),
     ("outputs", key::OUTPUT, key::ALIAS_INPUT),
     ("memory", key::MEMORY, key::BYTES_IN_USE),
 ];
-const LISTED: u64 = bits(&[key::INPUT, key::OUTPUT, key::MEMORY]);
-const TIMES: u64 = bits(&[key::SCHEDULED, key::KERNEL_START, key::KERNEL_END, key::BUSY]);
+const LISTED: Keys = Keys::of(&[key::INPUT, key::OUTPUT, key::MEMORY]);
+const KERNEL_TIMES: Keys = Keys::of(&[key::KERNEL_START, key::KERNEL_END]);
 /// An event with none of these, that is complete and valid, has only its step, its op type and its fields.
-pub(super) const RARE: u64 = OPTIONS | LISTED | TIMES;
-pub(super) const OWN_CLOCK: u64 = bits(&[key::CLOCK_DOMAIN]);
-pub(super) const FLOWS: u64 = bits(&[key::FLOW_IN, key::FLOW_OUT, key::CORRELATION]);
+pub(super) const RARE: Keys =
+    Keys::of(&OPTIONS).union(LISTED).union(KERNEL_TIMES).union(Keys::of(&[key::SCHEDULED, key::BUSY]));
 
 pub(super) fn status_name(status: Status) -> &'static str {
     match status {
@@ -140,22 +140,13 @@ fn push_value(text: &mut String, value: Value<'_>) {
 /// The details of one event.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Details<'a> {
-    pub(super) event: Option<&'a Event<'a>>,
-    pub(super) span: Option<&'a Span<'a>>,
-    /// The event's [`Event::keys`].
-    pub(super) keys: u64,
+    pub(super) event: Option<Event<'a>>,
     pub(super) extra: &'a [(&'static str, Detail<'a>)],
 }
 
 impl<'a> Details<'a> {
-    #[inline(always)]
-    pub(super) fn of_event(event: &'a Event<'a>) -> Self {
-        Self { event: Some(event), span: None, keys: event.key_bits(), extra: &[] }
-    }
-
-    #[inline(always)]
-    pub(super) fn of_span(span: &'a Span<'a>) -> Self {
-        Self { span: Some(span), ..Self::of_event(span) }
+    pub(super) fn of(event: Event<'a>) -> Self {
+        Self { event: Some(event), extra: &[] }
     }
 
     pub(super) fn only(extra: &'a [(&'static str, Detail<'a>)]) -> Self {
@@ -165,31 +156,30 @@ impl<'a> Details<'a> {
     #[inline(always)]
     pub(super) fn for_each(&self, mut take: impl FnMut(Key<'_>, Detail<'_>)) {
         let own = |text| Key { text, is_shadowed: false };
-        let Some(event) = self.event else {
+        let Some(event) = &self.event else {
             return self.extra.iter().for_each(|&(name, value)| take(own(name), value));
         };
-        let (step, op_type) = (event.step_id(), event.indexed_op_type());
+        let (step, op_type) = (event.step_id(), Label::op_type_of(event));
         if let Some(id) = step {
-            take(own("step"), Detail::Id(id));
+            take(Key::STEP, Detail::Id(id));
         }
         if let Some(op_type) = op_type {
-            take(own("op_type"), Detail::Label(op_type.into()));
+            take(Key::OP_TYPE, Detail::Label(op_type));
         }
         let mut taken = Vec::new();
-        if self.keys & RARE != 0
-            || !self.extra.is_empty()
-            || event.is_invalid()
+        if event.keys().intersects(RARE)
+            || event.flags().intersects(Flags::INCOMPLETE | Flags::INVALID)
             || event.annotation().is_some()
-            || self.span.is_some_and(|span| span.status() != Status::Complete)
+            || !self.extra.is_empty()
         {
             self.rare(event, &mut |name, value| {
-                if !event.is_bare() {
+                if event.flags().contains(Flags::HAS_FIELDS) {
                     taken.push(name);
                 }
                 take(own(name), value);
             });
         }
-        if !event.is_bare() {
+        if event.flags().contains(Flags::HAS_FIELDS) {
             for_each_field(event, |text, value| {
                 let key = Key::of_field(event, text);
                 take(Key { is_shadowed: key.is_shadowed || taken.contains(&text), ..key }, Detail::Value(value));
@@ -200,32 +190,30 @@ impl<'a> Details<'a> {
     #[inline(never)]
     fn rare(&self, event: &Event<'_>, take: &mut dyn FnMut(&'static str, Detail<'_>)) {
         let number = |value| Detail::Value(Value::Uint(value));
-        let mut options = self.keys & OPTIONS;
-        while options != 0 {
-            let key = options.trailing_zeros();
-            options &= options - 1;
+        for key in OPTIONS.into_iter().filter(|&key| event.keys().contains(key)) {
             if let Some((name, value)) = key::name(key).zip(event.attribute(key)) {
                 take(name, Detail::Value(value));
             }
         }
-        for (name, first, last) in LISTS.into_iter().filter(|(_, first, _)| self.keys >> first & 1 != 0) {
+        for (name, first, last) in LISTS.into_iter().filter(|&(_, first, _)| event.keys().contains(first)) {
             take(name, Detail::Value(Value::Text(&list(event, first, last))));
         }
-        if let Some(span) = self.span {
+        if let Some(span) = event.as_span() {
             if span.status() != Status::Complete {
                 take("status", Detail::Value(Value::Text(status_name(span.status()))));
             }
-            if self.keys & TIMES != 0 {
-                if let Some(scheduled_ns) = span.scheduled_ns() {
-                    take("queued_ns", number(span.start_ns().saturating_sub(scheduled_ns)));
-                }
-                if let Some(busy_ns) = span.busy_ns() {
-                    take("busy_ns", number(busy_ns));
-                }
-                if self.keys & bits(&[key::KERNEL_START, key::KERNEL_END]) != 0 {
-                    let (start_ns, end_ns) = span.kernel_ns();
-                    take("kernel_ns", number(end_ns - start_ns));
-                }
+            if let Some(scheduled_ns) = span.scheduled_ns() {
+                take("queued_ns", number(span.start_ns().saturating_sub(scheduled_ns)));
+            }
+            if let Some(busy_ns) = span.busy_ns() {
+                take("busy_ns", number(busy_ns));
+            }
+            if span.keys().intersects(KERNEL_TIMES) {
+                let (start_ns, end_ns) = span.kernel_ns();
+                take("kernel_ns", number(end_ns - start_ns));
+            }
+            if let Some(own_ns) = span.clock_domain().and_then(|_| span.attribute(key::START)?.as_u64()) {
+                take("own_start_ns", Detail::Id(own_ns));
             }
         }
         if let Some((_, tag)) = event.annotation() {
@@ -257,6 +245,9 @@ fn list(event: &Event<'_>, first: u32, last: u32) -> String {
 #[inline(always)]
 pub(super) fn for_each_field<'a>(event: &Event<'a>, mut take: impl FnMut(&'a str, Value<'a>)) {
     const FEW: usize = 16;
+    if !event.flags().contains(Flags::MAY_REPEAT_FIELD) {
+        return event.fields().for_each(|(name, value)| take(name, value));
+    }
     let (mut fields, mut places) = (smallvec::SmallVec::<[(&str, Value<'_>); FEW]>::new(), FxHashMap::default());
     for (name, value) in event.fields() {
         let among_first = fields.iter().take(FEW).position(|(known, _)| *known == name);

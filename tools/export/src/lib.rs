@@ -1,8 +1,22 @@
 //! Writes a run for other programs: timelines, tables, flame graphs, and a page for a browser.
+//!
+//! An *export* takes a [`Run`], a [`Selection`] of its events, a [`Context`] and somewhere to write: a stream, or a
+//! [`Folder`] if it makes several files. It prints nothing, and returns what it has to tell as [`Exported`].
+//! `docs/exports.md` says what each format shows. Parquet needs the feature `parquet`.
+//!
+//! ```no_run
+//! use steptrace_decode::{Catalog, Context, Selection};
+//!
+//! let mut run = Catalog::open(["steptrace.data"])?.load_newest();
+//! run.align_hosts();
+//! let mut file = std::fs::File::create("trace.pftrace")?;
+//! let exported = steptrace_export::perfetto(&run, &Selection::default(), &Context::default(), &mut file)?;
+//! exported.notes.iter().for_each(|note| eprintln!("{note}"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 #![forbid(unsafe_code)]
 
 mod chrome;
-mod clocks;
 mod details;
 mod error;
 mod folded;
@@ -19,13 +33,17 @@ mod xspace;
 use std::io::Write;
 
 use steptrace_analysis::{Note, units};
-use steptrace_decode::{Context, Gap, Process, Report, Run, Selection, Span};
+use steptrace_decode::{Context, Event, Gap, Process, Report, Run, Selection, Span};
 
 pub use self::error::{Error, Result};
+pub use self::folded::folded;
 pub use self::folder::{Folder, NewFile};
 #[cfg(feature = "parquet")]
 pub use self::parquet::parquet;
 pub use self::xspace::{xspace, xspace_by_process};
+
+/// Encoded bytes are written once they are so many, which bypasses a buffer of the file's own.
+const FLUSH_BYTES: usize = 1 << 18;
 
 /// What an export has to tell besides its output.
 #[derive(Debug)]
@@ -45,23 +63,26 @@ impl From<Report> for Exported {
 
 /// Writes a timeline for ui.perfetto.dev.
 pub fn perfetto(run: &Run, selection: &Selection, context: &Context, out: &mut dyn Write) -> Result<Exported> {
-    Ok(timeline::write::<perfetto::Perfetto>(run, selection, context, out)?)
+    timeline::write::<perfetto::Perfetto>(run, selection, context, out)
 }
 
 /// Writes a timeline in Chrome's JSON format.
 pub fn chrome(run: &Run, selection: &Selection, context: &Context, out: &mut dyn Write) -> Result<Exported> {
-    Ok(timeline::write::<chrome::Chrome>(run, selection, context, out)?)
+    timeline::write::<chrome::Chrome>(run, selection, context, out)
 }
 
-/// Writes stacks with their self times, for flame graphs.
-pub fn folded(run: &Run, selection: &Selection, _: &Context, out: &mut dyn Write) -> Result<Exported> {
-    Ok(folded::write(run, selection, out)?.into())
+/// Which of its process's steps an event is in, also if it gives only an id.
+fn step_serial(run: &Run, event: &Event<'_>) -> Option<u64> {
+    event.step()?.serial.or_else(|| {
+        let step = run.steps().get(run.steps().of(event)?);
+        step.occurrences.iter().filter(|own| own.process == event.process().index()).find_map(|own| own.serial)
+    })
 }
 
 /// The item at `index`, after adding default ones up to there.
-fn grow_to<T: Default>(items: &mut Vec<T>, index: u32) -> &mut T {
-    items.resize_with(items.len().max(index as usize + 1), T::default);
-    &mut items[index as usize]
+fn grow_to<T: Default>(items: &mut Vec<T>, index: usize) -> &mut T {
+    items.resize_with(items.len().max(index + 1), T::default);
+    &mut items[index]
 }
 
 /// Perfetto shows only what follows the last `/` in it.

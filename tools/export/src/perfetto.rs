@@ -1,13 +1,15 @@
 //! Perfetto's protobuf format: a `TracePacket` with a `TrackEvent` for each begin, end, instant and sample.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
-use steptrace_decode::{Category, Span, Value};
+use steptrace_decode::{Category, Event, FieldName, Flags, RowId, Value};
 
 use super::details::{COMMON_KEYS, Detail, FIELD_PREFIX, Key, Label};
 use super::grow_to;
 use super::snippet::Snippet;
 use super::timeline::{Encoder, Shape, Slice, Track, TrackKind};
-use steptrace_decode::wire::{Wire, append, put_padded, short_tag};
+use steptrace_decode::wire::{Wire, put_padded};
 
 /// The field of `Trace` that holds the packets.
 const PACKET: u32 = 1;
@@ -91,39 +93,17 @@ fn track_event(out: &mut Vec<u8>, at_ns: u64, kind: u64, track: Track, write: im
     });
 }
 
-/// What three bytes of a varint hold.
-const SHORT_IDS: u64 = 1 << 21;
+/// The longest packet that [`track_event`] writes for an event with nothing but its type and track.
+const HEAD_BYTES: usize = 24;
+/// Where that has its timestamp, which is padded to a fixed size, and the length of its event.
+const TIME_AT: Range<usize> = 5..14;
+const EVENT_LENGTH_AT: usize = 15;
 
-/// The packet that [`track_event`] writes for an empty event, in a fixed layout, without its time and track.
-/// Its lengths are at 1 and 15.
-const fn fixed_head(kind: u64) -> [u8; 22] {
-    let mut head = [0; 22];
-    (head[0], head[1]) = (short_tag(PACKET, true), 20);
-    (head[2], head[3], head[4]) = (short_tag(packet::SEQUENCE_ID, false), 1, short_tag(packet::TIMESTAMP, false));
-    (head[14], head[15]) = (short_tag(packet::TRACK_EVENT, true), 6);
-    (head[16], head[17], head[18]) = (short_tag(event::TYPE, false), kind as u8, short_tag(event::TRACK, false));
-    head
-}
-
-#[inline(always)]
-fn append_head(out: &mut Vec<u8>, head: [u8; 22], at_ns: u64, track: Track) {
-    let head = append(out, head);
-    put_padded(&mut head[5..14], at_ns);
-    put_padded(&mut head[19..], track.id.into());
-}
-
-/// Appends an annotation of `N` bytes whose name has a one-byte id. Returns the room for its value's field.
-#[inline(always)]
-fn append_annotation<const N: usize>(out: &mut Vec<u8>, name: u64) -> &mut [u8] {
-    let mut bytes = [0; N];
-    bytes[..3].copy_from_slice(&[
-        short_tag(event::ANNOTATION, true),
-        N as u8 - 2,
-        short_tag(annotation::NAME_IID, false),
-    ]);
-    let bytes = append(out, bytes);
-    bytes[3] = name as u8;
-    &mut bytes[4..]
+/// That packet, to be given its time later.
+fn empty_event(kind: u64, track: Track) -> Snippet<HEAD_BYTES> {
+    let mut bytes = Vec::new();
+    track_event(&mut bytes, i64::MAX as u64, kind, track, |_| {});
+    bytes.into()
 }
 
 #[cold]
@@ -139,29 +119,21 @@ fn define(definitions: &mut Vec<u8>, table: u32, iid: u32, text: &str) -> u32 {
     iid
 }
 
-/// The interned ids of the current process's texts.
+/// The interned ids of the rows' names, or of their op types.
 #[derive(Default)]
 struct Interned {
-    by_index: Vec<u32>,
+    by_row: Vec<u32>,
     count: u32,
 }
 
 impl Interned {
-    #[inline(always)]
-    fn known(&self, index: u32) -> Option<u64> {
-        self.by_index.get(index as usize).map(|&iid| iid.into()).filter(|&iid| iid != 0)
-    }
-
-    #[inline(always)]
-    fn iid(&mut self, definitions: &mut Vec<u8>, table: u32, label: Label<'_>) -> u64 {
-        self.known(label.index).unwrap_or_else(|| self.add(definitions, table, label).into())
-    }
-
-    #[cold]
-    fn add(&mut self, definitions: &mut Vec<u8>, table: u32, label: Label<'_>) -> u32 {
-        self.count += 1;
-        *grow_to(&mut self.by_index, label.index) = self.count;
-        define(definitions, table, self.count, label.text)
+    fn iid(&mut self, definitions: &mut Vec<u8>, table: u32, row: RowId, text: &str) -> u64 {
+        let iid = grow_to(&mut self.by_row, row.index());
+        if *iid == 0 {
+            self.count += 1;
+            *iid = define(definitions, table, self.count, text);
+        }
+        (*iid).into()
     }
 }
 
@@ -172,14 +144,20 @@ pub(super) struct Perfetto {
     strings: Interned,
     /// By the address and length of the text.
     keys: FxHashMap<(usize, usize), u32>,
-    /// By the index of a field's name in the current process: its id, or 0 if that is not known.
-    field_keys: Vec<u8>,
+    /// By row: the name, the category and the op type of a plain span.
+    rows: Vec<Option<Snippet<16>>>,
+    /// By the number of a field's name in the current process: its annotation up to a whole number.
+    fields: Vec<Option<Snippet<8>>>,
     /// The time of each track's last instant.
     instants: FxHashMap<u32, u64>,
     /// Whether the last instant was begun as a slice, and so needs an end.
     is_instant_open: bool,
-    /// The last step, and its annotation.
-    step: (Option<u64>, Snippet<32>),
+    /// What the plain spans of the current stretch have in common.
+    begin: Snippet<HEAD_BYTES>,
+    end: Snippet<HEAD_BYTES>,
+    step: Snippet<32>,
+    /// The id of the track, and the step, that those were made for.
+    stretch: (u32, Option<u64>),
 }
 
 impl Perfetto {
@@ -193,8 +171,8 @@ impl Perfetto {
                 out.uint(annotation::NAME_IID, self.key_iid(key.text));
             }
             match detail {
-                Detail::Label(label) if label.index != 0 => {
-                    let iid = self.strings.iid(&mut self.definitions, interned::ANNOTATION_STRINGS, label);
+                Detail::Label(Label { text, row: Some(row) }) => {
+                    let iid = self.strings.iid(&mut self.definitions, interned::ANNOTATION_STRINGS, row, text);
                     out.uint(annotation::STRING_IID, iid);
                 }
                 Detail::Label(Label { text, .. }) | Detail::Value(Value::Text(text)) => {
@@ -215,35 +193,53 @@ impl Perfetto {
         });
     }
 
-    #[cold]
-    fn change_step(&mut self, step: Option<u64>) {
-        let mut bytes = Vec::new();
-        if let Some(id) = step {
-            self.annotation(&mut bytes, Key { text: COMMON_KEYS[0], is_shadowed: false }, Detail::Id(id));
+    fn name_and_category(&mut self, out: &mut Vec<u8>, name: Label<'_>, category: Option<Category>) {
+        match name.row {
+            Some(row) => {
+                out.uint(event::NAME_IID, self.names.iid(&mut self.definitions, interned::EVENT_NAMES, row, name.text))
+            }
+            None => out.text(event::NAME, name.text),
         }
-        self.step = (step, bytes.into());
+        if let Some(category) = category {
+            out.uint(event::CATEGORY_IID, category as u64 + 1);
+        }
+    }
+
+    #[cold]
+    fn add_row(&mut self, out: &mut Vec<u8>, span: &Event<'_>) {
+        let (start, name) = (out.len(), Label::name_of(span));
+        self.name_and_category(out, name, Some(span.category()));
+        if let Some(op_type) = Label::op_type_of(span) {
+            self.annotation(out, Key::OP_TYPE, Detail::Label(op_type));
+        }
+        if let Some(row) = name.row {
+            *grow_to(&mut self.rows, row.index()) = Some(out[start..].to_vec().into());
+        }
     }
 
     #[inline(always)]
-    fn plain_field(&mut self, out: &mut Vec<u8>, span: &Span<'_>, index: u32, value: Value<'_>) {
-        match (self.field_keys.get(index as usize), value) {
-            (Some(&key @ 1..), Value::Uint(number @ ..SHORT_IDS)) => {
-                let field = append_annotation::<8>(out, key.into());
-                field[0] = short_tag(annotation::INT, false);
-                put_padded(&mut field[1..], number);
+    fn plain_field(&mut self, out: &mut Vec<u8>, span: &Event<'_>, name: FieldName<'_>, value: Value<'_>) {
+        match (self.fields.get(name.number as usize), value.as_u64()) {
+            (Some(Some(head)), Some(number @ ..0x8000_0000_0000_0000))
+                if matches!(value, Value::Uint(_) | Value::Int(_)) =>
+            {
+                let start = out.len();
+                head.append_to(out);
+                out.varint(number);
+                out[start + 1] = (out.len() - start - 2) as u8;
             }
-            _ => self.any_field(out, Key::of_field(span, span.text_at(index).text), index, value),
+            _ => self.any_field(out, Key::of_field(span, name.text), name.number as usize, value),
         }
     }
 
     #[inline(never)]
-    fn any_field(&mut self, out: &mut Vec<u8>, key: Key<'_>, index: u32, value: Value<'_>) {
+    fn any_field(&mut self, out: &mut Vec<u8>, key: Key<'_>, number: usize, value: Value<'_>) {
         self.annotation(out, key, Detail::Value(value));
-        if matches!(value, Value::Uint(..SHORT_IDS))
-            && !COMMON_KEYS.contains(&key.text)
-            && let iid @ ..0x80 = self.key_iid(key.text)
-        {
-            *grow_to(&mut self.field_keys, index) = iid as u8;
+        if number != 0 && grow_to(&mut self.fields, number).is_none() && !COMMON_KEYS.contains(&key.text) {
+            let mut head = Vec::new();
+            self.annotation(&mut head, key, Detail::Value(Value::Uint(0)));
+            head.pop();
+            self.fields[number] = Some(head.into());
         }
     }
 
@@ -300,42 +296,44 @@ impl Encoder for Perfetto {
         };
         packet(&mut self.definitions, |out| out.message(packet::TRACK_DESCRIPTOR, describe));
         if let TrackKind::Process = kind {
-            self.names.by_index.clear();
-            self.strings.by_index.clear();
-            self.field_keys.clear();
+            self.fields.clear();
+        }
+    }
+
+    fn enter_stretch(&mut self, track: Track, step: Option<u64>) {
+        let earlier = std::mem::replace(&mut self.stretch, (track.id, step));
+        if earlier.0 != track.id {
+            (self.begin, self.end) = (empty_event(event::BEGIN, track), empty_event(event::END, track));
+        }
+        if earlier.1 != step {
+            let mut bytes = Vec::new();
+            step.inspect(|&id| self.annotation(&mut bytes, Key::STEP, Detail::Id(id)));
+            self.step = bytes.into();
         }
     }
 
     #[inline(always)]
-    fn plain(&mut self, out: &mut Vec<u8>, track: Track, span: &Span<'_>, (name, op_type): (u32, u32)) -> bool {
-        let op_type = if op_type == 0 { Some(0) } else { self.strings.known(op_type) };
-        let (Some(name), Some(op_type)) = (self.names.known(name), op_type) else { return false };
-        if name | op_type | u64::from(track.id) >= SHORT_IDS {
-            return false;
-        }
-        if span.step_id() != self.step.0 {
-            self.change_step(span.step_id());
-        }
+    fn plain(&mut self, out: &mut Vec<u8>, span: &Event<'_>) -> bool {
         let start = out.len();
-        append_head(out, const { fixed_head(event::BEGIN) }, span.start_ns(), track);
-        let names = append(out, [short_tag(event::CATEGORY_IID, false), 0, short_tag(event::NAME_IID, false), 0, 0, 0]);
-        names[1] = span.category() as u8 + 1;
-        put_padded(&mut names[3..], name);
-        if op_type != 0 {
-            let field = append_annotation::<9>(out, 2);
-            put_padded(&mut field[..2], u64::from(annotation::STRING_IID) << 3);
-            put_padded(&mut field[2..], op_type);
+        self.begin.append_to(out);
+        match self.rows.get(span.row().index()) {
+            Some(Some(row)) => row.append_to(out),
+            _ => self.add_row(out, span),
         }
-        self.step.1.append_to(out);
-        let has_all_fields = span.is_bare()
-            || span.all_distinct_fields(
-                #[inline(always)]
-                |index, value| self.plain_field(out, span, index, value),
-            );
-        let length = out.len() - start - 2;
-        (out[start + 1], out[start + 15]) = (length as u8, (length - 14) as u8);
-        append_head(out, const { fixed_head(event::END) }, span.end_ns(), track);
-        has_all_fields && length < 0x80
+        self.step.append_to(out);
+        if span.flags().contains(Flags::HAS_FIELDS) {
+            for (name, value) in span.numbered_fields() {
+                self.plain_field(out, span, name, value);
+            }
+        }
+        let length = out.len() - start;
+        self.end.append_to(out);
+        let (begin, end) = out[start..].split_at_mut(length);
+        (begin[1], begin[EVENT_LENGTH_AT]) = ((length - 2) as u8, (length - EVENT_LENGTH_AT - 1) as u8);
+        put_padded(&mut begin[TIME_AT], span.start_ns());
+        put_padded(&mut end[TIME_AT], span.end_ns());
+        // The lengths have one byte each.
+        length - 2 < 0x80
     }
 
     #[inline(never)]
@@ -347,15 +345,7 @@ impl Encoder for Perfetto {
             kind = if self.is_instant_open { event::BEGIN } else { event::INSTANT };
         }
         track_event(out, slice.start_ns, kind, slice.track, |out| {
-            match slice.name.index {
-                0 => out.text(event::NAME, slice.name.text),
-                _ => {
-                    out.uint(event::NAME_IID, self.names.iid(&mut self.definitions, interned::EVENT_NAMES, slice.name))
-                }
-            }
-            if let Some(category) = slice.category {
-                out.uint(event::CATEGORY_IID, category as u64 + 1);
-            }
+            self.name_and_category(out, slice.name, slice.category);
             slice.details.for_each(|key, detail| self.annotation(out, key, detail));
             slice.arrows.out.iter().for_each(|&id| out.fixed64(event::FLOW, id));
             if slice.shape != Shape::Closed {

@@ -3,6 +3,8 @@
 use std::path::Path;
 
 use serde_json::Value;
+use steptrace_decode::{Catalog, Context, Selection};
+use steptrace_testkit::synthetic::Value::Unix;
 use steptrace_testkit::synthetic::{EventKind, Process, Site, StepState, Thread, key};
 use tempfile::tempdir;
 
@@ -90,6 +92,47 @@ fn folded_stacks_keep_overlapping_spans_and_show_the_gap() {
     let stacks = stacks(&[], &dir);
     assert!(stacks[0].starts_with("(lost events);") && stacks[0].contains(" events overwritten "), "{stacks:?}");
     assert_eq!(stacks[1..], ["main;first 3", "main;second 4"]);
+}
+
+#[test]
+fn folded_stacks_nest_given_times_by_containment_in_any_order() {
+    let dir = tempdir().unwrap();
+    Process::new().write(&dir, |recording| {
+        let given = |main: &mut Thread<'_>, name, at_ns, start_ns, end_ns| {
+            main.span(Site::region(name), at_ns..at_ns, &[(key::START, Unix(start_ns)), (key::END, Unix(end_ns))]);
+        };
+        let mut main = recording.thread("main");
+        main.nest(Site::region("run"), 0..1_000, |main| {
+            given(main, "first", 900, 100, 130);
+            given(main, "model", 901, 100, 300);
+            given(main, "second", 902, 200, 250);
+        });
+        given(&mut main, "late", 5_000, 2_000, 2_400);
+        given(&mut main, "part", 5_001, 2_100, 2_200);
+    });
+    let expected = [
+        "main;(off the stack);late 300",
+        "main;(off the stack);late;part 100",
+        "main;run 800",
+        "main;run;model 120",
+        "main;run;model;first 30",
+        "main;run;model;second 50",
+    ];
+    assert_eq!(stacks(&[], &dir), expected);
+}
+
+#[test]
+fn a_cancelled_export_is_an_error() {
+    let dir = tempdir().unwrap();
+    nested(dir.path());
+    let (run, context) = (Catalog::open([&dir]).unwrap().load_newest(), Context::default());
+    context.cancel();
+    for export in
+        [steptrace_export::perfetto, steptrace_export::chrome, steptrace_export::xspace, steptrace_export::folded]
+    {
+        let error = export(&run, &Selection::default(), &context, &mut Vec::new()).unwrap_err();
+        assert_eq!(error.to_string(), "the work was cancelled");
+    }
 }
 
 #[test]
@@ -188,8 +231,8 @@ fn sessions_tell_steps_apart() {
 }
 
 #[test]
-fn a_repeated_step_joins_only_on_an_id_and_only_if_nothing_is_lost() {
-    for (lost_events, expected) in [(0, vec![(2, 11)]), (100_000, vec![])] {
+fn a_repeated_step_joins_by_order_or_on_an_id_and_only_if_nothing_is_lost() {
+    for (lost_events, expected) in [(0, vec![(1, 11), (2, 11)]), (100_000, vec![])] {
         let (arrows, ran) = arrows(
             |main| {
                 (0..lost_events).for_each(|_| main.point(Site::instant("filler"), 0, &[]));
@@ -204,7 +247,7 @@ fn a_repeated_step_joins_only_on_an_id_and_only_if_nothing_is_lost() {
             },
         );
         assert_eq!(arrows, expected);
-        ran.says("sends and receives are not joined");
+        assert_eq!(ran.stderr.contains("2 sends have no receive"), lost_events > 0, "{}", ran.stderr);
     }
 }
 
@@ -213,4 +256,22 @@ fn no_arrow_points_back_in_time() {
     let (arrows, ran) = arrows(|main| send(main, 9, &[]), |main| receive(main, 5, &[]));
     assert_eq!(arrows, []);
     ran.says("arrived before they were sent");
+}
+
+#[test]
+fn a_send_that_blocks_has_its_arrow_from_its_start() {
+    let send = |main: &mut Thread<'_>| main.span(Site::new(EventKind::Sending, "x"), 2..9, &[]);
+    assert_eq!(arrows(send, |main| receive(main, 11, &[])).0, [(2, 11)]);
+}
+
+#[test]
+fn a_correlation_id_that_is_used_again_leads_to_the_work_of_each_launch() {
+    let launches = |main: &mut Thread<'_>| {
+        for at_ns in [1_000_000, 2_000_000] {
+            main.point(Site::new(EventKind::Launch, "kernel"), at_ns, &[(key::CORRELATION, 7.into())]);
+            let work = [(key::CORRELATION, 7.into()), (key::START, Unix(at_ns + 10)), (key::END, Unix(at_ns + 20))];
+            main.span(Site::new(EventKind::DeviceWork, "kernel"), at_ns + 50..at_ns + 50, &work);
+        }
+    };
+    assert_eq!(arrows(launches, |_| {}).0, [(1_000_000, 1_000_020), (2_000_000, 2_000_020)]);
 }

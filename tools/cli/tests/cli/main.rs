@@ -15,6 +15,7 @@ mod input;
 mod limits;
 mod loss;
 mod outputs;
+mod parquet;
 mod record;
 mod report;
 mod runs;

@@ -84,6 +84,12 @@ impl<'a> Event<'a> {
         self.batch.rows()[self.at]
     }
 
+    /// Whether its row has its name and op type, as all do until the run has too many.
+    #[inline]
+    pub fn has_own_row(&self) -> bool {
+        self.batch.row(self.row()).name.is_some()
+    }
+
     /// What is special about it.
     #[inline]
     pub fn flags(&self) -> Flags {

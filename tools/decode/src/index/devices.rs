@@ -167,14 +167,19 @@ impl Devices {
         devices
     }
 
-    fn launch(&self, correlation: u64, reported_ns: u64) -> Option<PackedLaunch> {
+    /// The launch, and its place in the table.
+    fn numbered_launch(&self, correlation: u64, reported_ns: u64) -> Option<(PackedLaunch, usize)> {
         let next = self
             .launches
             .partition_point(|launch| (launch.correlation, launch.recorded_ns) <= (correlation, reported_ns));
-        let mut around = self.launches.range(next.saturating_sub(1)..next + 1);
-        around.find(|launch| {
+        let first = next.saturating_sub(1);
+        self.launches.range(first..next + 1).zip(first..).find(|(launch, _)| {
             launch.correlation == correlation && launch.recorded_ns <= reported_ns.saturating_add(JITTER_NS)
         })
+    }
+
+    fn launch(&self, correlation: u64, reported_ns: u64) -> Option<PackedLaunch> {
+        self.numbered_launch(correlation, reported_ns).map(|(launch, _)| launch)
     }
 }
 
@@ -229,6 +234,14 @@ impl Run {
             correlation: launch.correlation,
             annotation,
         })
+    }
+
+    /// The number of a launch, given that or its device work. A process's launches count up from 0.
+    pub fn launch_number(&self, event: &Event<'_>) -> Option<usize> {
+        let correlation =
+            event.correlation().filter(|_| matches!(event.kind(), EventKind::Launch | EventKind::DeviceWork))?;
+        let devices = event.process().answers.devices.get_or_init(|| Devices::find(self, event.process()));
+        devices.numbered_launch(correlation, event.recorded_ns().0).map(|(_, number)| number)
     }
 
     /// The links that end at an event: the flows that it follows, and the launch of device work.

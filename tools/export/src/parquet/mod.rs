@@ -6,11 +6,11 @@
 mod rows;
 mod table;
 
-use std::path::PathBuf;
+use std::path::Path;
 
-use steptrace_decode::{Context, EventKind, Point, Process, Run, Selection, Sink, Span};
+use steptrace_decode::index::{Step, Steps};
+use steptrace_decode::{Batch, BatchSink, Context, Event, EventKind, Process, ProcessReport, Run, Selection};
 
-use self::rows::Source;
 use self::table::{Row, Table};
 use super::details::for_each_field;
 use super::{json, path_part};
@@ -38,32 +38,17 @@ impl Kind {
     fn of(kind: EventKind) -> Self {
         match kind {
             EventKind::Step => Self::Steps,
-            EventKind::Transfer | EventKind::Sent => Self::Transfers,
+            EventKind::Transfer | EventKind::Sent | EventKind::Sending => Self::Transfers,
             EventKind::Collective => Self::Collectives,
             EventKind::Counter => Self::Counters,
             _ => Self::Spans,
         }
     }
-
-    fn with_row<T>(self, origin: &Row<'_>, source: Option<Source<'_>>, take: impl FnOnce(&[&Row<'_>]) -> T) -> T {
-        let fields = source.and_then(fields_json);
-        let (common, extent) = (&rows::common(source, fields.as_deref()), &rows::extent(source));
-        match self {
-            Self::Spans => take(&[origin, common, extent, &rows::span(source)]),
-            Self::Steps => take(&[origin, common, extent, &rows::step(source)]),
-            Self::Transfers => {
-                let id = source.and_then(|source| Some(source.event.transfer()?.id?.to_string()));
-                take(&[origin, common, extent, &rows::transfer(source, id.as_deref())])
-            }
-            Self::Collectives => take(&[origin, common, extent, &rows::collective(source)]),
-            Self::Counters => take(&[origin, common, &rows::counter(source)]),
-        }
-    }
 }
 
-fn fields_json(source: Source<'_>) -> Option<String> {
+fn fields_json(event: &Event<'_>) -> Option<String> {
     let mut out = Vec::new();
-    for_each_field(source.event, |name, value| {
+    for_each_field(event, |name, value| {
         out.push(if out.is_empty() { b'{' } else { b',' });
         json::string(&mut out, name);
         out.push(b':');
@@ -74,97 +59,115 @@ fn fields_json(source: Source<'_>) -> Option<String> {
 
 /// The files of one process.
 struct Files<'a> {
+    run: &'a Run,
     root: &'a dyn Folder,
     process: &'a Process,
+    /// The recording's id, in hex.
     id: String,
 }
 
-impl<'a> Files<'a> {
-    fn new(root: &'a dyn Folder, process: &'a Process) -> Self {
-        Self { root, process, id: format!("{:016x}", process.description().id) }
-    }
-
-    fn path(&self, table: &str) -> PathBuf {
+impl Files<'_> {
+    fn create(&self, table: &str, columns: &[&Row<'_>]) -> Result<Table> {
         let (run, host) = (path_part(self.process.run()), path_part(&self.process.description().host));
-        PathBuf::from(format!("{table}/run={run}/host={host}/{}.parquet", self.id))
+        Table::create(self.root, Path::new(&format!("{table}/run={run}/host={host}/{}.parquet", self.id)), columns)
     }
 
-    fn origin(&self) -> [(&'static str, table::Cell<'_>); 4] {
-        rows::origin(self.process, &self.id)
+    /// Without an event, the row has only nulls.
+    fn with_row<T>(
+        &self,
+        kind: Kind,
+        event: Option<&Event<'_>>,
+        step: Option<&Step<'_>>,
+        take: impl FnOnce(&[&Row<'_>]) -> T,
+    ) -> T {
+        let (fields, span) = (event.and_then(fields_json), event.and_then(Event::as_span));
+        let (origin, span) = (&rows::origin(self.process, &self.id), span.as_ref());
+        let (common, extent) = (&rows::common(self.run, event, step, fields.as_deref()), &rows::extent(span));
+        match kind {
+            Kind::Spans => take(&[origin, common, extent, &rows::span(self.run, event, span)]),
+            Kind::Steps => take(&[origin, common, extent, &rows::step(span)]),
+            Kind::Transfers => {
+                let id = event.and_then(|event| Some(event.transfer()?.id?.to_string()));
+                take(&[origin, common, extent, &rows::transfer(event, id.as_deref())])
+            }
+            Kind::Collectives => take(&[origin, common, extent, &rows::collective(event)]),
+            Kind::Counters => take(&[origin, common, &rows::counter(event)]),
+        }
     }
 
-    /// An empty table has its file too, so that a query on it finds its columns.
-    fn event_tables(&self) -> Result<Vec<Table>> {
-        let create = |(kind, name): (Kind, _)| {
-            kind.with_row(&self.origin(), None, |row| Table::create(self.root, self.path(name), row))
-        };
-        Kind::ALL.into_iter().map(create).collect()
+    fn write_totals(&self, report: &ProcessReport) -> Result<()> {
+        let origin = &rows::origin(self.process, &self.id);
+        let mut gaps = self.create("gaps", &[origin, &rows::gap(None)])?;
+        report.gaps.iter().try_for_each(|gap| gaps.push(&[origin, &rows::gap(Some(gap))]))?;
+        gaps.finish()?;
+        let row: [&Row<'_>; 2] = [origin, &rows::process(self.process, report)];
+        let mut processes = self.create("processes", &row)?;
+        processes.push(&row)?;
+        processes.finish()
     }
 }
 
 struct Writer<'a> {
-    root: &'a dyn Folder,
     run: &'a Run,
-    current: Option<(Files<'a>, Vec<Table>)>,
-    /// Which processes have their tables of events.
-    is_written: Vec<bool>,
+    root: &'a dyn Folder,
+    steps: &'a Steps,
+    /// The tables of events of the current process, once they are begun.
+    tables: Vec<Table>,
     result: Result<()>,
 }
 
-impl Writer<'_> {
-    fn finish_process(&mut self) -> Result<()> {
-        self.current.take().into_iter().flat_map(|(_, tables)| tables).try_for_each(Table::finish)
+impl<'a> Writer<'a> {
+    /// An empty table has its file too, so that a query on it finds its columns.
+    fn begin_tables(&mut self, process: &Process) -> Result<Files<'a>> {
+        let (run, root, id) = (self.run, self.root, format!("{:016x}", process.description().id));
+        let files = Files { run, root, process: &run.processes()[process.index()], id };
+        for &(kind, name) in &Kind::ALL[self.tables.len()..] {
+            self.tables.push(files.with_row(kind, None, None, |row| files.create(name, row))?);
+        }
+        Ok(files)
     }
 
-    fn start_process(&mut self, index: usize) -> Result<()> {
-        self.finish_process()?;
-        let files = Files::new(self.root, &self.run.processes()[index]);
-        let tables = files.event_tables()?;
-        (self.current, self.is_written[index]) = (Some((files, tables)), true);
+    fn add(&mut self, batch: &Batch<'_>) -> Result<()> {
+        let (files, mut stretches) = (self.begin_tables(batch.process())?, Vec::new());
+        self.steps.split(batch, |events, _, step| stretches.push((events, step)));
+        for (events, step) in stretches {
+            let step = step.map(|number| self.steps.get(number));
+            for event in events.map(|at| batch.event(at)) {
+                let kind = Kind::of(event.kind());
+                files.with_row(kind, Some(&event), step.as_ref(), |row| self.tables[kind as usize].push(row))?;
+            }
+        }
         Ok(())
     }
 
-    fn add(&mut self, source: Source<'_>) {
-        let index = source.event.process().index();
-        if self.result.is_ok() && !self.is_written[index] {
-            self.result = self.start_process(index);
-        }
-        if let (Ok(()), Some((files, tables))) = (&self.result, &mut self.current) {
-            let kind = Kind::of(source.event.kind());
-            self.result = kind.with_row(&files.origin(), Some(source), |row| tables[kind as usize].push(row));
-        }
+    fn finish(&mut self, process: &Process, report: &ProcessReport) -> Result<()> {
+        let files = self.begin_tables(process)?;
+        self.tables.drain(..).try_for_each(Table::finish)?;
+        files.write_totals(report)
     }
 }
 
-impl Sink for Writer<'_> {
-    fn span(&mut self, span: &Span<'_>) {
-        self.add(Source { event: span, span: Some(span), point: None });
+impl BatchSink for Writer<'_> {
+    fn batch(&mut self, batch: &Batch<'_>) {
+        if self.result.is_ok() {
+            self.result = self.add(batch);
+        }
     }
 
-    fn point(&mut self, point: &Point<'_>) {
-        self.add(Source { event: point, span: None, point: Some(point) });
+    fn finish_process(&mut self, process: &Process, report: &ProcessReport) {
+        if self.result.is_ok() {
+            self.result = self.finish(process, report);
+        }
+    }
+
+    fn has_enough(&self) -> bool {
+        self.result.is_err()
     }
 }
 
-/// Writes the tables.
+/// Writes tables for query engines.
 pub fn parquet(run: &Run, selection: &Selection, context: &Context, root: &dyn Folder) -> Result<Exported> {
-    let mut writer =
-        Writer { root, run, current: None, is_written: vec![false; run.processes().len()], result: Ok(()) };
-    let report = context.decode(run, selection, &mut writer);
-    std::mem::replace(&mut writer.result, Ok(()))?;
-    for found in &report.processes {
-        if !writer.is_written[found.index] {
-            writer.start_process(found.index)?;
-        }
-        writer.finish_process()?;
-        let files = Files::new(root, &run.processes()[found.index]);
-        let mut gaps = Table::create(root, files.path("gaps"), &[&files.origin(), &rows::gap(None)])?;
-        found.gaps.iter().try_for_each(|gap| gaps.push(&[&files.origin(), &rows::gap(Some(gap))]))?;
-        gaps.finish()?;
-        let row: [&Row<'_>; 2] = [&files.origin(), &rows::process(files.process, found)];
-        let mut processes = Table::create(root, files.path("processes"), &row)?;
-        processes.push(&row)?;
-        processes.finish()?;
-    }
-    Ok(report.into())
+    let mut writer = Writer { run, root, steps: context.steps(run)?, tables: Vec::new(), result: Ok(()) };
+    let report = context.scan(run, selection, &mut writer)?;
+    writer.result.map(|()| report.into())
 }

@@ -1,20 +1,14 @@
 //! The columns of each table. Given no event, each function gives a row of nulls, which is the schema.
 
-use steptrace_decode::{Event, EventKind, Gap, Point, Process, ProcessReport, Span, SpanId, Status};
+use steptrace_decode::index::Step;
+use steptrace_decode::{Event, EventKind, Gap, Process, ProcessReport, Run, Span, SpanId, Status};
 
 use super::table::Cell;
 use super::table::Cell::{Bool, Float, Id, Int, Text};
 use crate::details::status_name;
+use crate::step_serial;
 
 type Cells<'a, const N: usize> = [(&'static str, Cell<'a>); N];
-
-/// Either kind of event.
-#[derive(Clone, Copy)]
-pub(super) struct Source<'a> {
-    pub(super) event: &'a Event<'a>,
-    pub(super) span: Option<&'a Span<'a>>,
-    pub(super) point: Option<&'a Point<'a>>,
-}
 
 /// The first columns of every table. `id` is the recording's, in hex.
 pub(super) fn origin<'a>(process: &Process, id: &'a str) -> Cells<'a, 4> {
@@ -24,26 +18,29 @@ pub(super) fn origin<'a>(process: &Process, id: &'a str) -> Cells<'a, 4> {
 }
 
 /// The next columns of every table of events.
-pub(super) fn common<'a>(source: Option<Source<'a>>, fields: Option<&'a str>) -> Cells<'a, 9> {
-    let event = source.map(|source| source.event);
-    let (step, thread) = (event.and_then(Event::step), event.map(Event::thread));
-    let start = |source: Source<'_>| source.span.map(Span::start_ns).or(source.point.map(Point::time_ns));
+pub(super) fn common<'a>(
+    run: &Run,
+    event: Option<&Event<'a>>,
+    step: Option<&'a Step<'a>>,
+    fields: Option<&'a str>,
+) -> Cells<'a, 10> {
+    let thread = event.map(Event::thread);
     [
         ("thread", Int(thread.map(|thread| thread.serial.into()))),
         ("thread_name", Text(thread.map(|thread| thread.name).filter(|name| !name.is_empty()))),
-        ("session", Text(step.and_then(|step| step.session))),
+        ("session", Text(step.and_then(|step| step.session.name.as_deref()))),
         ("step", Id(step.map(|step| step.id))),
-        ("step_serial", Int(step.and_then(|step| step.serial))),
+        ("step_serial", Int(event.and_then(|event| step_serial(run, event)))),
+        ("step_number", Int(step.map(|step| step.number.index() as u64))),
         ("name", Text(event.map(Event::name))),
         ("category", Text(event.map(|event| event.category().as_str()))),
-        ("start_unix_ns", Int(source.and_then(start))),
+        ("start_unix_ns", Int(event.map(Event::start_ns))),
         ("fields", Text(fields)),
     ]
 }
 
 /// The next columns of every table that has spans.
-pub(super) fn extent(source: Option<Source<'_>>) -> Cells<'_, 3> {
-    let span = source.and_then(|source| source.span);
+pub(super) fn extent<'a>(span: Option<&Span<'a>>) -> Cells<'a, 3> {
     [
         ("duration_ns", Int(span.map(Span::duration_ns))),
         ("status", Text(span.map(|span| status_name(span.status())))),
@@ -51,8 +48,8 @@ pub(super) fn extent(source: Option<Source<'_>>) -> Cells<'_, 3> {
     ]
 }
 
-pub(super) fn span(source: Option<Source<'_>>) -> Cells<'_, 11> {
-    let (event, span) = (source.map(|source| source.event), source.and_then(|source| source.span));
+pub(super) fn span<'a>(run: &Run, event: Option<&Event<'a>>, span: Option<&Span<'a>>) -> Cells<'a, 11> {
+    let parent = span.map_or_else(|| event?.parent(), |span| run.container_of(span));
     let queued = |span: &Span<'_>| Some(span.start_ns().saturating_sub(span.scheduled_ns()?));
     let is_device_work = |span: &&Span<'_>| span.kind() == EventKind::DeviceWork;
     [
@@ -63,46 +60,46 @@ pub(super) fn span(source: Option<Source<'_>>) -> Cells<'_, 11> {
         ("queued_ns", Int(span.and_then(queued))),
         ("busy_ns", Int(span.and_then(Span::busy_ns))),
         ("span", Int(span.map(|span| span.id().number()))),
-        ("parent", Int(event.and_then(Event::parent).map(SpanId::number))),
+        ("parent", Int(parent.map(SpanId::number))),
         ("correlation", Id(event.and_then(Event::correlation))),
         ("clock_domain", Text(span.filter(is_device_work).and_then(Span::clock_domain))),
         ("cancelled", Bool(span.is_some_and(Span::is_cancelled))),
     ]
 }
 
-pub(super) fn step(source: Option<Source<'_>>) -> Cells<'_, 1> {
+pub(super) fn step(span: Option<&Span<'_>>) -> Cells<'static, 1> {
     let is_incomplete = |span: &Span<'_>| {
         span.status() != Status::Complete || span.process().lost_events_during(span.start_ns(), span.end_ns())
     };
-    [("incomplete", Bool(source.and_then(|source| source.span).is_some_and(is_incomplete)))]
+    [("incomplete", Bool(span.is_some_and(is_incomplete)))]
 }
 
 /// `id` is the transfer's, as text.
-pub(super) fn transfer<'a>(source: Option<Source<'a>>, id: Option<&'a str>) -> Cells<'a, 6> {
-    let transfer = source.and_then(|source| source.event.transfer());
+pub(super) fn transfer<'a>(event: Option<&Event<'a>>, id: Option<&'a str>) -> Cells<'a, 6> {
+    let transfer = event.and_then(Event::transfer);
     [
-        ("side", Text(source.map(|source| if source.span.is_some() { "receive" } else { "send" }))),
+        ("side", Text(event.map(|event| if event.kind().is_send() { "send" } else { "receive" }))),
         ("from_device", Text(transfer.map(|transfer| transfer.from))),
         ("to_device", Text(transfer.map(|transfer| transfer.to))),
         ("id", Text(id)),
         ("method", Text(transfer.map(|transfer| transfer.method))),
-        ("bytes", Int(source.and_then(|source| source.event.bytes()))),
+        ("bytes", Int(event.and_then(Event::bytes))),
     ]
 }
 
-pub(super) fn collective(source: Option<Source<'_>>) -> Cells<'_, 5> {
-    let collective = source.and_then(|source| source.event.collective());
+pub(super) fn collective<'a>(event: Option<&Event<'a>>) -> Cells<'a, 5> {
+    let collective = event.and_then(Event::collective);
     [
         ("group_name", Text(collective.map(|collective| collective.group))),
         ("seq", Id(collective.map(|collective| collective.seq))),
         ("group_size", Int(collective.and_then(|collective| collective.size))),
         ("group_rank", Int(collective.and_then(|collective| collective.rank))),
-        ("bytes", Int(source.and_then(|source| source.event.bytes()))),
+        ("bytes", Int(event.and_then(Event::bytes))),
     ]
 }
 
-pub(super) fn counter(source: Option<Source<'_>>) -> Cells<'_, 1> {
-    [("value", Float(source.and_then(|source| source.point?.value()?.as_f64())))]
+pub(super) fn counter(event: Option<&Event<'_>>) -> Cells<'static, 1> {
+    [("value", Float(event.and_then(|event| event.as_point()?.value()?.as_f64())))]
 }
 
 pub(super) fn process<'a>(process: &'a Process, report: &'a ProcessReport) -> Cells<'a, 10> {

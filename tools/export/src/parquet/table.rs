@@ -1,7 +1,7 @@
 //! One Parquet file, written a row at a time. It appears whole or not at all.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
 use parquet::basic::Compression;
@@ -96,7 +96,7 @@ pub(super) struct Table {
 
 impl Table {
     /// Starts a file with the columns of `sample`, which is not written.
-    pub(super) fn create(folder: &dyn Folder, path: PathBuf, sample: &[&Row<'_>]) -> Result<Self> {
+    pub(super) fn create(folder: &dyn Folder, path: &Path, sample: &[&Row<'_>]) -> Result<Self> {
         let declare = |(name, cell): &(&str, Cell<'_>)| match cell {
             Cell::Int(_) => format!("optional int64 {name};"),
             Cell::Id(_) => format!("optional int64 {name} (INTEGER(64, false));"),
@@ -106,7 +106,7 @@ impl Table {
         };
         let declarations: Vec<_> = sample.iter().copied().flatten().map(declare).collect();
         let schema = parse_message_type(&format!("message steptrace {{ {} }}", declarations.concat()))?;
-        let file = folder.create(&path)?;
+        let file = folder.create(path)?;
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
         let writer = SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties))?;
         Ok(Self { writer, columns: declarations.iter().map(|_| Column::default()).collect() })

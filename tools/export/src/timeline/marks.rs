@@ -48,8 +48,7 @@ fn marks(process: &Process) -> impl Iterator<Item = Mark<'_>> {
 impl<E: Encoder> Timeline<'_, E> {
     /// Adds what only the end of decoding tells.
     pub(super) fn draw_marks(&mut self, report: &Report) {
-        self.leave_process();
-        let shown = if self.survey.is_done { self.survey.first_ns..=self.survey.last_ns } else { 0..=i64::MAX as u64 };
+        let shown = self.shown.clone();
         for found in &report.processes {
             let process = &self.run.processes()[found.index];
             let name_of = |serial: u32| {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use steptrace_decode::{Event, Process, Run, Span, Status};
+use steptrace_decode::{Event, Flags, Process, Run};
 
 use super::ties::{Placement, Ties};
 use super::tracks::{Lanes, Numbering};
@@ -70,14 +70,25 @@ pub(super) struct Thread {
 }
 
 impl Thread {
+    /// Whether a span that contains the event and starts with it may still come.
     #[inline(always)]
-    pub(super) fn placement(&mut self, event: &Event<'_>, span: Option<&Span<'_>>, start_ns: u64) -> Placement {
+    fn may_be_tied(&mut self, event: &Event<'_>) -> bool {
         // A span whose begin was overwritten knows no parent. It is older than all that survived.
         let is_recovered = self.has_wrapped
-            && (start_ns < *self.first_ns.get_or_insert(start_ns)
-                || span.is_some_and(|span| span.status() == Status::Open));
-        let may_be_tied = event.parent_start_ns().map_or(is_recovered, |parent_ns| parent_ns == start_ns);
-        Placement { id: span.map(Span::id), parent: event.parent(), start_ns, may_be_tied }
+            && (event.start_ns() < *self.first_ns.get_or_insert(event.start_ns())
+                || event.flags().contains(Flags::OPEN));
+        event.parent_start_ns().map_or(is_recovered, |parent_ns| parent_ns == event.start_ns())
+    }
+
+    /// Whether the event can be written as it comes.
+    #[inline(always)]
+    pub(super) fn is_free_of_ties(&mut self, event: &Event<'_>) -> bool {
+        !self.may_be_tied(event) && self.ties.are_all_before(event.start_ns())
+    }
+
+    pub(super) fn placement(&mut self, event: &Event<'_>) -> Placement {
+        let (id, start_ns) = (event.as_span().map(|span| span.id()), event.start_ns());
+        Placement { id, parent: event.parent(), start_ns, may_be_tied: self.may_be_tied(event) }
     }
 
     /// JSON readers put a slice with no end inside a child that starts with it, so such a one needs an end.
@@ -107,16 +118,9 @@ impl Scene {
         Self { process: Some(process.index()), track: pen.process(process), has_wrapped, ..Self::default() }
     }
 
-    /// The event's thread, if that is the last one that was asked for.
-    #[inline(always)]
-    pub(super) fn current_thread(&mut self, event: &Event<'_>) -> Option<&mut Thread> {
-        let is_this_process = self.process == Some(event.process().index());
-        self.threads.get_mut(self.last_place).filter(|thread| is_this_process && thread.serial == event.thread_serial())
-    }
-
-    #[inline(always)]
+    #[inline]
     pub(super) fn thread<E: Encoder>(&mut self, pen: &mut Pen<E>, event: &Event<'_>) -> &mut Thread {
-        if self.current_thread(event).is_none() {
+        if self.threads.get(self.last_place).is_none_or(|thread| thread.serial != event.thread_serial()) {
             self.change_thread(pen, event);
         }
         &mut self.threads[self.last_place]

@@ -36,10 +36,9 @@ pub(super) struct Placement {
 pub(super) struct Ties(Vec<Group>);
 
 impl Ties {
-    /// Whether an event can be written as it comes.
     #[inline(always)]
-    pub(super) fn is_free(&self, placement: &Placement) -> bool {
-        !placement.may_be_tied && self.0.last().is_none_or(|group| group.at_ns < placement.start_ns)
+    pub(super) fn are_all_before(&self, at_ns: u64) -> bool {
+        self.0.last().is_none_or(|group| group.at_ns < at_ns)
     }
 
     pub(super) fn await_a_parent(&self) -> bool {
