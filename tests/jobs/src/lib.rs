@@ -18,7 +18,7 @@ mod verdict;
 
 use serde_json::Value as Json;
 use steptrace_analysis::explain;
-use steptrace_decode::{Run, Selection};
+use steptrace_decode::{Context, Run, Selection};
 
 pub use answer::Miss;
 pub use job::Job;
@@ -36,7 +36,8 @@ impl Job {
     /// What `explain --json` says of the job.
     pub fn explain(&self) -> Json {
         let run = self.read();
-        let (explanation, _) = explain::explain(&run, &Selection::default(), 1).expect("explain has an answer");
-        explain::json::explanation(&run, &explanation)
+        let context = Context::default().with_threads(1);
+        let explanation = explain::explain(&run, &Selection::default(), &context, &Default::default());
+        serde_json::to_value(explanation.expect("explain has an answer")).expect("it is JSON")
     }
 }

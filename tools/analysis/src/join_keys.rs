@@ -6,7 +6,7 @@
 use std::hash::{BuildHasher, Hash};
 
 use rustc_hash::FxBuildHasher;
-use steptrace_decode::{Collective, Event, Transfer};
+use steptrace_decode::{Event, Transfer};
 
 pub fn hash(value: impl Hash) -> u64 {
     FxBuildHasher.hash_one(value)
@@ -32,8 +32,4 @@ pub fn session_key(event: &Event<'_>) -> u32 {
         Some(step) if step.serial.is_none() && step.session.is_none() => ANY_SESSION,
         step => hash(step.and_then(|step| step.session)) as u32 % ANY_SESSION,
     }
-}
-
-pub fn group_key(event: &Event<'_>, collective: &Collective<'_>) -> u64 {
-    hash((event.process().execution(), collective.group))
 }

@@ -1,251 +1,251 @@
-//! The second decoding: the events of a few steps, as a graph for each.
+//! The pass that makes a [`Graph`] of the examined steps, and of all else that ran in their windows.
 
-use rustc_hash::FxHashMap;
-use steptrace_decode::{Event, EventKind, Point, Sink, Span, Status};
+use std::ops::Range;
+use std::sync::Arc;
 
-use super::graph::{FIRST_STREAM, Graph, Link, Node, Role, Source};
-use super::steps::{Step, step_key};
-use crate::join_keys::{group_key, hash, transfer_key};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde_json::Value as Json;
+use steptrace_decode::batch::{Batch, BatchSink, Flags, Split};
+use steptrace_decode::index::StepNumber;
+use steptrace_decode::{Category, Context, Event, EventKind, Run, Selection, Status, Thread};
 
+use super::graph::{Details, Graph, Lane, LaneId, LaneKind, Link, Mark, Moment, NONE, Process, Role, Span};
+use super::timing::Timed;
+use crate::{Result, json};
+
+/// So many fields of short spans, and counters' values, are kept in all.
+const MOST_VALUES: usize = 500_000;
+/// So many spans of no examined step are kept in all. Beyond that, only long ones are.
+const MOST_OTHERS: usize = 1_500_000;
+
+/// What to load.
 pub(super) struct Wanted<'a> {
-    pub(super) step: &'a Step,
-    /// Whether to keep what else ran meanwhile.
-    pub(super) with_strangers: bool,
+    pub(super) steps: &'a [&'a Timed],
     /// Shorter ops are left out.
     pub(super) shortest_ns: u64,
+    /// A span this long is kept with its fields, whatever else there is.
+    pub(super) long_ns: u64,
 }
 
-/// Names by number.
+struct Plan<'a> {
+    run: &'a Run,
+    wanted: &'a Wanted<'a>,
+    steps: FxHashSet<StepNumber>,
+    /// Apart, and in order.
+    windows: Vec<Range<u64>>,
+    /// The number of each row's name.
+    names: Vec<u32>,
+}
+
+impl Plan<'_> {
+    fn overlaps(&self, start_ns: u64, end_ns: u64) -> bool {
+        let next = self.windows.get(self.windows.partition_point(|window| window.end < start_ns));
+        next.is_some_and(|window| window.start <= end_ns)
+    }
+}
+
+pub(super) fn load(run: &Run, selection: &Selection, context: &Context, wanted: &Wanted<'_>) -> Result<Graph> {
+    let name_of = |row: &steptrace_decode::batch::Row| row.name.clone().unwrap_or_else(|| "(other names)".into());
+    let mut texts: Vec<Box<str>> = run.rows().map(|(_, row)| name_of(row)).collect();
+    texts.sort_unstable();
+    texts.dedup();
+    let mut names = Vec::new();
+    for (id, row) in run.rows() {
+        names.resize(names.len().max(id.index() + 1), NONE);
+        names[id.index()] = texts.binary_search(&name_of(row)).map_or(NONE, |at| at as u32);
+    }
+    let mut windows: Vec<_> = wanted.steps.iter().map(|step| step.window.clone()).collect();
+    windows.sort_unstable_by_key(|window| window.start);
+    windows.dedup_by(|next, kept| {
+        let touches = next.start <= kept.end;
+        kept.end = if touches { kept.end.max(next.end) } else { kept.end };
+        touches
+    });
+    let plan = Plan { run, wanted, steps: wanted.steps.iter().map(|step| step.number).collect(), windows, names };
+    let new_loader = || Loader { plan: &plan, done: Vec::new(), current: Draft::default() };
+    let (loaders, _) = context.scan_parallel(run, selection, Split::Processes, new_loader)?;
+    let mut processes: Vec<_> = run.processes().iter().map(|_| Process::default()).collect();
+    loaders.into_iter().flat_map(|loader| loader.done).for_each(|(index, process)| processes[index] = process);
+    let windows = wanted.steps.iter().map(|step| (step.window.end, step.window.start, step.number)).collect();
+    let mut graph = Graph::new(texts, processes, windows);
+    graph.loaded = plan.windows;
+    Ok(graph)
+}
+
+struct Loader<'a> {
+    plan: &'a Plan<'a>,
+    done: Vec<(usize, Process)>,
+    current: Draft,
+}
+
+impl BatchSink for Loader<'_> {
+    fn batch(&mut self, batch: &Batch<'_>) {
+        let (plan, starts, ends) = (self.plan, batch.start_ns(), batch.end_ns());
+        plan.run.steps().split(batch, |events, thread, step| {
+            let is_examined = step.is_some_and(|step| plan.steps.contains(&step));
+            let first_ns = starts[events.clone()].iter().copied().min().unwrap_or(0);
+            if is_examined || plan.overlaps(first_ns, ends[events.clone()].iter().copied().max().unwrap_or(0)) {
+                let lane = self.current.thread_lane(thread);
+                for at in events.filter(|&at| is_examined || plan.overlaps(starts[at], ends[at])) {
+                    self.current.add(plan, &batch.event(at), lane, step, is_examined);
+                }
+            }
+        });
+    }
+
+    fn leave_process(&mut self, process: &steptrace_decode::Process) {
+        let mut done = std::mem::take(&mut self.current).process;
+        done.finish();
+        self.done.push((process.index(), done));
+    }
+}
+
+/// A process while it is read.
 #[derive(Default)]
-pub(super) struct Names {
-    numbers: FxHashMap<Box<str>, u32>,
-    pub(super) texts: Vec<Box<str>>,
+struct Draft {
+    process: Process,
+    streams: FxHashMap<(String, Option<String>), u32>,
+    /// The lane of each detached step, or `None` for a step that is not.
+    tasks: FxHashMap<StepNumber, Option<u32>>,
+    texts: FxHashSet<Arc<str>>,
+    values: usize,
+    others: usize,
 }
 
-impl Names {
-    fn intern(&mut self, text: &str) -> u32 {
-        self.numbers.get(text).copied().unwrap_or_else(|| {
-            self.texts.push(text.into());
-            *self.numbers.entry(text.into()).or_insert(self.texts.len() as u32 - 1)
+fn role_of(event: &Event<'_>) -> Role {
+    match (event.kind(), event.category()) {
+        (EventKind::Step, _) => Role::Step,
+        (EventKind::Transfer, _) => Role::Transfer,
+        (EventKind::Sending, _) => Role::Send,
+        (EventKind::Collective, _) => Role::Collective,
+        (_, Category::Input) => Role::Input,
+        (_, Category::Wait) => Role::Wait,
+        (_, Category::Communication) => Role::Communication,
+        (_, Category::Inner) => Role::Inner,
+        _ => Role::Work,
+    }
+}
+
+impl Draft {
+    fn text(&mut self, text: &str) -> Arc<str> {
+        self.texts.get(text).cloned().unwrap_or_else(|| {
+            let text = Arc::<str>::from(text);
+            self.texts.insert(Arc::clone(&text));
+            text
         })
     }
-}
 
-pub(super) struct Loader<'a> {
-    wanted: &'a [Wanted<'a>],
-    graphs: Vec<Graph>,
-    names: Names,
-    /// For the process that is being decoded, the number of each of its names.
-    known_names: (usize, Vec<Option<u32>>),
-    /// The process, id and serial of the last event's step, and which of the wanted that is.
-    last_step: Option<(usize, u64, u64)>,
-    last_match: Option<usize>,
-    /// No shorter span is kept as a stranger.
-    shortest_stranger_ns: u64,
-}
-
-/// A stranger that is shorter than this part of a step explains nothing.
-const STRANGER_PART: u64 = 1000;
-const MOST_STRANGERS: usize = 512;
-
-impl<'a> Loader<'a> {
-    pub(super) fn new(wanted: &'a [Wanted<'a>]) -> Self {
-        let lengths = wanted.iter().filter(|one| one.with_strangers).map(|one| one.step.duration_ns() / STRANGER_PART);
-        Self {
-            wanted,
-            graphs: wanted.iter().map(|_| Graph::default()).collect(),
-            names: Names::default(),
-            known_names: (usize::MAX, Vec::new()),
-            last_step: None,
-            last_match: None,
-            shortest_stranger_ns: lengths.min().unwrap_or(u64::MAX),
-        }
+    fn new_lane(&mut self, lane: Lane) -> u32 {
+        self.process.lanes.push(lane);
+        self.process.lanes.len() as u32 - 1
     }
 
-    #[inline(always)]
-    fn slot(&mut self, event: &Event<'_>, start_ns: u64) -> Option<usize> {
-        let (step, process) = (event.step()?, event.process().index());
-        let Some(serial) = step.serial else { return self.slot_by_id(step.id, start_ns) };
-        if self.last_step != Some((process, step.id, serial)) {
-            let is_it = |Wanted { step: wanted, .. }: &Wanted<'_>| {
-                wanted.key.1 == step.id
-                    && wanted.key == step_key(event, &step)
-                    && (!wanted.repeats || (wanted.process as usize, wanted.serial) == (process, serial))
-            };
-            (self.last_step, self.last_match) = (Some((process, step.id, serial)), self.wanted.iter().position(is_it));
+    fn thread_lane(&mut self, thread: Thread<'_>) -> u32 {
+        let lane = self.process.threads.get(&thread.serial).copied().unwrap_or_else(|| {
+            let lane = self.new_lane(Lane::new(LaneKind::Thread, Some(thread.serial), None));
+            *self.process.threads.entry(thread.serial).or_insert(lane)
+        });
+        if self.process.lanes[lane as usize].name.as_deref().unwrap_or("") != thread.name {
+            self.process.lanes[lane as usize].name = Some(self.text(thread.name));
         }
-        self.last_match
+        lane
     }
 
-    fn slot_by_id(&self, id: u64, start_ns: u64) -> Option<usize> {
-        let is_it = |step: &Step| step.key.1 == id && (!step.repeats || step.during_ns.contains(&start_ns));
-        self.wanted.iter().position(|wanted| is_it(wanted.step))
+    fn stream_lane(&mut self, span: &steptrace_decode::Span<'_>) -> u32 {
+        let key = (span.device().to_owned(), span.stream().map(|stream| stream.to_string()));
+        self.streams.get(&key).copied().unwrap_or_else(|| {
+            let name = key.1.as_ref().map_or_else(|| key.0.clone(), |stream| format!("{} stream {stream}", key.0));
+            let lane = self.new_lane(Lane::new(LaneKind::Stream, None, Some(name.into())));
+            *self.streams.entry(key).or_insert(lane)
+        })
     }
 
-    fn name(&mut self, span: &Span<'_>) -> u32 {
-        let (name, (process, known)) = (span.indexed_name(), &mut self.known_names);
-        if name.index == 0 {
-            return self.names.intern(name.text);
-        }
-        if std::mem::replace(process, span.process().index()) != *process {
-            known.clear();
-        }
-        known.resize(known.len().max(name.index as usize + 1), None);
-        *known[name.index as usize].get_or_insert_with(|| self.names.intern(name.text))
+    fn task_lane(&mut self, run: &Run, process: usize, step: StepNumber, thread_lane: u32) -> Option<u32> {
+        self.tasks.get(&step).copied().unwrap_or_else(|| {
+            let is_task = run.steps().get(step).timed().any(|part| part.process == process && part.is_detached);
+            let Lane { thread, name, .. } = &self.process.lanes[thread_lane as usize];
+            let lane = is_task.then(|| Lane::new(LaneKind::Task(thread_lane), *thread, name.clone()));
+            let lane = lane.map(|lane| self.new_lane(lane));
+            *self.tasks.entry(step).or_insert(lane)
+        })
     }
 
-    fn node(&mut self, span: &Span<'_>) -> Node {
-        let thread = match span.kind() {
-            EventKind::DeviceWork => {
-                FIRST_STREAM | hash((span.device(), span.stream().map(|id| id.to_string()))) as u32
+    fn add(&mut self, plan: &Plan<'_>, event: &Event<'_>, lane: u32, step: Option<StepNumber>, is_examined: bool) {
+        let name = plan.names.get(event.row().index()).copied().unwrap_or(NONE);
+        let has_room = |used: usize, most: usize| used < most / plan.run.processes().len();
+        let Some(span) = event.as_span() else {
+            let lane = LaneId { process: event.process().index() as u32, index: lane };
+            if plan.wanted.shortest_ns == 0 {
+                let moment = Moment { ns: event.start_ns(), lane, step };
+                self.process.causes.extend(plan.run.causes(event).map(|cause| (cause, moment)));
             }
-            _ => span.thread().serial,
+            return if has_room(self.values, MOST_VALUES) || event.kind() == EventKind::Instant {
+                self.add_mark(event, name)
+            };
         };
-        let role = Role::of(span);
-        Node {
-            start_ns: span.start_ns(),
-            end_ns: span.end_ns(),
-            name: self.name(span),
-            thread,
-            first_link: 0,
-            link_count: 0,
-            role,
-            is_detached: span.is_detached() || role.is_remote(),
-            is_background: false,
-        }
-    }
-
-    #[inline(never)]
-    fn add(&mut self, slot: usize, span: &Span<'_>) {
-        let mut node = self.node(span);
-        let (graph, process) = (&mut self.graphs[slot], span.process().index() as u32);
-        if node.role == Role::Work && span.duration_ns() < self.wanted[slot].shortest_ns {
+        let (role, is_long) = (role_of(event), span.duration_ns() >= plan.wanted.long_ns);
+        let is_too_short = matches!(role, Role::Work | Role::Inner) && span.duration_ns() < plan.wanted.shortest_ns;
+        self.others += usize::from(!is_examined);
+        let is_wanted = is_examined || is_long || has_room(self.others, MOST_OTHERS);
+        if is_too_short || !is_wanted || span.status() == Status::StartClipped {
             return;
         }
-        let rank = graph.ranks.entry(process).or_default();
-        if node.role == Role::Step {
-            rank.step = Some(node);
-            return graph.add_failure(span.failure().map(|reason| (span.end_ns(), reason.to_owned())));
+        let is_detached = span.is_detached() || role.is_remote();
+        let lane = match step {
+            _ if event.kind() == EventKind::DeviceWork => self.stream_lane(&span),
+            Some(step) if is_detached => self.task_lane(plan.run, event.process().index(), step, lane).unwrap_or(lane),
+            _ => lane,
+        };
+        let (first_link, first_field) = (self.process.links.len() as u32, self.process.fields.len() as u32);
+        if !event.is_bare() || role.is_remote() {
+            self.add_links(plan.run, &span, role);
         }
-        if !span.is_bare() || node.role.is_remote() {
-            let (first, thread) = (rank.links.len(), node.thread);
-            let source = |key, at_ns| Source { key, at_ns, process, thread };
-            if let Some(transfer) = span.transfer() {
-                let key = transfer_key(span, &transfer);
-                graph.receives.push(source(key, node.end_ns));
-                rank.links.push(Link::Joins(key));
-            } else if let Some(collective) = span.collective() {
-                let key = hash((group_key(span, &collective), collective.seq));
-                graph.arrivals.push(source(key, node.start_ns));
-                rank.links.push(Link::Joins(key));
-            }
-            let launch = span.correlation().filter(|_| thread >= FIRST_STREAM).map(launch_flow);
-            rank.links.extend(span.scheduled_ns().map(Link::ReadyAt));
-            rank.links.extend(span.flows_in().chain(launch).map(Link::Follows));
-            rank.links.truncate(first + usize::from(u8::MAX));
-            (node.first_link, node.link_count) = (first as u32, (rank.links.len() - first) as u8);
-            rank.flows.extend(span.flows_out().map(|flow| source(flow, node.end_ns)));
-        }
-        rank.nodes.push(node);
-    }
-
-    #[inline(never)]
-    fn add_by_time(&mut self, own: Option<usize>, span: &Span<'_>) {
-        for (slot, Wanted { step, with_strangers, .. }) in self.wanted.iter().enumerate() {
-            let overlap_ns =
-                span.end_ns().min(step.during_ns.end).saturating_sub(span.start_ns().max(step.during_ns.start));
-            if overlap_ns == 0 || own == Some(slot) || span.status() == Status::StartClipped {
-                continue;
-            }
-            if span.kind() == EventKind::DeviceWork {
-                self.add(slot, span);
-            } else if *with_strangers
-                && overlap_ns >= step.duration_ns() / STRANGER_PART
-                && span.kind() != EventKind::Step
-            {
-                let node = self.node(span);
-                let strangers =
-                    &mut self.graphs[slot].ranks.entry(span.process().index() as u32).or_default().strangers;
-                if strangers.len() == 2 * MOST_STRANGERS {
-                    strangers.sort_unstable_by_key(|node| std::cmp::Reverse(node.end_ns - node.start_ns));
-                    strangers.truncate(MOST_STRANGERS);
-                }
-                strangers.push(node);
+        if event.flags().contains(Flags::HAS_FIELDS) && (is_long || has_room(self.values, MOST_VALUES)) {
+            for (name, value) in event.fields() {
+                let name = self.text(name);
+                self.process.fields.push((name, json::value(value)));
+                self.values += 1;
             }
         }
-    }
-
-    /// The graphs, in the order in which they were wanted.
-    pub(super) fn finish(loaders: Vec<Self>) -> (Vec<Graph>, Names) {
-        let (mut graphs, mut names) = (Vec::<Graph>::new(), Names::default());
-        for loader in loaders {
-            let numbers: Vec<_> = loader.names.texts.iter().map(|text| names.intern(text)).collect();
-            graphs.resize_with(loader.graphs.len(), Graph::default);
-            for (graph, part) in graphs.iter_mut().zip(loader.graphs) {
-                graph.sends.extend(part.sends);
-                graph.receives.extend(part.receives);
-                graph.arrivals.extend(part.arrivals);
-                graph.add_failure(part.failure);
-                for (process, mut theirs) in part.ranks {
-                    let rank = graph.ranks.entry(process).or_default();
-                    for node in theirs.nodes.iter_mut().chain(&mut theirs.strangers) {
-                        node.name = numbers[node.name as usize];
-                        node.first_link += rank.links.len() as u32;
-                    }
-                    append(&mut rank.nodes, theirs.nodes);
-                    append(&mut rank.strangers, theirs.strangers);
-                    append(&mut rank.links, theirs.links);
-                    append(&mut rank.flows, theirs.flows);
-                    rank.step = rank.step.or(theirs.step);
-                }
-            }
-        }
-        for graph in &mut graphs {
-            graph.ranks.retain(|_, rank| rank.step.is_some() || !rank.nodes.is_empty());
-            graph.sort();
-        }
-        (graphs, names)
-    }
-}
-
-fn append<T>(all: &mut Vec<T>, more: Vec<T>) {
-    if all.is_empty() { *all = more } else { all.extend(more) }
-}
-
-/// A launch starts a flow to its device work.
-fn launch_flow(correlation: u64) -> u64 {
-    hash(("launch", correlation))
-}
-
-impl Sink for Loader<'_> {
-    #[inline(always)]
-    fn span(&mut self, span: &Span<'_>) {
-        if span.kind() == EventKind::DeviceWork {
-            // It is reported later, from any thread, so only its times tell its step.
-            return if span.clock_domain().is_none() {
-                self.add_by_time(None, span)
-            };
-        }
-        let slot = self.slot(span, span.start_ns());
-        if let Some(slot) = slot.filter(|_| span.status() != Status::StartClipped) {
-            self.add(slot, span);
-        }
-        if span.duration_ns() >= self.shortest_stranger_ns {
-            self.add_by_time(slot, span);
-        }
-    }
-
-    #[inline]
-    fn point(&mut self, point: &Point<'_>) {
-        let Some(slot) = self.slot(point, point.time_ns()) else { return };
-        let (graph, process) = (&mut self.graphs[slot], point.process().index() as u32);
-        let source = |key| Source { key, at_ns: point.time_ns(), process, thread: point.thread().serial };
-        if let Some(transfer) = point.transfer() {
-            graph.sends.push(source(transfer_key(point, &transfer)));
-        } else if matches!(point.kind(), EventKind::Schedule | EventKind::Launch) && self.wanted[slot].shortest_ns == 0
+        if let Some((step, reason)) = step.filter(|_| role == Role::Step).and_then(|step| Some((step, span.failure()?)))
         {
-            let flows = point.flows_out().chain(point.correlation().map(launch_flow));
-            graph.ranks.entry(process).or_default().flows.extend(flows.map(source));
+            self.process.failures.push((step, span.end_ns(), reason.to_owned()));
+        }
+        let Process { links, fields, details: all, lanes, .. } = &mut self.process;
+        let found = Details { links: first_link..links.len() as u32, fields: first_field..fields.len() as u32 };
+        let details = if found.links.is_empty() && found.fields.is_empty() { NONE } else { all.len() as u32 };
+        all.extend((details != NONE).then_some(found));
+        let (start_ns, end_ns) = (span.start_ns(), span.end_ns());
+        let span =
+            Span { start_ns, end_ns, step, name, details, previous: NONE, role, is_detached, has_transfers: false };
+        lanes[lane as usize].spans.push(span);
+    }
+
+    fn add_links(&mut self, run: &Run, span: &steptrace_decode::Span<'_>, role: Role) {
+        let links = &mut self.process.links;
+        if role == Role::Collective {
+            links.extend(run.links().call_of(span).map(|call| Link::Calls(call.id)));
+        } else if let Some(link) = role.is_remote().then(|| run.links().transfer_of(span)).flatten() {
+            let other = if role == Role::Send { link.receive } else { link.send };
+            links.push(Link::OtherSide { process: other.process as u32, thread: other.thread, ns: other.start_ns });
+        }
+        links.extend(span.scheduled_ns().map(Link::ReadyAt));
+        links.extend(run.caused_by(span).map(Link::Follows).chain(run.causes(span).map(Link::Starts)));
+    }
+
+    fn add_mark(&mut self, event: &Event<'_>, name: u32) {
+        let warning = || {
+            let severity = event.field("severity")?.as_str().filter(|text| matches!(*text, "WARN" | "ERROR"))?;
+            Some((Some(severity.to_owned()), event.field("message").map_or(Json::Null, json::value)))
+        };
+        let found = match event.kind() {
+            EventKind::Counter => event.as_point().and_then(|point| Some((None, json::value(point.value()?)))),
+            EventKind::Instant if self.process.marks.len() < 2 * MOST_VALUES => warning(),
+            _ => None,
+        };
+        if let Some((severity, value)) = found {
+            self.process.marks.push(Mark { ns: event.start_ns(), name, severity, value });
+            self.values += 1;
         }
     }
 }

@@ -1,11 +1,312 @@
-//! What `explain` finds, as plain data. A `process` is a place in `Run::processes`.
+//! What `explain` finds, as plain data. It serializes to the tool's JSON.
+//!
+//! The texts hold users' names as they are, so each output must escape them in its own way.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+use serde_json::Value as Json;
+use steptrace_decode::Report;
+use steptrace_decode::index::StepNumber;
+
+use super::{Who, hangs};
+use crate::json;
+
+/// All that `explain` has to say of a run.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The opening sentences.
+    pub text: String,
+    /// What is wrong: stalls, then slowdowns by what they cost, and warm-up last. A chosen step's comes first.
+    pub findings: Vec<Finding>,
+    /// Further sentences about the run.
+    pub remarks: Vec<String>,
+    /// The session that was judged.
+    pub session: Option<SessionTimes>,
+    /// What sets its slowest steps apart, if it has many.
+    pub tail: Option<Tail>,
+    /// The chosen or stalled step, then those of the findings, then the slowest. The JSON has the first.
+    #[serde(rename = "step", serialize_with = "first")]
+    pub steps: Vec<StepExplanation>,
+    /// The attempt that is explained, if the caller says so.
+    pub attempt: Option<usize>,
+    /// How the others ended, after [`Self::add_history`].
+    #[serde(serialize_with = "list_or_empty")]
+    pub other_attempts: Option<hangs::History>,
+    /// Ranks of the job that left no recording.
+    pub missing_ranks: Vec<u64>,
+    /// How many steps of any session failed.
+    pub failed_steps: u64,
+    /// How much of the run this rests on.
+    #[serde(flatten)]
+    pub completeness: json::Completeness,
+    /// The same in full.
+    #[serde(skip)]
+    pub report: Report,
+    /// Whether the user or a capture chose the first of `steps`.
+    #[serde(skip)]
+    pub is_chosen: bool,
+}
+
+fn first<S: Serializer>(steps: &[StepExplanation], out: S) -> Result<S::Ok, S::Error> {
+    steps.first().serialize(out)
+}
+
+fn list_or_empty<S: Serializer>(list: &Option<impl Serialize>, out: S) -> Result<S::Ok, S::Error> {
+    match list {
+        Some(list) => list.serialize(out),
+        None => [(); 0].serialize(out),
+    }
+}
+
+fn start_and_length<S: Serializer>(during_ns: &Range<u64>, out: S) -> Result<S::Ok, S::Error> {
+    let mut map = out.serialize_map(None)?;
+    map.serialize_entry("start_unix_ns", &during_ns.start.to_string())?;
+    map.serialize_entry("duration_ns", &(during_ns.end - during_ns.start))?;
+    map.end()
+}
+
+fn who_or_nulls<S: Serializer>(who: &Option<Who>, out: S) -> Result<S::Ok, S::Error> {
+    match who {
+        Some(who) => who.serialize(out),
+        None => out.collect_map([("rank", ()), ("process", ())]),
+    }
+}
+
+/// Something that is wrong.
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+#[expect(clippy::large_enum_variant, reason = "a run has few findings")]
+pub enum Finding {
+    /// The job does not go on.
+    Stall(hangs::Finding),
+    /// The job lost time.
+    Slow(Slowdown),
+}
+
+impl Finding {
+    /// The finding in a few sentences.
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Stall(stall) => stall.text(),
+            Self::Slow(slowdown) => &slowdown.text,
+        }
+    }
+
+    /// The id of its step.
+    pub fn step(&self) -> Option<u64> {
+        match self {
+            Self::Stall(stall) => stall.step(),
+            Self::Slow(slowdown) => slowdown.step,
+        }
+    }
+}
+
+/// What kind of thing made a run slow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SlowCause {
+    /// An op, a region or device work.
+    SlowOp,
+    /// A link, which is blamed on its sender.
+    SlowTransfer,
+    /// A collective, after every rank had arrived.
+    SlowCollective,
+    /// A span of the category `Input`.
+    InputWait,
+    /// Work that was ready had no thread.
+    QueueWait,
+    /// A wait that nothing in the recording accounts for.
+    Wait,
+    /// Time in no span, before a step.
+    LateStart,
+    /// Time in no span, within a step.
+    Uncovered,
+    /// The events that would show the cause are missing.
+    Unknown,
+}
+
+/// When a cause strikes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Pattern {
+    /// In one step, or in a few in a row.
+    Once,
+    /// In the first steps.
+    WarmUp,
+    /// Again and again, regularly or not.
+    Periodic,
+    /// From some step on, for good or for a while.
+    Since,
+    /// More and more.
+    Drift,
+    /// In every step, against the other ranks, threads or links.
+    Always,
+}
+
+/// How sure a finding is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Confidence {
+    /// Links lead from the step's end to the cause.
+    Shown,
+    /// It fits, but no link says so.
+    Likely,
+}
+
+/// A value beside the usual one, which is `null` if there is none.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Compared {
+    /// As it was.
+    pub value: Json,
+    /// The median, or the commonest if it is no number.
+    pub typical: Json,
+}
+
+/// A warning or an error that the program logged.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Message {
+    /// `WARN` or `ERROR`.
+    pub severity: String,
+    /// The event's name.
+    pub name: String,
+    /// Its text.
+    pub message: String,
+}
+
+/// How often a rank that is always slow was the straggler.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Lateness {
+    /// In how many steps.
+    pub steps_last: u64,
+    /// By how much, in the median one.
+    pub late_ns: u64,
+}
+
+/// One cause of lost time, with all its repeats. Its details are those of the step that it delayed most.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Slowdown {
+    /// What kind of thing it is.
+    pub cause: SlowCause,
+    /// Who is to blame, unless several share it.
+    #[serde(flatten, serialize_with = "who_or_nulls")]
+    pub culprit: Option<Who>,
+    /// All who have a part in it.
+    pub ranks: Vec<Who>,
+    /// A transfer's receiver.
+    pub to: Option<Who>,
+    /// The op, tensor or collective.
+    pub name: Option<String>,
+    /// When it strikes.
+    pub pattern: Pattern,
+    /// The first step, or for what recurs the worst. Device work is in the step that launched it.
+    #[serde(serialize_with = "json::optional_text")]
+    pub step: Option<u64>,
+    /// How many steps it delayed.
+    pub steps: u64,
+    /// The step that it delayed most.
+    pub delayed_step: Option<StepName>,
+    /// The step that the culprit was in then, which can be of another session.
+    pub culprit_step: Option<StepName>,
+    /// How much sooner the run would have ended without it.
+    pub lost_ns: u64,
+    /// How sure it is.
+    pub confidence: Confidence,
+    /// What it added to the critical path.
+    pub added_ns: u64,
+    /// Its whole time in the step.
+    pub duration_ns: u64,
+    /// Its usual time.
+    pub typical_ns: u64,
+    /// The culprit's thread or stream.
+    pub thread_name: Option<Arc<str>>,
+    /// On how many threads of the process it was slow at once.
+    pub threads: u64,
+    /// The fields of the culprit's span.
+    pub fields: BTreeMap<String, Compared>,
+    /// For how much of the step its thread did not run.
+    pub off_cpu_ns: Option<u64>,
+    /// What its process logged meanwhile.
+    pub messages: Vec<Message>,
+    /// Its process's counters at the time.
+    pub counters: BTreeMap<String, Compared>,
+    /// For an unknown cause, what is missing and what would have kept it.
+    pub missing: Option<String>,
+    /// For what is always slow.
+    #[serde(flatten)]
+    pub lateness: Option<Lateness>,
+    /// The finding in a few sentences.
+    pub text: String,
+}
+
+/// The session whose steps were judged.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct SessionTimes {
+    /// Its name.
+    pub name: Option<String>,
+    /// How many steps it has.
+    pub steps: u64,
+    /// How many of them were looked into. The others are taken to be like those of their length.
+    pub examined_steps: u64,
+    /// From its first step's start to its last one's end.
+    pub total_ns: u64,
+    /// The median of its ordinary steps.
+    pub typical_ns: u64,
+    /// What a cause must add to a step to count.
+    pub noise_ns: u64,
+    /// The usual time between two steps.
+    pub between_steps_ns: u64,
+    /// The share of a typical step in which a rank does not compute, such as a pipeline's bubble. `None` for one rank.
+    pub waiting_share: Option<f64>,
+}
+
+/// What sets the slowest 1% of a session's steps apart from its median ones.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Tail {
+    /// How many steps those are.
+    pub steps: u64,
+    /// Their mean time.
+    pub duration_ns: u64,
+    /// The mean time of the steps around the median.
+    pub typical_ns: u64,
+    /// What has more time on their critical paths, the largest first.
+    pub ops: Vec<TailOp>,
+    /// The fields of the steps that differ.
+    pub fields: BTreeMap<String, Compared>,
+    /// The same in a sentence or two.
+    pub text: String,
+}
+
+/// Something that takes longer in the tail.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TailOp {
+    /// What kind of thing it is.
+    pub kind: PartKind,
+    /// The op, tensor or collective.
+    pub name: Option<String>,
+    /// Its mean time on the path in the tail, less that around the median.
+    pub added_ns: u64,
+    /// The fields of its spans that differ.
+    pub fields: BTreeMap<String, Compared>,
+}
 
 /// What a stretch of the critical path was spent on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum PartKind {
+    /// A span's own time.
     Op,
     /// Ready to run, but not running.
     Queue,
@@ -13,17 +314,20 @@ pub enum PartKind {
     Transfer,
     /// After the last rank had arrived.
     Collective,
+    /// A span of the category `Input`.
     Input,
     /// In a wait whose cause is not recorded.
     Wait,
     /// From the signal that ended a wait to the thread's waking.
     Wake,
-    /// The process had not begun the step yet.
+    /// In no span, before the process began the step.
     LateStart,
+    /// In no span.
     Uncovered,
 }
 
 impl PartKind {
+    /// Its name in the JSON.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Op => "op",
@@ -39,82 +343,121 @@ impl PartKind {
     }
 }
 
-/// Something that takes time in one process.
-#[derive(Clone, Debug, PartialEq)]
+impl Serialize for PartKind {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(self.as_str())
+    }
+}
+
+/// Something that takes time in one process. It displays as what it is, without the process.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
 pub struct Place {
+    /// What kind of thing it is.
     pub kind: PartKind,
-    /// For a transfer, the receiver.
-    pub process: usize,
     /// The op, tensor or collective. For a queue, the op that was in it.
     pub name: Option<String>,
+    /// For a transfer, the receiver.
+    #[serde(flatten)]
+    pub who: Who,
     /// A transfer's sender.
-    pub from: Option<usize>,
+    pub from: Option<Who>,
 }
 
 /// A stretch of the critical path.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Part {
+    /// What it was spent on.
+    #[serde(flatten)]
     pub place: Place,
     /// The thread's serial, unless it is a device's stream.
     pub thread: Option<u32>,
+    /// The name of the thread or the stream.
     pub thread_name: Option<Arc<str>>,
+    /// When, in Unix time.
+    #[serde(flatten, serialize_with = "start_and_length")]
     pub during_ns: Range<u64>,
     /// No link leads from this part to the next: it was the last thing to end while the next one waited.
+    #[serde(rename = "inferred")]
     pub is_inferred: bool,
 }
 
 impl Part {
+    /// How long it lasted.
     pub fn duration_ns(&self) -> u64 {
         self.during_ns.end - self.during_ns.start
     }
 }
 
 /// Something on the critical path that took longer than it typically does.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Difference {
+    /// What did.
+    #[serde(flatten)]
     pub place: Place,
+    /// By how much, as far as that was on the path.
     pub added_ns: u64,
-    /// Its time in this step and in a typical one, on the path or off it.
+    /// Its time in this step, on the path or off it.
     pub duration_ns: u64,
+    /// The same in a typical step.
     pub typical_ns: u64,
-    /// What the thread mostly ran instead, for a queue, a late start or uncovered time.
+    /// For what is compared by name, how many spans it has in this step.
+    pub count: Option<u64>,
+    /// The same in a typical step.
+    pub typical_count: Option<u64>,
+    /// For a queue, what the thread mostly ran instead.
     pub meanwhile: Option<String>,
     /// For an op or a wait, a span of another thread that filled most of it and ended just before it.
     pub ended_with: Option<String>,
-    /// For what is compared by name, how many spans it has in this step and in a typical one.
-    pub counts: Option<(u64, u64)>,
 }
 
-/// How one process spent a step. Each is the length of a union of intervals over its threads.
-#[derive(Clone, Copy, Debug, Default)]
+/// How one process spent a step. Each time is the length of a union of intervals over its threads.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct RankTime {
-    pub process: usize,
+    /// The process.
+    #[serde(flatten)]
+    pub who: Who,
+    /// The step's time in it.
     pub duration_ns: u64,
+    /// The innermost span is no communication, input or wait.
     pub compute_ns: u64,
+    /// In transfers and collectives.
     pub communication_ns: u64,
+    /// Both at once.
     pub overlap_ns: u64,
+    /// Waiting for input.
     pub input_ns: u64,
-    /// None of the above.
+    /// None of these.
     pub idle_ns: u64,
 }
 
 /// The process that kept the others waiting longest at a step's collectives.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct Straggler {
-    pub process: usize,
+    /// The process.
+    #[serde(flatten)]
+    pub who: Who,
+    /// At how many it was last.
     pub times_last: u64,
+    /// How many the step has.
     pub collectives: u64,
-    /// How long after the others' mean it arrived, summed over the times that it was last.
+    /// How long after the others' mean it arrived, over all the times that it was last.
     pub late_ns: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Whether a step was slow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Verdict {
-    /// Slower than the run's variation allows, and one place or rank accounts for that.
+    /// A finding accounts for it.
     Slow,
-    /// Slower too, but by what an operating system's scheduler can cost, or by a little everywhere.
+    /// It is outside the run's noise, but by too little to tell from a busy scheduler, or through no one cause.
     Unclear,
-    /// Within the run's variation.
+    /// It is within the run's noise.
     Normal,
     /// There is no other step to compare with.
     Alone,
@@ -122,204 +465,62 @@ pub enum Verdict {
     Unfinished,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What a program calls a step. It displays as `step 7 of train`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct StepName {
+    /// Its id.
+    #[serde(serialize_with = "json::text")]
     pub id: u64,
+    /// Its session.
     pub session: Option<String>,
 }
 
-/// Why a step's explanation may not be the whole story.
-#[derive(Clone, Debug, Default)]
-pub struct Caveats {
-    /// Processes that lost events during it.
-    pub lost_events: Vec<usize>,
-    /// It has this many fewer processes than a typical step.
-    pub absent_processes: usize,
-    /// Its id repeats, so that only one process is shown.
-    pub repeats: bool,
-    pub is_first: bool,
-    /// Shorter spans were left out to bound the memory.
-    pub shortest_span_ns: u64,
-    /// Its processes are on hosts whose clocks are not aligned.
-    pub has_unaligned_hosts: bool,
-}
-
-#[derive(Clone, Debug)]
+/// One step in full.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
 pub struct StepExplanation {
+    /// Its id and session.
+    #[serde(flatten)]
     pub name: StepName,
-    /// The process in which the step took longest. That is the step's time.
-    pub process: usize,
+    /// Its number in the index.
+    #[serde(skip)]
+    pub number: StepNumber,
+    /// The process in which it took longest.
+    pub longest_in: Who,
+    /// Its span there, which gives the step's time.
+    #[serde(flatten, serialize_with = "start_and_length")]
     pub during_ns: Range<u64>,
-    /// The median of the session's other steps.
+    /// The median of the session's ordinary steps.
     pub typical_ns: Option<u64>,
-    /// How far above that the run's variation reaches.
+    /// What a cause must add to count.
     pub noise_ns: u64,
+    /// How much of the path is in no span.
+    pub uncovered_ns: u64,
+    /// Whether it was slow.
     pub verdict: Verdict,
     /// The reason of the process in which it failed first.
     pub failure: Option<String>,
-    /// In order, and without gaps from the step's start to its end.
-    pub path: Vec<Part>,
-    /// The largest first.
-    pub differences: Vec<Difference>,
-    pub ranks: Vec<RankTime>,
+    /// It has not ended well, or some of its events or ranks are missing.
+    #[serde(rename = "incomplete")]
+    pub is_incomplete: bool,
+    /// Why this may not be the whole story.
+    pub notes: Vec<String>,
+    /// Who was late at its collectives.
     pub straggler: Option<Straggler>,
-    pub caveats: Caveats,
+    /// The largest first. They include the time since the step before.
+    pub differences: Vec<Difference>,
+    /// How each rank spent it.
+    pub ranks: Vec<RankTime>,
+    /// In order, and without gaps from the step's start to its end.
+    #[serde(rename = "critical_path")]
+    pub path: Vec<Part>,
+    /// A sentence or two about it.
+    pub text: String,
 }
 
 impl StepExplanation {
+    /// The step's time.
     pub fn duration_ns(&self) -> u64 {
         self.during_ns.end - self.during_ns.start
-    }
-
-    pub fn excess_ns(&self) -> u64 {
-        self.typical_ns.map_or(0, |typical_ns| self.duration_ns().saturating_sub(typical_ns))
-    }
-
-    pub fn path_ns(&self, kind: PartKind) -> u64 {
-        self.path.iter().filter(|part| part.place.kind == kind).map(Part::duration_ns).sum()
-    }
-
-    pub fn is_complete(&self) -> bool {
-        let is_whole = self.caveats.lost_events.is_empty() && self.caveats.absent_processes == 0;
-        is_whole && self.verdict != Verdict::Unfinished && self.failure.is_none()
-    }
-}
-
-/// A process that is last in most steps, and so never makes one of them stand out.
-#[derive(Clone, Debug)]
-pub struct Laggard {
-    pub steps_last: u64,
-    pub steps: u64,
-    /// The median over the steps.
-    pub late_ns: u64,
-    /// Its largest difference from the other processes, whose time is the typical one here.
-    pub difference: Difference,
-}
-
-/// What stopped processes are waiting for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Awaited {
-    Collective { name: String, group: String, seq: u64 },
-    Transfer { tensor: String, from: String },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum StallCause {
-    Died,
-    /// A panic failed its step or stopped its thread, and no success followed.
-    Panicked,
-    /// It is alive, but has not arrived.
-    Hung,
-    /// Its recording stops, and does not show whether it went on.
-    LastSeen,
-    Exited,
-    NoRecording,
-    /// It sent the tensor, which has not arrived.
-    Undelivered,
-    /// Every process that is waited for is waiting too.
-    Deadlock,
-}
-
-/// A span that is open or that a panic ended, with those around it on its thread.
-#[derive(Clone, Debug)]
-pub struct Doing {
-    /// The outermost first.
-    pub stack: Vec<String>,
-    pub step: Option<u64>,
-    /// Until the panic, or until the process was last known to live.
-    pub duration_ns: u64,
-    /// Sampling left the step out, so nothing that ran in it is known.
-    pub is_left_out: bool,
-}
-
-/// One reason why a job does not go on.
-#[derive(Clone, Debug)]
-pub struct Stall {
-    pub cause: StallCause,
-    pub process: Option<usize>,
-    pub rank: Option<u64>,
-    pub doing: Option<Doing>,
-    pub awaited: Option<Awaited>,
-    /// Whether it is known to have left out its part in that.
-    pub is_absent: bool,
-    /// Whether it may have done its part in that unseen, in a step that sampling left out.
-    pub is_unseen: bool,
-    /// Other processes of which the same is known, and no more, so that any of them can be the cause.
-    pub alike: Vec<usize>,
-    pub waiting: Vec<usize>,
-    pub waited_ns: u64,
-}
-
-/// One way in which some processes called a collective.
-#[derive(Clone, Debug)]
-pub struct CallForm {
-    pub name: String,
-    pub bytes: Option<u64>,
-    pub size: Option<u64>,
-    /// The first of the processes, and how many they are.
-    pub process: usize,
-    pub processes: u32,
-}
-
-/// The first collective of a group on which its processes disagree.
-#[derive(Clone, Debug)]
-pub struct Mismatch {
-    pub group: String,
-    pub seq: u64,
-    pub step: Option<u64>,
-    /// The rarest first.
-    pub forms: Vec<CallForm>,
-    /// How many later collectives of the group disagree too.
-    pub later: u64,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Explanation {
-    pub mismatches: Vec<Mismatch>,
-    pub stalls: Vec<Stall>,
-    /// Ranks of the job that left no recording.
-    pub missing_ranks: Vec<u64>,
-    pub laggard: Option<Laggard>,
-    /// How many steps of any session failed, and the latest of them.
-    pub failed_steps: Option<(u64, StepName)>,
-    /// The steps that were asked for.
-    pub steps: Vec<StepExplanation>,
-    /// Whether the user chose the step, which then comes before the rest of the run.
-    pub is_chosen: bool,
-    /// How the run's other attempts ended, if it has any.
-    pub restarts: Option<String>,
-}
-
-/// Something that is wrong.
-#[derive(Clone, Copy, Debug)]
-pub enum Finding<'a> {
-    Mismatch(&'a Mismatch),
-    Stall(&'a Stall),
-    SlowStep(&'a StepExplanation, &'a Difference),
-    Laggard(&'a Laggard),
-}
-
-impl Explanation {
-    pub fn opens_with_restarts(&self) -> bool {
-        self.restarts.is_some() && !self.is_chosen && self.stalls.is_empty() && self.mismatches.is_empty()
-    }
-
-    /// What is wrong, the most important first.
-    pub fn findings(&self) -> Vec<Finding<'_>> {
-        let slow = self.steps.iter().filter(|step| step.verdict == Verdict::Slow);
-        let slow = slow.filter_map(|step| Some(Finding::SlowStep(step, step.differences.first()?)));
-        let mut findings: Vec<_> = self.mismatches.iter().map(Finding::Mismatch).collect();
-        findings.extend(
-            self.stalls.iter().map(Finding::Stall).chain(slow).chain(self.laggard.iter().map(Finding::Laggard)),
-        );
-        findings.sort_by_key(|finding| {
-            std::cmp::Reverse(match finding {
-                Finding::SlowStep(..) if self.is_chosen => u64::MAX,
-                Finding::Mismatch(_) | Finding::Stall(_) => u64::MAX - 1,
-                Finding::SlowStep(step, _) => step.excess_ns(),
-                Finding::Laggard(laggard) => laggard.late_ns.saturating_mul(laggard.steps_last),
-            })
-        });
-        findings
     }
 }

@@ -1,91 +1,98 @@
-//! An explanation in plain words. The wording can change in any release.
-//!
-//! The sentences hold users' names as they are, so each output must escape them in its own way.
+//! Slowdowns and steps in plain words. The wording can change in any release.
 
-use steptrace_decode::{Run, State};
+use std::collections::BTreeMap;
+use std::fmt;
 
-use super::SCHEDULER_NS;
+use serde_json::Value as Json;
+use steptrace_decode::index::MissingCause;
+
+use super::Who;
+use super::evidence::Unseen;
+use super::limits::SCHEDULER_NS;
+use super::losses::Sharing;
 use super::model::*;
-use crate::units::{self, duration};
+use crate::units::{count, counted, duration};
 
-/// `rank 2`, or the program and pid of a process without a rank.
-pub fn who(run: &Run, process: usize) -> String {
-    let description = run.processes()[process].description();
-    description.rank.map_or_else(|| description.label(), |rank| format!("rank {rank}"))
-}
-
-fn listed(names: impl ExactSizeIterator<Item = String>) -> String {
-    const MOST: usize = 4;
-    let count = names.len();
-    let mut names: Vec<_> = names.take(if count > MOST { MOST - 1 } else { MOST }).collect();
-    let last =
-        if count > MOST { Some(format!("{} more", units::count((count - names.len()) as u64))) } else { names.pop() };
-    if names.is_empty() {
-        last.unwrap_or_default()
-    } else {
-        format!("{} and {}", names.join(", "), last.unwrap_or_default())
+impl fmt::Display for StepName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "step {}", self.id)?;
+        self.session.iter().try_for_each(|session| write!(out, " of {session}"))
     }
 }
 
-fn several(run: &Run, processes: &[usize]) -> String {
-    listed(processes.iter().map(|&process| who(run, process)))
+impl StepName {
+    /// `Step 7 of train`
+    pub fn title(&self) -> String {
+        format!("S{}", &self.to_string()[1..])
+    }
 }
 
-/// Users' names are case-sensitive, so only our own word is capitalized.
-fn sentence(text: String) -> String {
-    text.strip_prefix("rank ").map_or_else(|| text.clone(), |rest| format!("Rank {rest}"))
-}
-
-pub fn step_title(name: &StepName) -> String {
-    name.session
-        .as_ref()
-        .map_or_else(|| format!("Step {}", name.id), |session| format!("Step {} of {session}", name.id))
-}
-
-/// What a place is, without its process.
-pub fn what(run: &Run, place: &Place) -> String {
-    let name = place.name.as_deref().unwrap_or("");
-    match (place.kind, place.from) {
-        (PartKind::Op, _) => name.to_owned(),
-        (PartKind::Queue, _) => format!("queue wait before {name}"),
-        (PartKind::Transfer, Some(from)) => format!("transfer of {name} from {}", who(run, from)),
-        (PartKind::Transfer, None) => format!("transfer of {name}"),
-        (PartKind::Collective, _) => format!("collective {name}"),
-        (PartKind::Input, _) => format!("input wait in {name}"),
-        (PartKind::Wait, _) => format!("wait in {name}"),
-        (PartKind::Wake, _) => format!("waking from {name}"),
+fn what(kind: PartKind, name: Option<&str>) -> String {
+    match (kind, name) {
+        (PartKind::Op, name) => name.unwrap_or("").to_owned(),
+        (PartKind::Queue, Some(name)) => format!("queue wait before {name}"),
+        (PartKind::Queue, None) => "queue waits".to_owned(),
+        (PartKind::Transfer, Some(name)) => format!("transfer of {name}"),
+        (PartKind::Transfer, None) => "transfers".to_owned(),
+        (PartKind::Collective, name) => format!("collective {}", name.unwrap_or("")),
+        (PartKind::Input, name) => format!("input wait in {}", name.unwrap_or("")),
+        (PartKind::Wait, name) => format!("wait in {}", name.unwrap_or("")),
+        (PartKind::Wake, name) => format!("waking from {}", name.unwrap_or("")),
         (PartKind::LateStart, _) => "late start of the step".to_owned(),
         (PartKind::Uncovered, _) => "time in no span".to_owned(),
     }
 }
 
-fn blame(run: &Run, difference: &Difference, usually: &str) -> String {
-    let Difference { place, meanwhile, ended_with, counts, .. } = difference;
-    let (who, name) = (who(run, place.process), place.name.as_deref().unwrap_or(""));
-    let time = format!("{} ({} {usually})", duration(difference.duration_ns), duration(difference.typical_ns));
-    let text = match (place.kind, place.from) {
+impl fmt::Display for Place {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&what(self.kind, self.name.as_deref()))?;
+        self.from.iter().try_for_each(|from| write!(out, " from {from}"))
+    }
+}
+
+fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    const MOST: usize = 4;
+    let mut names: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if names.len() > MOST {
+        let more = names.split_off(MOST - 1).len();
+        names.push(format!("{} more", count(more as u64)));
+    }
+    match names.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
+        _ => names.concat(),
+    }
+}
+
+fn blame(difference: &Difference, who: &str, usually: &str) -> String {
+    let Difference { place, meanwhile, ended_with, .. } = difference;
+    let name = place.name.as_deref().unwrap_or("");
+    let time = match difference.typical_count {
+        Some(0) if difference.typical_ns == 0 => format!("{} (none {usually})", duration(difference.duration_ns)),
+        _ => format!("{} ({} {usually})", duration(difference.duration_ns), duration(difference.typical_ns)),
+    };
+    let text = match (place.kind, &place.from) {
         (PartKind::Op, _) => format!("{name} on {who} took {time}"),
         (PartKind::Queue, _) => format!("ops that were ready on {who} waited {time} for a thread"),
         (PartKind::Transfer, Some(from)) => {
-            format!("the link from {} to {who} took {time}, mostly for {name}", self::who(run, from))
+            format!("the link from {from} to {} took {time}, mostly for {name}", place.who)
         }
-        (PartKind::Transfer, None) => format!("{who} waited {time} for {name}, whose sending is not recorded"),
+        (PartKind::Transfer, None) => format!("{who} spent {time} in the transfer of {name}"),
         (PartKind::Collective, _) => format!("{name} took {time} on {who} after every rank had arrived"),
         (PartKind::Input, _) => format!("{who} waited {time} for input in {name}"),
         (PartKind::Wait, _) => format!("{who} waited {time} in {name}"),
         (PartKind::Wake, _) => format!("threads on {who} took {time} to wake"),
-        (PartKind::LateStart, _) => format!("{who} began the step late by {time}"),
+        (PartKind::LateStart, _) => format!("{who} spent {time} in no span before the step"),
         (PartKind::Uncovered, _) => format!("{who} spent {time} in no span"),
     };
     // The count is worth a mention if it accounts for a good part of the added time.
-    let matters = |&(count, typical): &(u64, u64)| {
-        let (ratio, typical_ns) = (count as f64 / typical.max(1) as f64, difference.typical_ns as f64);
-        count > typical.max(1) && (typical == 0 || typical_ns * (ratio - 1.0) > difference.added_ns as f64 / 4.0)
+    let matters = |&(times, typical): &(u64, u64)| {
+        let (ratio, typical_ns) = (times as f64 / typical.max(1) as f64, difference.typical_ns as f64);
+        times > typical.max(1)
+            && (typical == 0 && times > 3 || typical_ns * (ratio - 1.0) > difference.added_ns as f64 / 4.0)
     };
+    let counts = difference.count.zip(difference.typical_count).filter(matters);
     let clauses = [
-        counts.filter(matters).map(|(count, typical)| {
-            format!(", and ran {} times ({} {usually})", units::count(count), units::count(typical))
-        }),
+        counts.map(|(times, typical)| format!(", and ran {} times ({} {usually})", count(times), count(typical))),
         meanwhile.as_ref().map(|other| format!(", while it ran {other}")),
         ended_with
             .as_ref()
@@ -94,259 +101,238 @@ fn blame(run: &Run, difference: &Difference, usually: &str) -> String {
     clauses.into_iter().flatten().fold(text, |text, clause| text + &clause)
 }
 
-/// A sentence or two about one step.
-pub fn step(run: &Run, step: &StepExplanation) -> String {
-    let (title, time) = (step_title(&step.name), duration(step.duration_ns()));
+fn value(value: &Json) -> String {
+    match value {
+        Json::String(text) => text.clone(),
+        other => other.as_u64().map_or_else(|| other.to_string(), count),
+    }
+}
+
+/// `records 20,000 (5,000 typically)`
+fn compared<'a>(values: impl IntoIterator<Item = (&'a String, &'a Compared)>) -> Option<String> {
+    let describe = |(name, found): (&String, &Compared)| match &found.typical {
+        Json::Null => format!("{name} {}", value(&found.value)),
+        typical => format!("{name} {} ({} typically)", value(&found.value), value(typical)),
+    };
+    Some(listed(values.into_iter().map(describe))).filter(|text| !text.is_empty())
+}
+
+fn unusual(values: &BTreeMap<String, Compared>) -> Option<String> {
+    compared(values.iter().filter(|(_, found)| found.differs()))
+}
+
+pub(super) fn unseen(unseen: Unseen, who: impl Fn(u32) -> Who) -> String {
+    match unseen {
+        Unseen::Events { process, cause } => {
+            let (fate, remedy) = match cause {
+                MissingCause::Overwritten => {
+                    ("were overwritten", "; a larger STEPTRACE_BUFFER, or `steptrace record`, would have kept them")
+                }
+                MissingCause::Dropped => {
+                    ("were dropped", "; a larger STEPTRACE_BUFFER or STEPTRACE_BUDGET would have kept them")
+                }
+                MissingCause::NotSampled => ("were not sampled", "; STEPTRACE_SAMPLE=all would have kept them"),
+                MissingCause::SwitchedOff => ("were not recorded", "; leaving STEPTRACE on would have kept them"),
+                _ => ("are damaged", ""),
+            };
+            format!("the events of {} from that time {fate}{remedy}", who(process))
+        }
+        Unseen::Member => {
+            "not every rank's arrival is recorded; set STEPTRACE on all ranks, and read all their recordings".to_owned()
+        }
+        Unseen::Filtered => "the filters hide some events; leave them out".to_owned(),
+    }
+}
+
+/// What the words for a slowdown need besides the finding itself.
+pub(super) struct Story<'a> {
+    pub(super) difference: &'a Difference,
+    /// The step waited for it without a link, in the span of this name if any.
+    pub(super) waited_in: Option<Option<&'a str>>,
+    pub(super) is_between_steps: bool,
+    pub(super) sharing: Option<Sharing>,
+    pub(super) is_spread: bool,
+    /// It strikes every so many steps.
+    pub(super) period: Option<u64>,
+    /// The last step that it struck, unless that is the run's last.
+    pub(super) last: Option<u64>,
+    pub(super) step_ns: u64,
+    pub(super) typical_ns: u64,
+    pub(super) total_ns: u64,
+}
+
+pub(super) fn slowdown(found: &Slowdown, story: &Story<'_>) -> String {
+    let (place, first) = (&story.difference.place, found.step.unwrap_or(0));
+    let Some(delayed) = &found.delayed_step else { return String::new() };
+    let (ranks, typical) = (found.ranks.len() as u64, duration(story.typical_ns));
+    let of_session = delayed.session.as_ref().map(|session| format!(" of {session}")).unwrap_or_default();
+    let opening = match (found.pattern, story.last) {
+        (Pattern::Once, _) if found.steps > 1 => {
+            format!("{}{of_session} were slow together. ", counted(found.steps, "step"))
+        }
+        (Pattern::Once, _) => String::new(),
+        (Pattern::WarmUp, _) => format!("The run warmed up for {}. ", counted(found.steps, "step")),
+        (Pattern::Periodic, _) => {
+            let often = story.period.map(|period| format!(", one in every {period}")).unwrap_or_default();
+            format!("{}{of_session} were delayed alike{often}. ", counted(found.steps, "step"))
+        }
+        (Pattern::Since, Some(last)) => format!("Steps {first} to {last}{of_session} were slow. "),
+        (Pattern::Since, None) => format!("Steps{of_session} have been slow since step {first}. "),
+        (Pattern::Drift, _) => format!("Steps{of_session} have grown slower and slower since step {first}. "),
+        (Pattern::Always, _) => {
+            let verb = if ranks > 1 { "hold" } else { "holds" };
+            format!("{} {verb} the job back in every step. ", listed(&found.ranks).replacen("rank ", "Rank ", 1))
+        }
+    };
+    let time = match found.pattern {
+        Pattern::Always => format!("A typical step takes {typical}."),
+        _ if story.step_ns < story.typical_ns.saturating_add(found.added_ns / 2) && story.is_between_steps => {
+            format!("{} began {} late.", delayed.title(), duration(found.added_ns))
+        }
+        _ => format!("{} took {}, where a typical step takes {typical}.", delayed.title(), duration(story.step_ns)),
+    };
+    let who = match story.sharing {
+        Some(Sharing::AtOnce) => format!("each of {}", counted(ranks, "rank")),
+        _ if found.threads > 1 => format!("each of {} threads of {}", found.threads, place.who),
+        _ => match found.thread_name.as_deref().filter(|name| *name != "main") {
+            Some(thread) => format!("{} ({thread})", place.who),
+            None => place.who.to_string(),
+        },
+    };
+    let blame =
+        blame(story.difference, &who, if found.pattern == Pattern::Always { "on its peers" } else { "typically" });
+    let within = match &found.culprit_step {
+        Some(step) if step != delayed && found.pattern != Pattern::Always => format!(", in {step}"),
+        None if story.is_between_steps && place.kind != PartKind::LateStart => ", between steps".to_owned(),
+        _ => String::new(),
+    };
+    let reason = match (&found.missing, story.waited_in) {
+        (Some(missing), _) => {
+            let spent = format!("{} spent {} in {place}", place.who, duration(found.duration_ns));
+            format!("The cause is unknown: {spent}, and {missing}.")
+        }
+        _ if story.is_spread => format!("Many things were slower, and the largest part is that {blame}{within}."),
+        (_, Some(wait)) => {
+            let wait = wait.map(|name| format!(" in {name}")).unwrap_or_default();
+            format!("It waited{wait}, likely because {blame}{within}.")
+        }
+        _ if found.confidence == Confidence::Likely => format!("That is likely because {blame}{within}."),
+        _ => format!("That is because {blame}{within}."),
+    };
+    let in_turn = story.sharing == Some(Sharing::InTurn);
+    let logged = |logged: &Message| format!("It logged {}: {}.", logged.severity, logged.message.trim_end_matches('.'));
+    let fixed = duration(story.total_ns - found.lost_ns);
+    let details = [
+        in_turn.then(|| format!("It strikes {} in turn.", counted(ranks, "rank"))),
+        unusual(&found.fields).map(|fields| format!("It had {fields}.")),
+        found
+            .off_cpu_ns
+            .filter(|&ns| ns > found.added_ns / 2)
+            .map(|ns| format!("The thread did not run for {} of the step.", duration(ns))),
+        found.messages.first().map(logged),
+        unusual(&found.counters).map(|counters| format!("Counters read {counters}.")),
+        Some(format!("Without it the run would take {fixed} in place of {}.", duration(story.total_ns))),
+    ];
+    details.into_iter().flatten().fold(format!("{opening}{time} {reason}"), |text, more| text + " " + &more)
+}
+
+/// A sentence or two about a step that is not the example of a finding.
+pub(super) fn step(step: &StepExplanation) -> String {
+    let (title, time) = (step.name.title(), duration(step.duration_ns()));
     let typical = duration(step.typical_ns.unwrap_or(0));
-    let largest = step.differences.first().map(|largest| blame(run, largest, "typically"));
+    let largest = step.differences.first().map(|largest| blame(largest, &largest.place.who.to_string(), "typically"));
     match (step.verdict, largest) {
         (Verdict::Unfinished, _) => format!("{title} did not finish; it had run for {time}."),
         (Verdict::Alone, _) => {
             let longest = step.path.iter().max_by_key(|part| part.duration_ns()).map(|part| {
-                let (what, who) = (what(run, &part.place), who(run, part.place.process));
-                format!(
-                    " The longest part of its critical path is {what} on {who}, at {}.",
-                    duration(part.duration_ns())
-                )
+                let (place, time) = (&part.place, duration(part.duration_ns()));
+                format!(" The longest part of its critical path is {place} on {}, at {time}.", place.who)
             });
             format!(
                 "{title} took {time}, and there is no other step to compare it with.{}",
                 longest.unwrap_or_default()
             )
         }
+        (Verdict::Normal, _) => format!("{title} took {time}, within this run's variation around a typical {typical}."),
         (Verdict::Slow, Some(largest)) => {
-            let is_most = step.differences[0].added_ns >= step.excess_ns() / 2;
-            let lead = if is_most { "That is because" } else { "The time is spread out; the largest part is that" };
-            format!("{title} took {time}, where a typical step takes {typical}. {lead} {largest}.")
+            format!("{title} took {time}, where a typical step takes {typical}. The largest part is that {largest}.")
         }
-        (Verdict::Unclear, Some(largest)) => format!(
+        (_, Some(largest)) if step.differences[0].added_ns as f64 <= SCHEDULER_NS => format!(
             "{title} took {time}, where a typical step takes {typical}, most of all because {largest}. \
              That need not be a fault: a busy scheduler can hold any thread back for {}.",
-            duration(SCHEDULER_NS)
+            duration(SCHEDULER_NS as u64)
         ),
-        (Verdict::Slow | Verdict::Unclear, None) => {
+        (_, Some(largest)) => format!(
+            "{title} took {time}, where a typical step takes {typical}, through no one cause. The largest part is that {largest}."
+        ),
+        (_, None) => {
             format!(
-                "{title} took {time}, where a typical step takes {typical}, but nothing on its critical path stands out."
+                "{title} took {time}, where a typical step takes {typical}, but nothing on its critical path is slow."
             )
         }
-        (Verdict::Normal, _) => {
-            format!("Nothing stands out. {title} took {time}, within this run's variation around a typical {typical}.")
-        }
     }
 }
 
-fn awaited(awaited: &Awaited) -> String {
-    match awaited {
-        Awaited::Collective { name, group, seq } => format!("{name} number {seq} of group {group}"),
-        Awaited::Transfer { tensor, from } => format!("{tensor} from {from}"),
-    }
-}
-
-/// A stall in a step of which nothing is recorded.
-fn unsampled_state(run: &Run, stall: &Stall) -> Option<String> {
-    let doing = stall.doing.as_ref().filter(|doing| doing.is_left_out)?;
-    let (who, step) = (sentence(several(run, &[&[stall.process?], &stall.alike[..]].concat())), doing.step?);
-    let (verb, unknown) =
-        if stall.alike.is_empty() { ("has", "where in it") } else { ("have", "which of them stopped first") };
-    let state = match stall.cause {
-        StallCause::Died => format!("{who} hung or died in step {step}."),
-        StallCause::Panicked => format!("{who} panicked in step {step}."),
-        StallCause::Hung => format!("{who} {verb} been in step {step} for {}.", duration(doing.duration_ns)),
-        _ => return None,
+pub(super) fn tail(tail: &Tail) -> String {
+    let op = |op: &TailOp| {
+        let fields = compared(&op.fields).map(|fields| format!(" with {fields}")).unwrap_or_default();
+        format!("{} more in {}{fields}", duration(op.added_ns), what(op.kind, op.name.as_deref()))
     };
-    Some(format!("{state} Sampling left that step out, so the recording cannot say {unknown}."))
+    let times = format!("take {}, against {} at the median", duration(tail.duration_ns), duration(tail.typical_ns));
+    let ops = (!tail.ops.is_empty()).then(|| format!(" They spend {}.", listed(tail.ops.iter().map(op))));
+    let fields = compared(&tail.fields).map(|fields| format!(" They have {fields}."));
+    format!("The slowest 1% of steps {times}.{}{}", ops.unwrap_or_default(), fields.unwrap_or_default())
 }
 
-fn inside(stall: &Stall) -> String {
-    let inside = stall.doing.as_ref().map(|Doing { stack, step, .. }| {
-        let places = [Some(stack.join(" > ")).filter(|names| !names.is_empty()), step.map(|id| format!("step {id}"))];
-        places.into_iter().flatten().map(|place| format!("in {place}")).collect::<Vec<_>>().join(" ")
+pub(super) fn session(session: &SessionTimes) -> impl Iterator<Item = String> {
+    let waiting = session.waiting_share.filter(|&share| share > super::limits::LEAST_SHARE).map(|share| {
+        format!("In a typical step, a rank computes nothing for {:.0}% of the time (the bubble).", share * 100.0)
     });
-    inside.unwrap_or_else(|| "outside any span".to_owned())
+    let examined = (session.examined_steps + 1 < session.steps).then(|| {
+        let (examined, all) = (count(session.examined_steps), counted(session.steps, "step"));
+        format!("{examined} of {all} were examined; the others are taken to be like those of their length.")
+    });
+    waiting.into_iter().chain(examined)
 }
 
-/// A clause on what ended an attempt. Its launcher has killed the other ranks, so they are left out.
-pub(super) fn stall_in_brief(run: &Run, stall: &Stall) -> String {
-    let unknown = || stall.rank.map_or_else(|| "a process".to_owned(), |rank| format!("rank {rank}"));
-    let (who, inside) = (stall.process.map_or_else(unknown, |process| who(run, process)), inside(stall));
-    match stall.cause {
-        StallCause::Died => format!("{who} died {inside}"),
-        StallCause::Panicked => format!("{who} panicked {inside}"),
-        StallCause::Hung => format!("{who} hung {inside}"),
-        StallCause::LastSeen => format!("{who} was last seen {inside}"),
-        StallCause::Exited => format!("{who} exited {inside}"),
-        StallCause::NoRecording => format!("the ranks waited for {who}, which has no recording"),
-        StallCause::Undelivered => format!("a tensor from {who} did not arrive"),
-        StallCause::Deadlock => "the ranks waited for each other".to_owned(),
-    }
-}
-
-fn stall(run: &Run, stall: &Stall) -> String {
-    let unknown = || stall.rank.map_or_else(|| "A process".to_owned(), |rank| format!("rank {rank}"));
-    let who = sentence(stall.process.map_or_else(unknown, |process| who(run, process)));
-    let inside = inside(stall);
-    let has_died = |&process: &usize| run.processes()[process].description().state == State::Died;
-    let state = match (stall.cause, &stall.doing) {
-        (StallCause::Died, _) if !stall.waiting.is_empty() && stall.waiting.iter().all(has_died) => {
-            format!("The whole job is dead. {who} hung or died {inside}.")
-        }
-        (StallCause::Died, _) => format!("{who} died {inside}."),
-        (StallCause::Panicked, _) => format!("{who} panicked {inside}."),
-        (StallCause::Hung, Some(doing)) => format!("{who} has been {inside} for {}.", duration(doing.duration_ns)),
-        (StallCause::Hung, None) => format!("{who} is alive, but {inside}."),
-        (StallCause::LastSeen, _) => {
-            format!("{who} was last seen {inside}. This recording cannot show whether it went on from there.")
-        }
-        (StallCause::Exited, _) => format!("{who} has exited."),
-        (StallCause::NoRecording, _) => format!("{who} has no recording."),
-        (StallCause::Undelivered, _) => format!("{who} sent a tensor that has not arrived."),
-        (StallCause::Deadlock, _) if stall.process.is_some() => {
-            format!("The ranks are waiting for each other. {who} is {inside}.")
-        }
-        (StallCause::Deadlock, _) => "Every rank has joined a collective that has not ended.".to_owned(),
-    };
-    let state = unsampled_state(run, stall).unwrap_or(state);
-    let Some(what) = &stall.awaited else { return state };
-    // A wait that a kill ended lasts only until its process's last event, which can be its own begin.
-    let is_measured = !stall.waiting.iter().all(has_died) || stall.waited_ns >= SCHEDULER_NS;
-    let waited = if is_measured { format!(" at least {}", duration(stall.waited_ns)) } else { String::new() };
-    let waiting = several(run, &stall.waiting);
-    if stall.is_unseen {
-        let wait = format!("{} waited{waited} for {}", sentence(waiting), awaited(what));
-        return format!(
-            "{state} {wait}; sampling hides whether {} did its part.",
-            self::who(run, stall.process.unwrap_or(0))
-        );
-    }
-    let omission = match (stall.cause, what) {
-        (StallCause::Undelivered, _) => "That is",
-        (StallCause::Deadlock, _) if stall.process.is_none() => "That is",
-        (_, Awaited::Collective { .. }) => "It did not join",
-        (_, Awaited::Transfer { .. }) => "It did not send",
-    };
-    let omission = if stall.is_absent { omission } else { "That stopped" };
-    format!("{state} {omission} {}, for which {waiting} waited{waited}.", awaited(what))
-}
-
-fn mismatch(run: &Run, mismatch: &Mismatch) -> String {
-    let first = &mismatch.forms[0];
-    let differ_in_name = mismatch.forms.iter().any(|form| form.name != first.name);
-    let differ_in_size = mismatch.forms.iter().any(|form| form.size != first.size);
-    let describe = |form: &CallForm| {
-        let others = match form.processes - 1 {
-            0 => String::new(),
-            count => format!(" and {} more", units::count(count.into())),
-        };
-        let bytes = form.bytes.filter(|_| !differ_in_name).map(|bytes| format!(" with {} bytes", units::count(bytes)));
-        let size = form.size.filter(|_| differ_in_size).map(|size| format!(" for {size} ranks"));
-        format!(
-            "{}{others} called {}{}{}",
-            who(run, form.process),
-            form.name,
-            bytes.unwrap_or_default(),
-            size.unwrap_or_default()
-        )
-    };
-    let how = if differ_in_name { "in different orders" } else { "with different sizes" };
-    let step = mismatch.step.map(|id| format!(", in step {id}")).unwrap_or_default();
-    let calls: Vec<_> = mismatch.forms.iter().map(describe).collect();
-    format!(
-        "The ranks of group {} called collectives {how}. At number {}{step}, {}.",
-        mismatch.group,
-        mismatch.seq,
-        calls.join(", but ")
-    )
-}
-
-pub fn finding(run: &Run, finding: Finding<'_>) -> String {
-    match finding {
-        Finding::Mismatch(found) => mismatch(run, found),
-        Finding::Stall(found) => stall(run, found),
-        Finding::SlowStep(found, _) => step(run, found),
-        Finding::Laggard(Laggard { steps_last, steps, late_ns, difference }) => format!(
-            "{} holds the job back: it was last to arrive in {steps_last} of {steps} steps, typically by {}. In a typical step, {}.",
-            sentence(who(run, difference.place.process)),
-            duration(*late_ns),
-            blame(run, difference, "on other ranks")
-        ),
-    }
-}
-
-/// The sentences with which an explanation opens.
-pub fn headline(run: &Run, explanation: &Explanation) -> String {
-    // Where nothing else went wrong, a restart is the news.
-    if let Some(restarts) = explanation.restarts.as_ref().filter(|_| explanation.opens_with_restarts()) {
-        return restarts.clone();
-    }
-    first_finding(run, explanation)
-}
-
-/// The most important thing about the attempt that is explained.
-pub fn first_finding(run: &Run, explanation: &Explanation) -> String {
-    let chosen = explanation.steps.first().filter(|_| explanation.is_chosen);
-    match (explanation.findings().first(), chosen.or(explanation.steps.first())) {
-        (Some(&first), _) if chosen.is_none() => finding(run, first),
-        (_, Some(first)) => step(run, first),
-        _ if run.processes().iter().any(|process| process.description().sampling.is_some()) => {
-            "The recording has no sampled step to explain.".to_owned()
-        }
-        _ => "The recording has no steps to explain. Mark them with `step!`, or see `steptrace summary`.".to_owned(),
-    }
-}
-
-pub fn missing_ranks(ranks: &[u64]) -> Option<String> {
-    let names = listed(ranks.iter().map(|rank| format!("rank {rank}")));
-    (!ranks.is_empty()).then(|| format!("There is no recording of {names}."))
-}
-
-pub fn failed_steps(explanation: &Explanation) -> Option<String> {
-    let (count, latest) = explanation.failed_steps.as_ref()?;
-    let is_shown = explanation.steps.iter().any(|step| step.name == *latest);
-    match count {
-        1 => (!is_shown).then(|| format!("{} failed.", step_title(latest))),
-        _ => Some(format!("{} failed last, of {} steps that failed.", step_title(latest), units::count(*count))),
+pub(super) fn failed_steps(times: u64, latest: &StepName) -> String {
+    match times {
+        1 => format!("{} failed.", latest.title()),
+        _ => format!("{} failed last, of {} steps that failed.", latest.title(), count(times)),
     }
 }
 
 /// Why a step's explanation may not be the whole story.
-pub fn caveats(run: &Run, step: &StepExplanation) -> Vec<String> {
-    let (caveats, uncovered_ns) = (&step.caveats, step.path_ns(PartKind::Uncovered));
-    let inferred = step.path.iter().filter(|part| part.is_inferred).count();
+pub(super) struct Caveats {
+    pub(super) is_open: bool,
+    pub(super) lost_events: Vec<Who>,
+    /// It has this many fewer processes than a typical step.
+    pub(super) absent_processes: usize,
+    pub(super) is_first: bool,
+    /// Shorter ops were left out.
+    pub(super) shortest_ns: u64,
+    pub(super) has_unaligned_hosts: bool,
+}
+
+pub(super) fn caveats(step: &StepExplanation, caveats: &Caveats) -> Vec<String> {
+    let (inferred, absent) = (step.path.iter().filter(|part| part.is_inferred).count(), caveats.absent_processes);
+    let (uncovered, shortest) = (duration(step.uncovered_ns), duration(caveats.shortest_ns));
     let all = [
-        (
-            step.verdict == Verdict::Unfinished && step.failure.is_none(),
-            "The step is incomplete: it has not ended on some rank.".to_owned(),
-        ),
-        (
-            step.failure.is_some(),
-            format!("The step is incomplete. It failed: {}", step.failure.as_deref().unwrap_or("")),
-        ),
-        (
-            !caveats.lost_events.is_empty(),
-            format!("The step is incomplete: {} lost events during it.", several(run, &caveats.lost_events)),
-        ),
-        (
-            caveats.absent_processes > 0,
-            format!("The step is incomplete: it is missing from {} of the usual processes.", caveats.absent_processes),
-        ),
-        (
-            uncovered_ns > step.duration_ns() / 10,
-            format!("{} of the critical path is not covered by any span.", duration(uncovered_ns)),
-        ),
-        (
-            inferred > 0,
-            format!("No link leads on from {inferred} of the path's parts; each was the last thing to end."),
-        ),
-        (caveats.is_first, "This is the first recorded step, which may include warming up.".to_owned()),
-        (caveats.repeats, "The step's id repeats, so it is not joined with other processes.".to_owned()),
-        (
-            caveats.has_unaligned_hosts,
-            "Some hosts' clocks are not aligned, so times across them are unsure.".to_owned(),
-        ),
-        (
-            caveats.shortest_span_ns > 0,
-            format!("The step is so large that ops under {} were left out.", duration(caveats.shortest_span_ns)),
-        ),
+        (caveats.is_open && step.failure.is_none())
+            .then(|| "The step is incomplete: it has not ended on some rank.".to_owned()),
+        step.failure.as_ref().map(|reason| format!("The step is incomplete. It failed: {reason}")),
+        (!caveats.lost_events.is_empty())
+            .then(|| format!("The step is incomplete: {} lost events during it.", listed(&caveats.lost_events))),
+        (absent > 0).then(|| format!("The step is incomplete: it is missing from {absent} of the usual processes.")),
+        (step.uncovered_ns > step.duration_ns() / 10)
+            .then(|| format!("{uncovered} of the critical path is not covered by any span.")),
+        (inferred > 0)
+            .then(|| format!("No link leads on from {inferred} of the path's parts; each was the last thing to end.")),
+        caveats.is_first.then(|| "This is the first recorded step, which may include warming up.".to_owned()),
+        caveats
+            .has_unaligned_hosts
+            .then(|| "Some hosts' clocks are not aligned, so times across them are unsure.".to_owned()),
+        (caveats.shortest_ns > 0).then(|| format!("The steps are so large that ops under {shortest} were left out.")),
     ];
-    all.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
+    all.into_iter().flatten().collect()
 }

@@ -115,3 +115,9 @@ pub fn assert_says(dir: impl AsRef<Path>, text: &str) {
     let output = tool::steptrace(&["explain"], dir).exits(0).stdout;
     assert!(output.contains(text), "{text:?} is not in:\n{output}");
 }
+
+/// Each finding as `cause rank name pattern step`.
+pub fn patterns(found: &Json) -> Vec<String> {
+    let keys = ["cause", "rank", "name", "pattern", "step"];
+    found["findings"].as_array().unwrap().iter().map(|item| words(item, &keys)).collect()
+}

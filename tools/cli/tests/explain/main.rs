@@ -2,9 +2,11 @@
 
 mod alignment;
 mod attempts;
+mod cases;
 mod failures;
 mod job;
 mod links;
+mod patterns;
 mod slow_steps;
 mod stalls;
 #[allow(dead_code)]

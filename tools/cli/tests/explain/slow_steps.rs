@@ -33,10 +33,10 @@ fn each_cause_has_its_name() {
 }
 
 #[test]
-fn work_between_steps_shows_as_a_late_start() {
-    let found = explain(&[], data_parallel(once((3, 7, "checkpoint"), 50 * MS)));
-    assert_eq!(findings(&found), ["late_start 3 null"]);
-    assert_eq!(found["step"]["differences"][0]["meanwhile"], "checkpoint");
+fn work_between_steps_is_named() {
+    let dir = data_parallel(once((3, 7, "checkpoint"), 50 * MS));
+    assert_eq!(findings(&explain(&[], &dir)), ["slow_op 3 checkpoint"]);
+    assert_says(&dir, "checkpoint on rank 3 took 50.0 ms (none typically), between steps");
 }
 
 #[test]
@@ -70,7 +70,11 @@ fn variation_and_short_delays_are_not_called_faults() {
     assert_eq!(found["step"]["differences"][0]["name"], "forward");
 
     let warming_up = data_parallel(once((2, 0, "forward"), 50 * MS));
-    assert_eq!(explain(&[], &warming_up)["findings"], json!([]));
+    let found = explain(&[], &warming_up);
+    assert_eq!(
+        (findings(&found), &found["findings"][0]["pattern"]),
+        (vec!["slow_op 2 forward".into()], &json!("warm_up"))
+    );
     assert_says(&warming_up, "first recorded step");
 }
 

@@ -54,16 +54,6 @@ fn compare(name: &str, words: &[&str], digest: fn(&Path) -> String) {
     assert!(changes.is_empty(), "{}\n`{name}` has changed; if you meant that, set REFRESH=1", changes.join("\n"));
 }
 
-/// `explain` depends on how its threads share the work, so the programs that this thread starts get one processor.
-fn use_one_processor() {
-    // SAFETY: the set is plain bits, and the calls stay within its size.
-    unsafe {
-        let mut set = std::mem::zeroed();
-        libc::CPU_SET(libc::sched_getcpu() as usize, &mut set);
-        assert_eq!(libc::sched_setaffinity(0, size_of_val(&set), &set), 0);
-    }
-}
-
 #[test]
 fn info() {
     compare("info", &["info", "--json"], digest::json);
@@ -86,7 +76,6 @@ fn stacks() {
 
 #[test]
 fn explain() {
-    use_one_processor();
     compare("explain", &["explain", "--json"], digest::json);
 }
 
@@ -97,7 +86,6 @@ fn stepstats() {
 
 #[test]
 fn export_perfetto() {
-    use_one_processor();
     compare("perfetto", &["export", "--format", "perfetto", "-o"], digest::bytes);
 }
 

@@ -15,7 +15,7 @@ use steptrace_decode::{Process, Report, Run, Selection};
 
 use self::html::{name, prose};
 use steptrace_analysis::distribution::Distribution;
-use steptrace_analysis::explain::{self, Explanation, Finding, wording};
+use steptrace_analysis::explain::{self, Explanation, Finding, Options};
 use steptrace_analysis::steps::{Step, Steps, main_session};
 use steptrace_analysis::summary::summary;
 use steptrace_analysis::units;
@@ -27,7 +27,8 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 
 
 /// Writes the page.
 pub fn write(out: &mut dyn Write, run: &Run, selection: &Selection) -> crate::Result<Report> {
-    let (explanation, report) = explain::explain(run, selection, SLOWEST_STEPS)?;
+    let explanation = explain::explain(run, selection, &Default::default(), &Options { steps: SLOWEST_STEPS })?;
+    let report = explanation.report.clone();
     let first = run.processes().first();
     let title = first.map_or("", |process| &*process.description().program);
     writeln!(out, "<!doctype html><html lang=en><meta charset=utf-8>")?;
@@ -42,7 +43,7 @@ pub fn write(out: &mut dyn Write, run: &Run, selection: &Selection) -> crate::Re
     let id = name(first.map_or("", Process::run));
     writeln!(out, "<header><h1>{}</h1><span class=note>run {id} · {started}{filtered}</span>", name(title))?;
     writeln!(out, "<nav><a href=#ops>Ops</a><a href=#transfers>Transfers</a><a href=#loss>Loss</a></nav></header>")?;
-    write_findings(out, run, &explanation)?;
+    write_findings(out, &explanation)?;
     if let Some(text) = steptrace_analysis::sampling::text(&report) {
         html::note(out, &format!("Note that {text}."))?;
     }
@@ -62,16 +63,13 @@ pub fn write(out: &mut dyn Write, run: &Run, selection: &Selection) -> crate::Re
     Ok(report)
 }
 
-fn write_findings(out: &mut dyn Write, run: &Run, explanation: &Explanation) -> io::Result<()> {
-    let (headline, mut findings) = (wording::headline(run, explanation), explanation.findings());
+fn write_findings(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> {
+    let (headline, findings) = (&explanation.text, &explanation.findings);
     let class = if findings.is_empty() { "calm" } else { "alarm" };
-    writeln!(out, "<section id=findings class={class}><p>{}</p>", prose(&headline))?;
-    // Each slow step has its own place further down.
-    findings.retain(|finding| !matches!(finding, Finding::SlowStep(..)));
-    let texts = findings.iter().take(MOST_FINDINGS).map(|&finding| wording::finding(run, finding));
-    let notes = [wording::missing_ranks(&explanation.missing_ranks), wording::failed_steps(explanation)];
-    for text in texts.chain(notes.into_iter().flatten()).filter(|text| *text != headline) {
-        writeln!(out, "<p>{}</p>", prose(&text))?;
+    writeln!(out, "<section id=findings class={class}><p>{}</p>", prose(headline))?;
+    let texts = findings.iter().take(MOST_FINDINGS).map(Finding::text);
+    for text in texts.chain(explanation.remarks.iter().map(String::as_str)).filter(|text| text != headline) {
+        writeln!(out, "<p>{}</p>", prose(text))?;
     }
     html::left_out(out, findings.len(), MOST_FINDINGS, "findings, which steptrace explain --json lists")?;
     writeln!(out, "</section>")

@@ -5,7 +5,7 @@ use steptrace_decode::{EventKind, Process, Run, Selection, Value};
 use super::marks::instant;
 use super::{Encoder, Pen, Shape, Slice, Track, TrackKind};
 use crate::details::Detail;
-use steptrace_analysis::explain::{self, StepExplanation, wording};
+use steptrace_analysis::explain::{self, StepExplanation};
 
 /// The path of the selected step, or else of the slowest.
 ///
@@ -19,15 +19,15 @@ pub(super) fn find(run: &Run, selection: &Selection) -> Option<StepExplanation> 
     if rest != Selection::default() || !run.processes().iter().any(has_links) {
         return None;
     }
-    explain::explain(run, selection, 1).ok()?.0.steps.pop()
+    explain::explain(run, selection, &Default::default(), &Default::default()).ok()?.steps.pop()
 }
 
 /// Draws it under the track of the process in which the step took longest.
-pub(super) fn draw<E: Encoder>(pen: &mut Pen<E>, process: Track, run: &Run, step: &StepExplanation) {
+pub(super) fn draw<E: Encoder>(pen: &mut Pen<E>, process: Track, step: &StepExplanation) {
     let track = pen.numbering.other(process);
     pen.encoder.track(track, TrackKind::Lane(process), &format!("critical path of step {}", step.name.id));
     for part in &step.path {
-        let name = format!("{}: {}", wording::who(run, part.place.process), wording::what(run, &part.place));
+        let name = format!("{}: {}", part.place.who, part.place);
         let details = [("critical_path", Detail::Value(Value::Text(part.place.kind.as_str())))];
         let start = instant(track, &name, part.during_ns.start, &details);
         pen.draw(&Slice { end_ns: part.during_ns.end, shape: Shape::Closed, ..start });

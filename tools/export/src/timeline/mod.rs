@@ -313,8 +313,8 @@ pub(super) fn write<E: Encoder>(
     std::mem::replace(&mut timeline.result, Ok(()))?;
     timeline.draw_marks(&report);
     if let Some(step) = E::SHOWS_CRITICAL_PATH.then(|| critical_path::find(run, selection)).flatten() {
-        let process = timeline.pen.process(&run.processes()[step.process]);
-        critical_path::draw(&mut timeline.pen, process, run, &step);
+        let process = timeline.pen.process(&run.processes()[step.longest_in.index]);
+        critical_path::draw(&mut timeline.pen, process, &step);
     }
     context.check()?;
     timeline.pen.out.extend_from_slice(E::FOOTER);

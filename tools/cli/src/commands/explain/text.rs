@@ -3,48 +3,42 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use steptrace_decode::Run;
+use steptrace_analysis::explain::{Explanation, Finding, StepExplanation};
 
 use crate::output::plain;
 use crate::output::table::Table;
 use crate::output::units::{count, duration};
-use steptrace_analysis::explain::wording::{self, what, who};
-use steptrace_analysis::explain::{Explanation, StepExplanation};
 
 const FINDINGS: usize = 8;
 const PARTS: usize = 12;
 const DIFFERENCES: usize = 5;
 const RANKS: usize = 8;
 
-pub(crate) fn write(out: &mut dyn Write, run: &Run, explanation: &Explanation) -> io::Result<()> {
-    let (headline, findings) = (wording::headline(run, explanation), explanation.findings());
-    writeln!(out, "{}", plain(&headline))?;
-    let mut more: Vec<_> = findings.iter().take(FINDINGS).map(|&finding| wording::finding(run, finding)).collect();
-    if findings.len() > FINDINGS {
-        more.push(format!("There are {} more findings; --json lists all.", findings.len() - FINDINGS));
+pub(crate) fn write(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> {
+    let Explanation { text, findings, remarks, tail, steps, .. } = explanation;
+    writeln!(out, "{}", plain(text))?;
+    let shown: Vec<_> = findings.iter().take(FINDINGS).map(Finding::text).collect();
+    shown.iter().filter(|&found| found != text).try_for_each(|found| writeln!(out, "\n{}", plain(found)))?;
+    let more = (findings.len() > FINDINGS)
+        .then(|| format!("There are {} more findings; --json lists all.", findings.len() - FINDINGS));
+    let notes = more
+        .iter()
+        .chain(tail.iter().map(|tail| &tail.text))
+        .chain(remarks)
+        .chain(steps.iter().flat_map(|step| &step.notes));
+    for (at, note) in notes.filter(|&note| note != text && !shown.contains(&note.as_str())).enumerate() {
+        writeln!(out, "{}{}", if at == 0 { "\n" } else { "" }, plain(note))?;
     }
-    if explanation.opens_with_restarts() && findings.is_empty() {
-        more.push(wording::first_finding(run, explanation));
-    }
-    more.extend(explanation.restarts.clone());
-    more.extend(wording::missing_ranks(&explanation.missing_ranks));
-    more.extend(explanation.steps.iter().flat_map(|step| wording::caveats(run, step)));
-    more.extend(wording::failed_steps(explanation));
-    more.retain(|text| *text != headline);
-    if !more.is_empty() {
-        writeln!(out)?;
-    }
-    more.iter().try_for_each(|text| writeln!(out, "{}", plain(text)))?;
     for step in &explanation.steps {
-        write_path(out, run, step)?;
-        write_differences(out, run, step)?;
-        write_ranks(out, run, step)?;
+        write_path(out, step)?;
+        write_differences(out, step)?;
+        write_ranks(out, step)?;
     }
     Ok(())
 }
 
-fn write_path(out: &mut dyn Write, run: &Run, step: &StepExplanation) -> io::Result<()> {
-    let (title, total_ns) = (wording::step_title(&step.name), step.duration_ns());
+fn write_path(out: &mut dyn Write, step: &StepExplanation) -> io::Result<()> {
+    let (title, total_ns) = (step.name.title(), step.duration_ns());
     writeln!(out, "\n{}: critical path, {}", plain(&title), duration(total_ns))?;
     let mut shown: Vec<_> = step.path.iter().collect();
     shown.sort_by_key(|part| Reverse(part.duration_ns()));
@@ -55,7 +49,7 @@ fn write_path(out: &mut dyn Write, run: &Run, step: &StepExplanation) -> io::Res
     for part in shown {
         let (at, ns) = (duration(part.during_ns.start - step.during_ns.start), part.duration_ns());
         let thread = part.thread_name.as_deref().unwrap_or("").to_owned();
-        table.row([at, duration(ns), share(ns), who(run, part.place.process), thread, what(run, &part.place)]);
+        table.row([at, duration(ns), share(ns), part.place.who.to_string(), thread, part.place.to_string()]);
     }
     if !rest.is_empty() {
         let (ns, what) =
@@ -65,29 +59,29 @@ fn write_path(out: &mut dyn Write, run: &Run, step: &StepExplanation) -> io::Res
     table.write(out)
 }
 
-fn write_differences(out: &mut dyn Write, run: &Run, step: &StepExplanation) -> io::Result<()> {
+fn write_differences(out: &mut dyn Write, step: &StepExplanation) -> io::Result<()> {
     let Some(typical_ns) = step.typical_ns.filter(|_| !step.differences.is_empty()) else { return Ok(()) };
     writeln!(out, "\nAdded to the path, against a typical step of {}", duration(typical_ns))?;
     let mut table = Table::new(&[">Added", ">Time", ">Typical", "Where", "What"]);
     for difference in step.differences.iter().take(DIFFERENCES) {
         let [added, time, typical] = [difference.added_ns, difference.duration_ns, difference.typical_ns].map(duration);
-        table.row([added, time, typical, who(run, difference.place.process), what(run, &difference.place)]);
+        table.row([added, time, typical, difference.place.who.to_string(), difference.place.to_string()]);
     }
     table.write(out)
 }
 
-fn write_ranks(out: &mut dyn Write, run: &Run, step: &StepExplanation) -> io::Result<()> {
+fn write_ranks(out: &mut dyn Write, step: &StepExplanation) -> io::Result<()> {
     let mut ranks: Vec<_> = step.ranks.iter().collect();
     // Of many, those who waited least for others are the ones to look at.
-    let is_straggler = |process| step.straggler.is_some_and(|straggler| straggler.process == process);
-    ranks.sort_by_key(|rank| (!is_straggler(rank.process), rank.communication_ns - rank.overlap_ns));
+    let is_straggler = |process| step.straggler.as_ref().is_some_and(|straggler| straggler.who.index == process);
+    ranks.sort_by_key(|rank| (!is_straggler(rank.who.index), rank.communication_ns - rank.overlap_ns));
     ranks.truncate(RANKS);
-    ranks.sort_by_key(|rank| rank.process);
+    ranks.sort_by_key(|rank| rank.who.index);
     let mut table = Table::new(&["Process", ">Step", ">Compute", ">Communication", ">Overlap", ">Input", ">Idle"]);
     for rank in ranks {
         let times =
             [rank.duration_ns, rank.compute_ns, rank.communication_ns, rank.overlap_ns, rank.input_ns, rank.idle_ns];
-        table.row([who(run, rank.process)].into_iter().chain(times.map(duration)));
+        table.row([rank.who.to_string()].into_iter().chain(times.map(duration)));
     }
     writeln!(out)?;
     table.write(out)?;
@@ -98,11 +92,11 @@ fn write_ranks(out: &mut dyn Write, run: &Run, step: &StepExplanation) -> io::Re
             count((step.ranks.len() - RANKS) as u64)
         )?;
     }
-    let Some(straggler) = step.straggler else { return Ok(()) };
+    let Some(straggler) = &step.straggler else { return Ok(()) };
     writeln!(
         out,
         "\nStraggler: {}, last at {} of {} collectives, by {} in all",
-        plain(&who(run, straggler.process)),
+        plain(&straggler.who.to_string()),
         straggler.times_last,
         straggler.collectives,
         duration(straggler.late_ns)

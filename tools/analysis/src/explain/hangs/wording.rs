@@ -1,0 +1,230 @@
+//! Stalls in plain words. The sentences hold users' names as they are, so each output must escape them.
+
+use steptrace_decode::State;
+use steptrace_decode::index::MissingCause;
+
+use super::describe::{Case, Scene, Tie};
+use super::finding::{Awaited, Cause, Mismatch, Variant};
+use super::meetings::Absentee;
+use super::roots::Root;
+use crate::explain::Who;
+use crate::units::{self, duration};
+
+/// A list names so many things, or one fewer and how many more there are.
+const MOST_LISTED: usize = 4;
+/// A wait that a kill ended lasts only until its process's last event, so a shorter one was not measured.
+const LEAST_MEASURED_NS: u64 = 20_000_000;
+
+fn listed(names: impl ExactSizeIterator<Item = String>) -> String {
+    let count = names.len();
+    let mut names: Vec<_> = names.take(if count > MOST_LISTED { MOST_LISTED - 1 } else { count }).collect();
+    let more = (count > names.len()).then(|| format!("{} more", units::count((count - names.len()) as u64)));
+    let last = more.or_else(|| names.pop()).unwrap_or_default();
+    if names.is_empty() { last } else { format!("{} and {last}", names.join(", ")) }
+}
+
+fn several(scene: &Scene<'_>, processes: impl IntoIterator<Item = usize>) -> String {
+    listed(Vec::from_iter(processes).into_iter().map(|process| Who::of(scene.job.run, process).to_string()))
+}
+
+/// Users' names are case-sensitive, so only our own words are capitalized.
+fn capital(text: &str) -> String {
+    let own = |(word, capital)| Some(format!("{capital}{}", text.strip_prefix(word)?));
+    [("rank ", "Rank "), ("a process", "A process")].into_iter().find_map(own).unwrap_or_else(|| text.to_owned())
+}
+
+fn culprit(scene: &Scene<'_>, case: &Case<'_>) -> String {
+    match (&case.root, case.party) {
+        (Root::Culprit(Absentee::Unrecorded(Some(rank))), _) => format!("rank {rank}"),
+        (_, None) => "a process".to_owned(),
+        _ => several(scene, case.processes()),
+    }
+}
+
+fn awaited(awaited: &Awaited) -> String {
+    match awaited {
+        Awaited::Collective { name, group, seq } => format!("{name} number {seq} of group {group}"),
+        Awaited::Transfer { name, device } => format!("{name} from {device}"),
+        Awaited::Send { name, device } => format!("{name} on {device}"),
+        Awaited::Span { name } => name.clone(),
+    }
+}
+
+/// Where the culprit is, such as `in forward > dense in step 5`.
+fn place(scene: &Scene<'_>, case: &Case<'_>) -> String {
+    let Some(doing) = &case.doing else { return "outside any span".to_owned() };
+    let thread = case.party.and_then(|party| scene.job.thread_name(party.process, party.thread?));
+    let places = [
+        (!doing.stack.is_empty()).then(|| format!("in {}", doing.stack.join(" > "))),
+        doing.innermost.step.as_ref().map(|step| format!("in step {}", step.id)),
+        thread.map(|name| format!("on thread {name}")),
+    ];
+    places.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+/// A clause on what ended an attempt. Its launcher has killed the other ranks, so they are left out.
+pub(super) fn in_brief(scene: &Scene<'_>, case: &Case<'_>) -> String {
+    let (who, place) = (culprit(scene, case), place(scene, case));
+    match case.cause {
+        Cause::Died => format!("{who} died {place}"),
+        Cause::Panicked => format!("{who} panicked {place}"),
+        Cause::Hung => format!("{who} hung {place}"),
+        Cause::LastSeen => format!("{who} was last seen {place}"),
+        Cause::Exited => format!("{who} exited {place}"),
+        Cause::NoRecording => format!("the ranks waited for {who}, which has no recording"),
+        Cause::Unknown => format!("the ranks waited for {who}, whose last events are missing"),
+        Cause::Undelivered => format!("a tensor from {who} did not arrive"),
+        Cause::Deadlock | Cause::Mismatch => "the ranks waited for each other".to_owned(),
+    }
+}
+
+fn have_all_died(scene: &Scene<'_>, case: &Case<'_>, meeting: (Tie, usize)) -> bool {
+    scene.waiting(case, meeting).into_iter().all(|process| scene.job.state(process) == State::Died)
+}
+
+/// What became of the culprit.
+fn state(scene: &Scene<'_>, case: &Case<'_>) -> String {
+    let (who, place) = (capital(&culprit(scene, case)), place(scene, case));
+    let time = case.doing.as_ref().map(|doing| duration(doing.innermost.duration_ns()));
+    let (has, unknown) =
+        if case.alike.is_empty() { ("has", "where in it") } else { ("have", "which of them stopped first") };
+    let unsampled = format!("Sampling left that step out, so the recording cannot say {unknown}.");
+    let is_job_dead = case.meetings.first().is_some_and(|&first| have_all_died(scene, case, first));
+    match (case.cause, case.left_out_step(), time) {
+        (Cause::Died, Some(step), _) => format!("{who} hung or died in step {step}. {unsampled}"),
+        (Cause::Panicked, Some(step), _) => format!("{who} panicked in step {step}. {unsampled}"),
+        (Cause::Hung, Some(step), Some(time)) => format!("{who} {has} been in step {step} for {time}. {unsampled}"),
+        (_, None, _) if !case.alike.is_empty() => format!("{who} wait for nobody."),
+        (Cause::Died, ..) if is_job_dead => format!("The whole job is dead. {who} hung or died {place}."),
+        (Cause::Died, ..) => format!("{who} died {place}."),
+        (Cause::Panicked, ..) => format!("{who} panicked {place}."),
+        (Cause::Hung, _, Some(time)) => format!("{who} has been {place} for {time}."),
+        (Cause::Hung, _, None) => format!("{who} is alive, but {place}."),
+        (Cause::LastSeen, ..) => {
+            format!(
+                "{who} {} last seen {place}. This recording cannot show whether it went on from there.",
+                if case.alike.is_empty() { "was" } else { "were" }
+            )
+        }
+        (Cause::Exited, ..) => format!("{who} has exited."),
+        (Cause::NoRecording, ..) => format!("{who} has no recording."),
+        (Cause::Unknown, ..) => {
+            format!("The waits lead to {}, but its recording cannot say what it did last.", culprit(scene, case))
+        }
+        (Cause::Undelivered, ..) => format!("{who} sent a tensor that has not arrived."),
+        _ if case.party.is_some() => format!("The ranks are waiting for each other. {who} is {place}."),
+        _ => "Every rank has joined a collective that has not ended.".to_owned(),
+    }
+}
+
+/// One meeting that waits for the culprit.
+fn omission(scene: &Scene<'_>, case: &Case<'_>, (tie, at): (Tie, usize)) -> String {
+    let meeting = scene.meeting(at);
+    let is_measured = !have_all_died(scene, case, (tie, at)) || meeting.waited_ns() >= LEAST_MEASURED_NS;
+    let time = if is_measured { format!(" at least {}", duration(meeting.waited_ns())) } else { String::new() };
+    let (what, waiting, who) =
+        (awaited(&meeting.awaited), several(scene, scene.waiting(case, (tie, at))), culprit(scene, case));
+    let hidden_by = (case.is_unsampled.then_some("sampling hides")).or(case.missing.map(|_| "missing events hide"));
+    let verb = match (&meeting.awaited, hidden_by) {
+        (Awaited::Span { .. }, _) if tie == Tie::Guessed => {
+            return format!("{} waited{time} in {what}, likely for it.", capital(&waiting));
+        }
+        (_, Some(hidden_by)) => {
+            return format!("{} waited{time} for {what}; {hidden_by} whether {who} did its part.", capital(&waiting));
+        }
+        (Awaited::Transfer { .. }, _) => "send",
+        (Awaited::Send { .. }, _) => "receive",
+        _ => "join",
+    };
+    let lead = match tie {
+        Tie::Guessed if !case.alike.is_empty() => format!("It is likely one of them that did not {verb}"),
+        Tie::Guessed if case.party.is_some() => format!("It is likely the one that did not {verb}"),
+        Tie::Absent | Tie::Guessed => format!("It did not {verb}"),
+        Tie::Inside if case.cause >= Cause::Undelivered => "That is".to_owned(),
+        Tie::Inside | Tie::Behind => "That stopped".to_owned(),
+    };
+    format!("{lead} {what}, for which {waiting} waited{time}.")
+}
+
+pub(super) fn stall(scene: &Scene<'_>, case: &Case<'_>, is_shown: bool) -> String {
+    const MOST_TOLD: usize = 3;
+    let mut sentences = vec![state(scene, case)];
+    if case.party.is_some_and(|party| scene.job.is_stopped(party.process)) && case.alike.is_empty() {
+        sentences.push("Its process is stopped, by a signal or a debugger.".to_owned());
+    }
+    let direct = case.meetings.iter().take_while(|(tie, _)| *tie != Tie::Behind).count();
+    let (told, rest) = case.meetings.split_at(direct.clamp(1, MOST_TOLD).min(case.meetings.len()));
+    sentences.extend(told.iter().map(|&meeting| omission(scene, case, meeting)));
+    let held_up = |&(tie, at): &(Tie, usize)| {
+        let (who, what) = (several(scene, scene.waiting(case, (tie, at))), &scene.meeting(at).awaited);
+        match what {
+            Awaited::Transfer { .. } => format!("{who} for {}", awaited(what)),
+            Awaited::Send { name, device } => format!("{who} to send {name} to {device}"),
+            _ => format!("{who} in {}", awaited(what)),
+        }
+    };
+    if !rest.is_empty() {
+        let mut clauses: Vec<_> = rest.iter().take(MOST_LISTED).map(held_up).collect();
+        clauses.extend(
+            (rest.len() > MOST_LISTED).then(|| format!("{} more", units::count((rest.len() - MOST_LISTED) as u64))),
+        );
+        sentences.push(format!("Also waiting: {}.", clauses.join("; ")));
+    }
+    sentences.extend(case.missing.map(missing));
+    if !is_shown && matches!(case.root, Root::Worker(_)) {
+        sentences.push("It has a wait of its own pending, so this is likely, and not shown.".to_owned());
+    } else if !is_shown
+        && case.cause == Cause::Deadlock
+        && told.iter().all(|&meeting| have_all_died(scene, case, meeting))
+    {
+        sentences.push("A job that is killed in the middle of communicating can look the same.".to_owned());
+    }
+    sentences.join(" ")
+}
+
+/// What a recording lacks, and which setting would have kept it.
+pub(super) fn missing(cause: MissingCause) -> String {
+    match cause {
+        MissingCause::Overwritten => "Its ring overwrote events of that time; a larger STEPTRACE_BUFFER keeps them.",
+        MissingCause::Dropped => "It dropped events of that time; a larger STEPTRACE_BUFFER or STEPTRACE_BUDGET, and STEPTRACE_WHEN_FULL=overwrite, keep them.",
+        MissingCause::SwitchedOff => "Its recording was switched off at that time; STEPTRACE=1 keeps its events.",
+        _ => "Its recording is damaged at that time.",
+    }
+    .to_owned()
+}
+
+pub(super) fn idle(scene: &Scene<'_>, case: &Case<'_>) -> String {
+    let wait = |&(tie, at): &(Tie, usize)| {
+        let (who, meeting) = (capital(&several(scene, scene.waiting(case, (tie, at)))), scene.meeting(at));
+        format!(" {who} waited {} for {}.", duration(meeting.waited_ns()), awaited(&meeting.awaited))
+    };
+    let place = case.doing.as_ref().map_or_else(String::new, |_| format!(", {}", place(scene, case)));
+    let lead = case.party.map(|_| format!(" {} is between steps{place}.", capital(&culprit(scene, case))));
+    format!(
+        "The job is likely idle.{}{}",
+        lead.unwrap_or_default(),
+        case.meetings.first().map(wait).unwrap_or_default()
+    )
+}
+
+pub(super) fn mismatch(mismatch: &Mismatch, step: Option<u64>) -> String {
+    let first = &mismatch.calls[0];
+    let differ_in_name = mismatch.calls.iter().any(|call| call.name != first.name);
+    let differ_in_size = mismatch.calls.iter().any(|call| call.size != first.size);
+    let describe = |call: &Variant| {
+        let others = (call.processes > 1).then(|| format!(" and {} more", units::count((call.processes - 1).into())));
+        let bytes = call.bytes.filter(|_| !differ_in_name).map(|bytes| format!(" with {} bytes", units::count(bytes)));
+        let size = call.size.filter(|_| differ_in_size).map(|size| format!(" for {size} ranks"));
+        let [others, bytes, size] = [others, bytes, size].map(Option::unwrap_or_default);
+        format!("{}{others} called {}{bytes}{size}", call.first, call.name)
+    };
+    let how = if differ_in_name { "in different orders" } else { "with different sizes" };
+    let step = step.map(|id| format!(", in step {id}")).unwrap_or_default();
+    let (Mismatch { group, seq, .. }, calls) = (mismatch, Vec::from_iter(mismatch.calls.iter().map(describe)));
+    format!("The ranks of group {group} called collectives {how}. At number {seq}{step}, {}.", calls.join(", but "))
+}
+
+pub(super) fn missing_ranks(ranks: &[u64]) -> Option<String> {
+    let names = listed(ranks.iter().map(|rank| format!("rank {rank}")));
+    (!ranks.is_empty()).then(|| format!("There is no recording of {names}."))
+}

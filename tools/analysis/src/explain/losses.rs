@@ -1,0 +1,315 @@
+//! From suspects to findings: who is to blame for each, and what the run lost to it.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashMap;
+use steptrace_decode::index::StepNumber;
+
+use super::costs::Costs;
+use super::excess::{Excess, Inquiry};
+use super::graph::{LaneId, Slice};
+use super::limits::{HICCUP_NS, LEAST_SHARE, MOST};
+use super::model::{PartKind, Pattern};
+use super::patterns::{Cause, RunModel, Strike, Suspect};
+use super::replay::{self, Cut, Replay};
+use super::series::{largest, median};
+use super::waits::Item;
+
+/// A cause that cost the run time.
+pub(super) struct Loss<'a> {
+    pub(super) pattern: Pattern,
+    pub(super) strikes: Vec<Strike>,
+    /// The step that it delayed most, or the chosen one, and the cause in it.
+    pub(super) example: usize,
+    pub(super) culprit: Excess<'a>,
+    /// The step that the cause was in when it first struck.
+    pub(super) first_in: Option<StepNumber>,
+    pub(super) processes: Vec<u32>,
+    /// How the processes share it, if none has most of it.
+    pub(super) sharing: Option<Sharing>,
+    pub(super) threads: usize,
+    /// Other ops are slower too, and `culprit` is only the largest.
+    pub(super) is_spread: bool,
+    pub(super) lost_ns: f64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sharing {
+    AtOnce,
+    InTurn,
+}
+
+pub(super) struct Judge<'a, 'b> {
+    pub(super) inquiry: &'b Inquiry<'a>,
+    pub(super) model: &'b RunModel<'a>,
+    replay: OnceCell<Replay<'a>>,
+    /// At each time when the number of open steps changes, that number and a step's share of the time so far.
+    crowd: OnceCell<Vec<(u64, f64, f64)>>,
+}
+
+/// How much to take out of each item of a process in each step.
+type Amounts = BTreeMap<(u32, Item, StepNumber), f64>;
+
+impl<'a, 'b> Judge<'a, 'b> {
+    pub(super) fn new(inquiry: &'b Inquiry<'a>, model: &'b RunModel<'a>) -> Self {
+        Self { inquiry, model, replay: OnceCell::new(), crowd: OnceCell::new() }
+    }
+
+    pub(super) fn replay(&self) -> &Replay<'a> {
+        let least_ns = (LEAST_SHARE * self.inquiry.timing.least_ns()) as u64;
+        self.replay.get_or_init(|| Replay::new(self.inquiry.graph, least_ns))
+    }
+
+    /// The losses in the order of findings. `chosen` is the example of any that delayed it.
+    pub(super) fn losses(&self, chosen: Option<usize>) -> Vec<Loss<'a>> {
+        let mut suspects: Vec<_> = self.model.suspects.iter().collect();
+        let size = |suspect: &Suspect| suspect.strikes.iter().map(|strike| strike.ns).sum::<f64>();
+        suspects.sort_by(|one, other| size(other).total_cmp(&size(one)));
+        let mut groups: Vec<Vec<&Suspect>> = Vec::new();
+        for suspect in suspects {
+            match groups.iter_mut().find(|group| self.is_part_of(suspect, group[0])) {
+                Some(group) => group.push(suspect),
+                None => groups.push(vec![suspect]),
+            }
+        }
+        let mut losses: Vec<_> = groups.iter().filter_map(|group| self.loss(group, chosen)).collect();
+        // What strikes unseen as a known cause recurs is taken to be that cause.
+        let size = |loss: &Loss<'_>| median(loss.strikes.iter().map(|strike| strike.ns));
+        let recurring = losses
+            .iter()
+            .filter(|loss| loss.culprit.unseen.is_none() && matches!(loss.pattern, Pattern::Periodic | Pattern::Since));
+        let sizes: Vec<_> = recurring.map(size).collect();
+        losses.retain(|loss| {
+            let is_like = |&known: &f64| {
+                loss.pattern == Pattern::Periodic || (size(loss) - known).abs() < self.model.noise_ns / 2.0
+            };
+            loss.culprit.unseen.is_none() || !sizes.iter().any(is_like)
+        });
+        let always = self.always_slow(&losses);
+        losses.extend(always);
+        losses.retain(|loss| loss.lost_ns > HICCUP_NS);
+        losses
+    }
+
+    /// The excesses of a step that belong to a cause, the largest first.
+    fn excesses(&self, cause: Cause, at: usize) -> impl Iterator<Item = &'b Excess<'a>> {
+        let is_claimed = move |excess: &Excess<'_>| {
+            let strikes = |suspect: &Suspect| suspect.strikes.binary_search_by_key(&at, |strike| strike.at).is_ok();
+            self.model.suspects.iter().any(|suspect| suspect.cause == Cause::of(excess) && strikes(suspect))
+        };
+        let belongs =
+            move |excess: &&Excess<'_>| Cause::of(excess) == cause || cause == Cause::Spread && !is_claimed(excess);
+        self.model.excesses(at).iter().filter(belongs)
+    }
+
+    fn worst(&self, suspect: &Suspect) -> Option<(Strike, &'b Excess<'a>)> {
+        let is_examined = |strike: &&Strike| self.inquiry.examined.binary_search(&strike.at).is_ok();
+        let known = suspect.strikes.iter().filter(is_examined);
+        let known = known.filter_map(|strike| Some((*strike, self.excesses(suspect.cause, strike.at).next()?)));
+        largest(known, |(strike, _)| strike.ns)
+    }
+
+    /// Whether `part` is another op of a process that was slow as a whole, as when it is throttled.
+    fn is_part_of(&self, part: &Suspect, whole: &Suspect) -> bool {
+        let Some(((strike, own), (_, other))) = self.worst(part).zip(self.worst(whole)) else { return false };
+        let other = self.excesses(whole.cause, strike.at).next().unwrap_or(other);
+        let is_struck = |strike: &&Strike| whole.strikes.binary_search_by_key(&strike.at, |other| other.at).is_ok();
+        let slowdown = |excess: &Excess<'_>| excess.cost.ns / excess.usual.ns - 1.0;
+        let is_usual_op = |excess: &Excess<'_>| excess.item().kind == PartKind::Op && excess.usual.ns > 0.0;
+        part.cause != whole.cause
+            && [own, other].into_iter().all(is_usual_op)
+            && own.process() == other.process()
+            && (0.5..2.0).contains(&(slowdown(own) / slowdown(other)))
+            && part.strikes.iter().filter(is_struck).count() as f64 >= MOST * part.strikes.len() as f64
+    }
+
+    fn loss(&self, group: &[&Suspect], chosen: Option<usize>) -> Option<Loss<'a>> {
+        let (Inquiry { timing, examined, .. }, lead) = (self.inquiry, group[0]);
+        let mut sums = BTreeMap::<usize, f64>::new();
+        group.iter().flat_map(|part| &part.strikes).for_each(|strike| *sums.entry(strike.at).or_default() += strike.ns);
+        let strikes: Vec<_> = lead.strikes.iter().map(|strike| Strike { ns: sums[&strike.at], ..*strike }).collect();
+        let top = |at: usize| self.excesses(lead.cause, at).next();
+        let is_struck = |at: &usize| strikes.iter().any(|strike| strike.at == *at && strike.ns > timing.least_ns());
+        let example = chosen.filter(|at| is_struck(at) && top(*at).is_some()).or(Some(self.worst(lead)?.0.at))?;
+        let culprit = *top(example)?;
+        let is_spread = group.len() > 1 || lead.cause == Cause::Spread;
+
+        let is_cut = |item: Item| match is_spread {
+            true => item.kind == PartKind::Op,
+            false => Cause::Named(Item { from: None, ..item }) == lead.cause,
+        };
+        let costs: Vec<_> =
+            self.inquiry.graph.process_numbers().map(|process| self.inquiry.costs_of(process, is_cut)).collect();
+        let (mut amounts, mut shares, mut at_once) = (Amounts::new(), BTreeMap::<u32, f64>::new(), Vec::new());
+        let own_strikes: Vec<_> = strikes.iter().filter(|strike| examined.binary_search(&strike.at).is_ok()).collect();
+        for strike in &own_strikes {
+            let all: Vec<_> = self.excesses(lead.cause, strike.at).collect();
+            all.iter().for_each(|excess| *shares.entry(excess.blamed()).or_default() += excess.ns.max(0.0));
+            // The level without the cause is not quite the usual cost, if the cause drifts or has struck before.
+            let beyond_ns = if is_spread { 0.0 } else { strike.ns - all.iter().map(|excess| excess.ns).sum::<f64>() };
+            for (place, excess) in all.iter().enumerate() {
+                let beyond_ns = if place == 0 { beyond_ns } else { 0.0 };
+                let alike = self.add_amounts(&mut amounts, &costs, excess, is_spread, beyond_ns);
+                at_once = if (strike.at, place) == (example, 0) { alike } else { at_once };
+            }
+        }
+        let cuts = self.cuts(&amounts);
+
+        // The path alone says what a cause cost, as far as the step was longer. That serves where no links lead on.
+        let by_path = |strike: &Strike| {
+            let drifted_ns = strike.ns - self.excesses(lead.cause, strike.at).map(|excess| excess.ns).sum::<f64>();
+            let drifted_ns = if lead.pattern == Pattern::Drift { drifted_ns.max(0.0) } else { 0.0 };
+            let longer_ns = timing.excess_ns(&timing.steps[strike.at]) + drifted_ns;
+            // Where the ends of some ranks are lost, a window can be too long. A step's own span cannot.
+            let step = &timing.steps[strike.at];
+            let is_unsure = culprit.unseen.is_some() && step.unsampled == 0.0;
+            let longer_ns = if is_unsure { longer_ns.min(step.duration_ns - timing.typical_ns) } else { longer_ns };
+            // Steps that run side by side can be of any length.
+            if timing.is_loop || culprit.unseen.is_some() { strike.ns.min(longer_ns) } else { strike.ns }
+        };
+        let is_replayed = !culprit.longest.is_guess && culprit.item().kind != PartKind::Queue && !cuts.is_empty();
+        let gain = |strike: &&Strike| {
+            let replayed = is_replayed.then(|| self.replay().gain_ns(&timing.steps[strike.at], &cuts));
+            let ns = replayed.filter(|&ns| ns > by_path(strike) / 2.0).unwrap_or_else(|| by_path(strike));
+            (self.model.stand_in(strike.at), (ns, strike.ns))
+        };
+        let gains: FxHashMap<_, _> = own_strikes.iter().map(gain).collect();
+        let lost = |strike: &Strike| {
+            let ns = match gains.get(&self.model.stand_in(strike.at)) {
+                Some(&(gain_ns, of_ns)) if of_ns > 0.0 => gain_ns * strike.ns / of_ns,
+                _ => by_path(strike).max(0.0),
+            };
+            // Work that runs behind catches up meanwhile, so that the next steps need not wait for it.
+            let next = (strike.at + 1..timing.steps.len()).take_while(|at| timing.is_loop && !sums.contains_key(at));
+            let shorter = next.map(|at| timing.typical_own_ns - timing.steps[at].own_ns());
+            let ns = ns - shorter.take_while(|&ns| ns > self.model.noise_ns).sum::<f64>().min(MOST * ns.max(0.0));
+            let end_ns = top(strike.at).filter(|_| examined.binary_search(&strike.at).is_ok());
+            self.share_of_run(strike.at, end_ns.map(|excess| excess.longest.slice.end_ns), ns)
+        };
+        let example_strike = strikes.iter().find(|strike| strike.at == example)?;
+        if by_path(example_strike) <= timing.least_ns().max(self.model.noise_ns / 2.0) {
+            return None;
+        }
+
+        let total_ns = shares.values().sum::<f64>();
+        let has_most = shares.get(&culprit.blamed()).is_some_and(|&ns| ns >= MOST * total_ns);
+        let mut processes: Vec<_> =
+            shares.into_iter().filter(|share| share.1 >= culprit.ns / 2.0).map(|share| share.0).collect();
+        processes.extend(at_once.iter().chain([&culprit.blamed()]));
+        processes.sort_unstable();
+        processes.dedup();
+        let sharing = match at_once.len() {
+            2.. => Some(Sharing::AtOnce),
+            _ => (!has_most && processes.len() > 1).then_some(Sharing::InTurn),
+        };
+        let during = culprit.longest.slice.start_ns..=timing.steps[example].window.end;
+        let is_alike = |cut: &&Cut| {
+            cut.lane.process == culprit.process() && during.contains(&cut.end_ns) && cut.ns >= culprit.ns / 2.0
+        };
+        let mut lanes: Vec<_> = cuts.iter().filter(is_alike).map(|cut| cut.lane).collect();
+        lanes.sort_unstable();
+        lanes.dedup();
+        Some(Loss {
+            pattern: lead.pattern,
+            first_in: own_strikes
+                .first()
+                .filter(|first| first.at == strikes[0].at)
+                .and_then(|first| top(first.at)?.longest.step),
+            lost_ns: strikes.iter().map(lost).sum(),
+            threads: if timing.is_loop { lanes.len().max(1) } else { 1 },
+            strikes,
+            example,
+            culprit,
+            processes,
+            sharing,
+            is_spread,
+        })
+    }
+
+    /// Adds what to cut for one excess, in its own process and in those that were at least half as much slower in the
+    /// same step. Returns who is to blame for those.
+    fn add_amounts(
+        &self,
+        amounts: &mut Amounts,
+        costs: &[Costs],
+        excess: &Excess<'_>,
+        is_spread: bool,
+        beyond_ns: f64,
+    ) -> Vec<u32> {
+        let Some(step) = excess.longest.step else { return Vec::new() };
+        let (session, mut blamed) = (self.inquiry.session_of(step), Vec::new());
+        let extra = |costs: &Costs, item: Item| costs.get(item, step).ns - costs.usual(item, session).ns;
+        let own_ns = excess.cost.ns - excess.usual.ns + beyond_ns;
+        let openings = self.inquiry.graph.openings(step).iter().map(|(lane, _)| lane.process);
+        for process in openings.chain([excess.process()]).collect::<BTreeSet<_>>() {
+            let costs = &costs[process as usize];
+            let items = costs.items.iter().filter(|item| !is_spread || **item == excess.item());
+            for &item in items.filter(|&&item| own_ns > 0.0 && extra(costs, item) + beyond_ns >= own_ns / 2.0) {
+                blamed.push(item.from.unwrap_or(process));
+                // An op that usually does not run is another cause than a process that is slow as a whole.
+                let is_too = |other: &&Item| **other == item || is_spread && costs.usual(**other, session).ns > 0.0;
+                for &other in costs.items.iter().filter(is_too) {
+                    amounts.insert((process, other, step), extra(costs, other) + beyond_ns);
+                }
+            }
+        }
+        blamed.sort_unstable();
+        blamed.dedup();
+        blamed
+    }
+
+    /// The cuts, in order of time. The lane that spent longest in an item loses the amount, and others what they
+    /// have beyond its rest.
+    fn cuts(&self, amounts: &Amounts) -> Vec<Cut> {
+        let graph = self.inquiry.graph;
+        let mut processes: Vec<_> = amounts.keys().map(|key| key.0).collect();
+        processes.dedup();
+        let mut slices = BTreeMap::<_, BTreeMap<LaneId, Vec<Slice<'_>>>>::new();
+        for lane in processes.into_iter().flat_map(|process| graph.lanes(process)) {
+            for (slice, step) in graph.busy_slices(lane) {
+                let key = (lane.process, graph.item(&slice), step);
+                if amounts.get(&key).is_some_and(|&ns| ns > 0.0) {
+                    slices.entry(key).or_default().entry(lane).or_default().push(slice);
+                }
+            }
+        }
+        let total =
+            |slices: &Vec<Slice<'_>>| slices.iter().map(|one| (one.end_ns - graph.own_since(one)) as f64).sum::<f64>();
+        let mut cuts = Vec::new();
+        for (key, lanes) in slices {
+            let rest_ns = (lanes.values().map(total).fold(0.0, f64::max) - amounts[&key]).max(0.0);
+            cuts.extend(lanes.values().flat_map(|slices| replay::cuts(graph, slices, total(slices) - rest_ns)));
+        }
+        cuts.sort_by_key(|cut| cut.end_ns);
+        cuts
+    }
+
+    /// What a delay of one step, which ended at `end_ns`, cost the run. Steps that are open at once share the time.
+    pub(super) fn share_of_run(&self, at: usize, end_ns: Option<u64>, ns: f64) -> f64 {
+        let timing = self.inquiry.timing;
+        let step = &timing.steps[at];
+        if timing.is_loop {
+            return ns * step.weight;
+        }
+        let crowd = self.crowd.get_or_init(|| {
+            let edges = timing
+                .steps
+                .iter()
+                .flat_map(|step| [(step.window.start, step.weight), (step.window.end, -step.weight)]);
+            let mut edges: Vec<_> = edges.collect();
+            edges.sort_by_key(|edge| edge.0);
+            let add = |last: &mut (u64, f64, f64), (ns, change): (u64, f64)| {
+                *last = (ns, last.1 + change, last.2 + if last.1 > 0.0 { (ns - last.0) as f64 / last.1 } else { 0.0 });
+                Some(*last)
+            };
+            edges.into_iter().scan((0, 0.0, 0.0), add).collect()
+        });
+        let so_far = |ns: u64| {
+            let last = crowd[..crowd.partition_point(|edge| edge.0 <= ns)].last();
+            last.map_or(0.0, |last| last.2 + (ns - last.0) as f64 / last.1.max(1.0))
+        };
+        let start_ns = end_ns.unwrap_or(step.window.end).saturating_sub(ns as u64).max(step.window.start);
+        (so_far(start_ns.saturating_add(ns as u64).min(step.window.end)) - so_far(start_ns)) * step.weight
+    }
+}

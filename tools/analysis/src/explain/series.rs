@@ -1,0 +1,185 @@
+//! The shape of a series, which has one value for each step: its ordinary level, and where that level shifts.
+
+use std::ops::Range;
+
+use super::limits::{CHANCE, IN_A_ROW, NOISE_FACTOR};
+
+pub(super) fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_unstable_by(f64::total_cmp);
+    values
+}
+
+/// The value that has this share of the others below it, rounded down. It is 0 if there are none.
+pub(super) fn quantile(sorted: &[f64], share: f64) -> f64 {
+    sorted.get((sorted.len().saturating_sub(1) as f64 * share) as usize).copied().unwrap_or(0.0)
+}
+
+pub(super) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    let Some(last) = values.len().checked_sub(1) else { return 0.0 };
+    *values.select_nth_unstable_by(last / 2, f64::total_cmp).1
+}
+
+/// The first of the items with the largest size.
+pub(super) fn largest<T>(items: impl IntoIterator<Item = T>, size: impl Fn(&T) -> f64) -> Option<T> {
+    items.into_iter().min_by(|one, other| size(other).total_cmp(&size(one)))
+}
+
+/// At most `count` of the items, evenly spaced.
+pub(super) fn spaced<T: Copy>(items: &[T], count: usize) -> Vec<T> {
+    let count = count.min(items.len());
+    (0..count).map(|at| items[(2 * at + 1) * items.len() / (2 * count)]).collect()
+}
+
+/// The values that need no explanation.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Ordinary {
+    pub(super) median: f64,
+    /// How far above the median they reach.
+    pub(super) noise: f64,
+}
+
+impl Ordinary {
+    /// Starts from the lowest values and takes in all within their noise, until no more come. So it holds when half
+    /// of the values are high, which a percentile of all of them would not.
+    pub(super) fn of(values: impl IntoIterator<Item = f64>, least_noise: f64) -> Self {
+        let values = sorted(values);
+        let mut count = (values.len() * 2).div_ceil(5).max(values.len().saturating_sub(1).min(3));
+        loop {
+            let median = quantile(&values[..count], 0.5);
+            let noise = (NOISE_FACTOR * (quantile(&values[..count], 0.95) - median)).max(least_noise);
+            let within = values.partition_point(|&value| value <= median + noise);
+            if within <= count {
+                return Self { median, noise };
+            }
+            count = within;
+        }
+    }
+
+    pub(super) fn holds(&self, value: f64) -> bool {
+        value <= self.median + self.noise
+    }
+}
+
+/// A lasting rise of a series.
+#[derive(Clone, Debug)]
+pub(super) struct Shift {
+    pub(super) during: Range<usize>,
+    /// The level without it.
+    pub(super) base: f64,
+    /// Its height at its first step, and what each further step adds. That is 0 for a sudden rise.
+    height: f64,
+    slope: f64,
+}
+
+impl Shift {
+    /// The rise by more than `least` that fits best, if there is one. What is high from the start is none.
+    pub(super) fn find(values: &[f64], least: f64) -> Option<Self> {
+        let windows = || values.windows(IN_A_ROW).map(|window| window.iter().copied());
+        let high = windows().map(|window| window.fold(f64::MAX, f64::min)).reduce(f64::max)?;
+        let lowest = values.iter().copied().fold(f64::MAX, f64::min);
+        let low = (high - lowest > least).then(|| windows().map(median).fold(f64::MAX, f64::min))?;
+        let rough = Self::sudden(values, raised(values, low.midpoint(high)).0);
+        let (during, chance) = raised(values, rough.base + rough.height / 2.0);
+        if during.start == 0 || during.len() < IN_A_ROW || chance > CHANCE {
+            return None;
+        }
+        let sudden = Self::sudden(values, during.clone());
+        let starts = (0..during.start).step_by(during.start.div_ceil(16));
+        let gradual = starts.map(|start| Self::gradual(values, start)).map(|shift| (shift.error(values), shift));
+        // A later start has more freedom to fit the noise, so it must fit clearly better.
+        let gradual = gradual.reduce(|best, next| if next.0 < best.0 * 0.9 { next } else { best });
+        let best = gradual.filter(|(error, shift)| shift.slope > 0.0 && *error < sudden.error(values));
+        let best = best.map_or_else(|| sudden.widened(values, least), |(_, shift)| shift);
+        (best.level(best.during.end - 1) - best.base > least).then_some(best)
+    }
+
+    fn sudden(values: &[f64], during: Range<usize>) -> Self {
+        let base = Ordinary::of(values[..during.start].iter().chain(&values[during.end..]).copied(), 0.0).median;
+        Self { height: median(values[during.clone()].iter().copied()) - base, slope: 0.0, base, during }
+    }
+
+    /// Takes in the steps beside it that are high too, if less so.
+    fn widened(mut self, values: &[f64], least: f64) -> Self {
+        let (before, after) = (&values[..self.during.start], &values[self.during.end..]);
+        let outside = Ordinary::of(before.iter().chain(after).copied(), least);
+        self.during.start -= before[1..].iter().rev().take_while(|&&value| !outside.holds(value)).count();
+        self.during.end += after.iter().take_while(|&&value| !outside.holds(value)).count();
+        self
+    }
+
+    /// The line from `start` on, through the medians of its first and last thirds.
+    fn gradual(values: &[f64], start: usize) -> Self {
+        let rest = &values[start..];
+        let (third, mut slope) = (rest.len().div_ceil(3), 0.0);
+        let level = |part: Range<usize>, slope: f64| median(part.map(|at| rest[at] - slope * at as f64));
+        // Spikes pull the median of a rising part up, but not once the rise is taken out.
+        for _ in 0..3 {
+            let rise = level(rest.len() - third..rest.len(), slope) - level(0..third, slope);
+            slope += rise / (rest.len() - third) as f64;
+        }
+        Self { during: start..values.len(), base: level(0..rest.len(), slope), height: 0.0, slope }
+    }
+
+    fn error(&self, values: &[f64]) -> f64 {
+        values.iter().enumerate().map(|(at, value)| (value - self.level(at)).abs()).sum()
+    }
+
+    pub(super) fn is_gradual(&self) -> bool {
+        self.slope > 0.0
+    }
+
+    /// What the series is at a step, but for noise and spikes.
+    pub(super) fn level(&self, at: usize) -> f64 {
+        let rise = || self.height + self.slope * (at - self.during.start) as f64;
+        self.base + if self.during.contains(&at) { rise() } else { 0.0 }
+    }
+}
+
+/// The stretch in which values are most clearly above `line`, and how likely such a one is by chance.
+fn raised(values: &[f64], line: f64) -> (Range<usize>, f64) {
+    let (mut best, mut start, mut score) = ((0, 0..0), 0, 0);
+    for (at, &value) in values.iter().enumerate() {
+        score += if value > line { 1 } else { -2 };
+        if score <= 0 {
+            (start, score) = (at + 1, 0);
+        } else if score > best.0 {
+            best = (score, start..at + 1);
+        }
+    }
+    let (score, during) = best;
+    let elsewhere = values[..during.start].iter().chain(&values[during.end..]).filter(|&&value| value > line).count();
+    let rate = (elsewhere + 1) as f64 / (values.len() - during.len() + 2) as f64;
+    (during, rate.powi(score) * values.len() as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// 60 values with a jitter of up to 1.
+    fn series(level: impl Fn(usize) -> f64) -> Vec<f64> {
+        (0..60).map(|at| level(at) + (steptrace_format::layout::mix(1, at as u64) % 100) as f64 / 100.0).collect()
+    }
+
+    fn shape(level: impl Fn(usize) -> f64) -> Option<(Range<usize>, bool)> {
+        Shift::find(&series(level), 2.0).map(|shift| (shift.during.clone(), shift.is_gradual()))
+    }
+
+    #[test]
+    fn the_ordinary_level_holds_when_half_of_the_values_are_high() {
+        let ordinary = Ordinary::of(series(|at| (at % 2 * 10) as f64), 0.0);
+        assert!(ordinary.median < 1.0 && ordinary.holds(1.0) && !ordinary.holds(10.0), "{ordinary:?}");
+    }
+
+    #[test]
+    fn shifts_are_told_from_drifts_and_from_what_recurs() {
+        let spike = |at| if at % 4 == 3 { 100.0 } else { 0.0 };
+        assert_eq!(shape(|at| if at >= 9 { 4.0 } else { 0.0 }), Some((9..60, false)));
+        assert_eq!(shape(|at| spike(at) + if (21..34).contains(&at) { 4.0 } else { 0.0 }), Some((21..34, false)));
+        assert_eq!(shape(|at| at as f64 / 10.0), Some((0..60, true)));
+        assert_eq!(shape(|at| spike(at) + at as f64), Some((0..60, true)));
+        assert_eq!([shape(spike), shape(|_| 0.0), shape(|at| if at < 20 { 9.0 } else { 0.0 })], [None, None, None]);
+    }
+}

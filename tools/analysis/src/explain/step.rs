@@ -1,0 +1,218 @@
+//! One step in full: its critical path, what took longer than usual, and how each rank spent it.
+
+use std::collections::BTreeMap;
+
+use steptrace_decode::index::{StepNumber, share_a_clock};
+
+use super::costs::union_ns;
+use super::excess::{Excess, Inquiry};
+use super::graph::{Moment, Role};
+use super::limits::HICCUP_NS;
+use super::model::*;
+use super::path::Stretch;
+use super::series::median;
+use super::timing::Timed;
+use super::wording::{self, Caveats};
+use super::{Who, is_helper};
+
+const MOST_DIFFERENCES: usize = 100;
+
+impl<'a> Inquiry<'a> {
+    pub(super) fn who(&self, process: u32) -> Who {
+        Who::of(self.run, process as usize)
+    }
+
+    pub(super) fn step_name(&self, number: StepNumber) -> StepName {
+        let step = self.step(number);
+        StepName { id: step.id, session: step.session.name.clone() }
+    }
+
+    pub(super) fn place(&self, stretch: &Stretch<'_>) -> Place {
+        let name = stretch.slice.span.filter(|span| span.role != Role::Step);
+        Place {
+            kind: stretch.item.kind,
+            name: name.map(|span| self.graph.name(span.name).to_owned()),
+            who: self.who(stretch.slice.lane.process),
+            from: stretch.item.from.map(|from| self.who(from)),
+        }
+    }
+
+    /// The critical path through a step's longest span.
+    pub(super) fn own_path(&self, number: StepNumber) -> Vec<Stretch<'a>> {
+        let step = self.step(number);
+        let longest = step.longest();
+        let ends = self.graph.ends_of(number).into_iter().filter(|end| end.lane.process as usize == longest.process);
+        let end =
+            ends.min_by_key(|end| (end.ns != longest.end_ns, self.graph.lane(end.lane).thread != Some(longest.thread)));
+        let end = end.or_else(|| {
+            let lane = self.graph.lanes(longest.process as u32).next()?;
+            Some(Moment { ns: longest.end_ns, lane, step: Some(number) })
+        });
+        end.map(|end| self.graph.critical_path(longest.start_ns, Moment { ns: longest.end_ns, ..end }))
+            .unwrap_or_default()
+    }
+
+    fn parts(&self, number: StepNumber) -> Vec<Part> {
+        let key = |part: &Stretch<'_>| (part.slice.lane, part.item, part.slice.span.map(|span| span.name));
+        let part = |same: &[Stretch<'_>]| {
+            let (last, lane) = (&same[same.len() - 1], self.graph.lane(same[0].slice.lane));
+            Part {
+                place: self.place(last),
+                thread: lane.thread,
+                thread_name: lane.name.clone(),
+                during_ns: same[0].slice.start_ns..last.slice.end_ns,
+                is_inferred: last.is_inferred,
+            }
+        };
+        self.own_path(number).chunk_by(|one, next| key(one) == key(next)).map(part).collect()
+    }
+
+    pub(super) fn difference(&self, excess: &Excess<'_>) -> Difference {
+        let count = |count: f64| excess.item().name.map(|_| count as u64);
+        let is_large = excess.longest.ns() > excess.ns / 2.0 && excess.ns > self.timing.least_ns();
+        Difference {
+            place: self.place(&excess.longest),
+            added_ns: excess.ns as u64,
+            duration_ns: excess.cost.ns as u64,
+            typical_ns: excess.usual.ns as u64,
+            count: count(excess.cost.count),
+            typical_count: count(excess.usual.count),
+            meanwhile: self.graph.ran_instead(&excess.longest).map(str::to_owned),
+            ended_with: is_large.then(|| self.graph.ended_with(&excess.longest)).flatten().map(str::to_owned),
+        }
+    }
+
+    pub(super) fn rank_times(&self, number: StepNumber) -> Vec<RankTime> {
+        let step = self.step(number);
+        let is_rank = |process: usize| step.is_helpers() || !is_helper(&self.run.processes()[process]);
+        let time = |process: u32, start_ns: u64, end_ns: u64| {
+            let [mut compute, mut communication, mut input] = [const { Vec::new() }; 3];
+            let clipped = |from_ns: u64, to_ns: u64| (from_ns.clamp(start_ns, end_ns), to_ns.clamp(start_ns, end_ns));
+            for slice in self.graph.lanes(process).flat_map(|lane| self.graph.slices(lane, start_ns..end_ns)) {
+                let is_device = self.graph.lane(slice.lane).thread.is_none();
+                let Some(span) = slice.span.filter(|span| is_device || span.step == Some(number)) else { continue };
+                match span.role {
+                    Role::Work | Role::Inner => compute.push(clipped(slice.start_ns, slice.end_ns)),
+                    Role::Input => input.push(clipped(slice.start_ns, slice.end_ns)),
+                    Role::Communication => communication.push(clipped(slice.start_ns, slice.end_ns)),
+                    role if role.is_remote() => communication.push(clipped(span.start_ns, span.end_ns)),
+                    _ => {}
+                }
+            }
+            let union = |lists: &[&[(u64, u64)]]| {
+                let mut all = lists.concat();
+                all.sort_unstable();
+                union_ns(all)
+            };
+            let (compute_ns, communication_ns) = (union(&[&compute]), union(&[&communication]));
+            RankTime {
+                who: self.who(process),
+                duration_ns: end_ns - start_ns,
+                compute_ns,
+                communication_ns,
+                overlap_ns: compute_ns - (union(&[&compute, &communication]) - communication_ns),
+                input_ns: union(&[&input]),
+                idle_ns: end_ns - start_ns - union(&[&compute, &communication, &input]),
+            }
+        };
+        let ranks = step.processes().filter(|part| is_rank(part.process));
+        ranks.map(|part| time(part.process as u32, part.start_ns, part.end_ns)).collect()
+    }
+
+    /// Who was late at each step's collectives. An all-reduce ends everywhere at once, so only arrivals show that.
+    pub(super) fn stragglers(&self) -> BTreeMap<StepNumber, Straggler> {
+        let mut steps = BTreeMap::<StepNumber, BTreeMap<u32, Vec<(u64, u64)>>>::new();
+        for (last, others) in self.graph.arrivals.values().filter_map(|arrivals| arrivals.split_last()) {
+            let ahead_ns = others.iter().map(|other| u128::from(last.ns - other.ns)).sum::<u128>();
+            if let Some((step, ns)) = last.step.zip(ahead_ns.checked_div(others.len() as u128)) {
+                steps
+                    .entry(step)
+                    .or_default()
+                    .entry(last.lane.process)
+                    .or_default()
+                    .push((last.ns - ns as u64, last.ns));
+            }
+        }
+        let worst = |(step, late): (StepNumber, BTreeMap<u32, Vec<(u64, u64)>>)| {
+            let collectives = late.values().map(|times| times.len() as u64).sum();
+            // One delay can make a rank late in several groups, and counts once.
+            let total = |(process, mut times): (u32, Vec<(u64, u64)>)| {
+                times.sort_unstable();
+                (union_ns(times.iter().copied()), times.len() as u64, process)
+            };
+            let (late_ns, times_last, process) = late.into_iter().map(total).max()?;
+            (late_ns > 0).then(|| (step, Straggler { who: self.who(process), times_last, collectives, late_ns }))
+        };
+        steps.into_iter().filter_map(worst).collect()
+    }
+
+    /// `finding` is there if a cause delayed it, and has its text if this step is its example.
+    pub(super) fn explain_step(
+        &self,
+        timed: &Timed,
+        noise_ns: f64,
+        shortest_ns: u64,
+        finding: Option<Option<String>>,
+    ) -> StepExplanation {
+        let (timing, number, step) = (self.timing, timed.number, self.step(timed.number));
+        let is_alone = timing.steps.iter().all(|other| other.number == number);
+        let excesses = if is_alone { Vec::new() } else { self.excesses(timed) };
+        let longer = excesses.iter().take_while(|excess| excess.ns >= 1.0).take(MOST_DIFFERENCES);
+        let verdict = match finding {
+            Some(_) => Verdict::Slow,
+            None if timed.is_open || timed.has_failed => Verdict::Unfinished,
+            None if is_alone => Verdict::Alone,
+            None if timed.own_ns() - timing.typical_own_ns > noise_ns => Verdict::Unclear,
+            None => Verdict::Normal,
+        };
+        let (path, ranks, during_ns) =
+            (self.parts(number), self.rank_times(number), step.longest().start_ns..step.longest().end_ns);
+        let processes = || step.processes().map(|part| &self.run.processes()[part.process]);
+        let lost = processes().filter(|process| process.lost_events_during(during_ns.start, during_ns.end));
+        let rank_count =
+            |number| self.graph.openings(number).chunk_by(|one, next| one.0.process == next.0.process).count();
+        let usual_count = median(self.usual_steps.iter().map(|&at| rank_count(timing.steps[at].number) as f64));
+        let caveats = Caveats {
+            is_open: timed.is_open,
+            lost_events: lost.map(|process| self.who(process.index() as u32)).collect(),
+            absent_processes: if timing.is_loop {
+                (usual_count as usize).saturating_sub(rank_count(number))
+            } else {
+                0
+            },
+            is_first: !is_alone && timing.steps.first().is_some_and(|first| first.number == number),
+            shortest_ns,
+            has_unaligned_hosts: !share_a_clock(processes()),
+        };
+        let failures = self.graph.processes.iter().flat_map(|process| &process.failures);
+        let failure = failures.filter(|failure| failure.0 == number).min().map(|failure| failure.2.clone());
+        let mut explained = StepExplanation {
+            name: self.step_name(number),
+            longest_in: self.who(step.longest().process as u32),
+            typical_ns: (!is_alone).then_some(timing.typical_ns as u64),
+            noise_ns: if is_alone { 0 } else { noise_ns.max(HICCUP_NS) as u64 },
+            uncovered_ns: path
+                .iter()
+                .filter(|part| part.place.kind == PartKind::Uncovered)
+                .map(Part::duration_ns)
+                .sum(),
+            is_incomplete: timed.is_open
+                || timed.has_failed
+                || !caveats.lost_events.is_empty()
+                || caveats.absent_processes > 0,
+            straggler: self.stragglers().remove(&number),
+            differences: longer.map(|excess| self.difference(excess)).collect(),
+            notes: Vec::new(),
+            text: String::new(),
+            number,
+            during_ns,
+            verdict,
+            failure,
+            ranks,
+            path,
+        };
+        explained.notes = wording::caveats(&explained, &caveats);
+        explained.text = finding.flatten().unwrap_or_else(|| wording::step(&explained));
+        explained
+    }
+}
