@@ -22,7 +22,8 @@ use crate::{Head, WordFile, hold, remove, ring_files};
 /// archived by a `record` that follows it. Whoever asks also leaves the newest forks alone.
 pub fn loss_if_recycled(folder: &Path) -> Option<ForkLoss> {
     let head = Head::read(folder).ok()?;
-    let held_a_rank = head.header.took_part != 0 && head.value(key::RANK).is_some();
+    let held_a_rank =
+        ![0, ProcessHeader::AS_HELPER].contains(&head.header.took_part) && head.value(key::RANK).is_some();
     if head.value(key::FORKED).is_none() || held_a_rank || hold::is_held(folder.parent()?, head.header.id) {
         return None;
     }

@@ -44,6 +44,11 @@ impl Head {
         Ok(Self { header, words, origin: origin::origin_of(&metadata) })
     }
 
+    /// The start of a `process` file that has yet to be written.
+    pub fn of_words(words: Vec<u64>) -> Option<Self> {
+        Some(Self { header: ProcessHeader::from_words(&words)?, words, origin: 0 })
+    }
+
     /// The description. Its keys are in [`steptrace_format::key`].
     pub fn attributes(&self) -> Attributes<'_> {
         let rest = &self.words[ProcessHeader::WORDS..];

@@ -8,6 +8,7 @@
 //! environment, takes a lock of the process, or waits on a pipe.
 
 mod data_folder;
+pub mod family;
 mod file_system;
 mod files;
 mod forks;

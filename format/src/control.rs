@@ -20,6 +20,8 @@ pub const APPLIED_FILE: &str = "control-applied";
 pub const CAPTURES_FOLDER: &str = "captures";
 /// Starts the name of a data folder that `steptrace record -o` drains. Only that removes its recordings.
 pub const DRAINED_FOLDER_PREFIX: &str = "steptrace-record-";
+/// The variable in which `steptrace record -o` gives the key of the annex that it drains too.
+pub const ANNEX_VARIABLE: &str = "STEPTRACE_ANNEX";
 /// The most bytes that the muted globs can take, one per line.
 pub const MAX_MUTED_BYTES: usize = MAX_TEXT_BYTES;
 /// No request is longer.

@@ -176,6 +176,8 @@ keys! {
     CAPTURED_AS = 121 "captured_as",
     /// In a capture's description: the nanoseconds that the step had taken.
     CAPTURED_NS = 122 "captured_ns",
+    /// In a description: the id that the process shares with those that it forks or was forked from.
+    FAMILY = 124 "family",
 }
 
 /// Key `SITE_FIELD + n` is the field that the site names `n`th.

@@ -196,7 +196,8 @@ layout! {
         dropped: u64,
         /// 1 once a detached span has found no free slot.
         slots_ran_out: u64,
-        /// 1 once the process has taken a step or joined a collective, without which it holds no rank.
+        /// Not 0 once the process has taken a step or joined a collective, without which it holds no rank.
+        /// It is [`ProcessHeader::AS_HELPER`] in a fork whose rank is another's, and otherwise 1.
         took_part: u64,
         /// Tells this file from a copy of it, by its inode and its time of birth. It can be 0.
         origin: u64,
@@ -218,6 +219,8 @@ layout! {
 impl ProcessHeader {
     /// Starts the file.
     pub const MAGIC: u64 = u64::from_le_bytes(*b"STEPTRC\n");
+    /// See [`ProcessHeader::took_part`].
+    pub const AS_HELPER: u64 = 2;
     /// The word where the slots of detached spans start.
     pub const SLOTS_AT: usize = 1024;
     /// The word whose low half is a robust futex, unless the description reaches it. It holds a

@@ -42,9 +42,16 @@ pub(crate) fn prepare_data_folder(dir: &Path) -> io::Result<PathBuf> {
     Ok(reached)
 }
 
-pub(crate) fn have_one_owner(one: &Path, other: &Path) -> bool {
-    let owner = |path: &Path| path.symlink_metadata().ok().map(|found| found.uid());
-    owner(one).is_some_and(|user| owner(other) == Some(user))
+pub(crate) fn is_own(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|found| found.uid() == super::system::user())
+}
+
+/// Whether this user lacks the permission to make anything in `dir`.
+pub(crate) fn is_forbidden(dir: &Path) -> bool {
+    let Ok(dir) = std::ffi::CString::new(dir.as_os_str().as_encoded_bytes()) else { return false };
+    // SAFETY: the path is a C string.
+    let result = unsafe { libc::faccessat(libc::AT_FDCWD, dir.as_ptr(), libc::W_OK | libc::X_OK, libc::AT_EACCESS) };
+    result != 0 && io::Error::last_os_error().raw_os_error() == Some(libc::EACCES)
 }
 
 fn find_or_create(path: &Path, parent: &Metadata) -> io::Result<Metadata> {

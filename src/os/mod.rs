@@ -43,7 +43,7 @@ use bus_errors::BusErrorGuard;
 #[cfg(target_os = "linux")]
 pub(crate) use bus_errors::take_news_of_severing;
 #[cfg(unix)]
-pub(crate) use data_folder::{have_one_owner, prepare_data_folder};
+pub(crate) use data_folder::{is_forbidden, is_own, prepare_data_folder};
 pub(crate) use files::*;
 pub(crate) use kernel::*;
 #[cfg(unix)]
@@ -52,8 +52,8 @@ use known_file::{KnownFile, Reopened};
 pub(crate) use life_lock::LifeLock;
 pub(crate) use mapping::{Mapping, Tail};
 pub(crate) use published::Published;
-pub(crate) use reserve::{create_file_with, create_private_folder, has_inodes_to_spare, write_new_file};
-pub(crate) use shared_words::words_shared_with_forks;
+pub(crate) use reserve::{create_file_with, create_private_folder, has_inodes_to_spare, spare_in, write_new_file};
+pub(crate) use shared_words::{map_marker, words_shared_with_forks};
 pub(crate) use system::*;
 
 static ZEROS: [u8; 4096] = [0; 4096];

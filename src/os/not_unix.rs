@@ -48,8 +48,12 @@ pub(crate) fn prepare_data_folder(dir: &Path) -> io::Result<PathBuf> {
     fs::create_dir_all(dir).map(|()| dir.to_owned())
 }
 
-pub(crate) fn have_one_owner(_: &Path, _: &Path) -> bool {
+pub(crate) fn is_own(_: &Path) -> bool {
     true
+}
+
+pub(crate) fn is_forbidden(_: &Path) -> bool {
+    false
 }
 
 pub(crate) fn file_options() -> OpenOptions {

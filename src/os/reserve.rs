@@ -63,6 +63,12 @@ pub(crate) fn has_inodes_to_spare(path: &Path) -> bool {
     room_beside(path).inodes.spare(MOST_INODES, u64::MAX).is_some()
 }
 
+/// The bytes and the inodes that the recorder could still take in `dir`.
+pub(crate) fn spare_in(dir: &Path) -> (u64, u64) {
+    let room = super::room_in(dir);
+    (room.spare_bytes(), room.inodes.spare(MOST_INODES, 0).unwrap_or(0))
+}
+
 /// Creates a folder that only its owner can open, if there is room for a small recording in it.
 pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
     const SMALL_RECORDING: (u64, u64) = (5, 28 << 10);

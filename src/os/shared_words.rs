@@ -21,3 +21,20 @@ pub(crate) fn words_shared_with_forks(count: usize) -> io::Result<&'static [Atom
 pub(crate) fn words_shared_with_forks(count: usize) -> io::Result<&'static [AtomicU64]> {
     Ok(Vec::leak((0..count).map(|_| AtomicU64::new(0)).collect()))
 }
+
+/// Maps a page with this name, which shows in `/proc` for this process and for its forks until they `exec`.
+#[cfg(target_os = "linux")]
+pub(crate) fn map_marker(name: &str) {
+    let Ok(name) = std::ffi::CString::new(name) else { return };
+    // SAFETY: the name is a C string. The mapping is new, cannot be touched, and outlasts its own descriptor.
+    unsafe {
+        let file = libc::syscall(libc::SYS_memfd_create, name.as_ptr(), libc::MFD_CLOEXEC) as libc::c_int;
+        if file >= 0 {
+            libc::mmap(std::ptr::null_mut(), 1, libc::PROT_NONE, libc::MAP_PRIVATE, file, 0);
+            libc::close(file);
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn map_marker(_: &str) {}

@@ -11,7 +11,7 @@ use crate::os::{self, clock};
 use crate::runtime::process::{self, PROCESS};
 use crate::runtime::{gate, registry, thread, watcher};
 use crate::store::family::{self, Family};
-use crate::store::recording::Recording;
+use crate::store::recording::{self, Recording};
 use crate::store::retention;
 use crate::store::settings::{Clock, Error, Settings};
 
@@ -70,14 +70,14 @@ pub(crate) fn start(settings: Settings) -> Result<(), Error> {
 fn install(settings: Settings, parent: Option<&'static Recording>) -> Result<(), Error> {
     hook_process();
     clock::choose(|| settings.clock == Clock::Auto);
+    // This comes first, since it may be what makes room.
+    if let Some(keep) = settings.keep {
+        retention::keep_newest(&settings.dir, recording::described(&settings), keep);
+    }
     let offered = PROCESS.reset.recording.offer(Recording::prepare(settings, parent, family())?);
     let recording = offered.map_err(|unchosen| unchosen.discard()).map_err(|()| Error::already_started())?;
     open(recording);
     start_services(recording);
-    // A forked child is no restart.
-    if let (Some(keep), Some(home), None) = (recording.settings().keep, recording.home(), parent) {
-        retention::keep_newest(home, keep);
-    }
     Ok(())
 }
 
@@ -117,7 +117,7 @@ pub(crate) fn prepare_for_events() {
 fn family() -> Option<&'static Family> {
     let shared = &PROCESS.shared_with_forks;
     if shared.get().is_none() {
-        shared.replace(None, Family::new()?);
+        shared.replace(None, Family::new(Settings::rank_from_env())?);
     }
     shared.get()
 }

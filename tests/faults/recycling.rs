@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use steptrace::{Builder, Name, Op, activity, instant, region, step, transfer};
 use steptrace_decode::{Catalog, Selection};
-use steptrace_folder::{Hold, bytes_on_disk};
+use steptrace_folder::{Hold, bytes_on_disk, family};
 use steptrace_testkit::{Decoded, Recorded};
 
 use crate::support::mounts::Mount;
-use crate::support::{Launch, case, entries, load, only_warning, os, pause, printed, program, sized, ticks};
+use crate::support::{Launch, case, entries, lacks, load, only_warning, os, pause, printed, program, sized, ticks};
 
 const BUDGET: u64 = 4 << 20;
 
@@ -194,6 +194,82 @@ fn a_small_file_system_keeps_its_reserve_and_the_newest_forks_with_one_warning()
         }
         (0..200).for_each(|index| std::fs::write(mount.path.join(format!("{index}")), [1; 8 << 10]).unwrap());
     }
+}
+
+#[test]
+fn ended_forks_leave_a_small_file_system_room_for_the_threads_of_their_server() {
+    let events = sized(20_000, 100_000, 100_000);
+    let program = program(|| {
+        ticks(1);
+        serve(0..sized(300, 700, 700));
+        ticks(events);
+    });
+    let Some(mount) = Mount::tmpfs("size=16m") else { return };
+    let recorded = program.dir(mount.path.join("data")).finish();
+    assert_eq!(recorded.decode().all("tick").count() as u64, events + 1);
+}
+
+#[test]
+fn forks_that_only_inherit_a_rank_are_recycled_though_they_take_steps() {
+    let program = program(|| {
+        if case() == "holder" {
+            step!(1_000).end();
+        }
+        (0..300).for_each(|id| fork_and_wait(|| step!(id).end()));
+    });
+    for (case, spared) in [("holder", 0), ("agent", 8)] {
+        let program = program.clone().env("CASE", case).env("SLURM_PROCID", "1");
+        let decoded = program.env("STEPTRACE_BUDGET", BUDGET.to_string()).finish().decode();
+        let kept: BTreeSet<_> = decoded.all("step").filter_map(|step| step.step).collect();
+        assert!(kept.range(..50).copied().eq(0..spared) && kept.contains(&299), "{case}: {kept:?}");
+        assert_eq!(decoded.report.forks.refused, 0);
+    }
+}
+
+#[test]
+fn forks_that_drop_root_before_their_first_event_keep_it_in_an_annex_that_goes_with_their_start() {
+    let program = program(|| {
+        ticks(1);
+        if case() == "forks" {
+            fork_and_wait(|| {
+                os::become_stranger();
+                region!("daemon").end();
+                serve(0..300);
+            });
+        }
+    });
+    if lacks(os::is_root(), "root") {
+        return;
+    }
+    let recorded = program.clone().env("CASE", "forks").env("STEPTRACE_BUDGET", BUDGET.to_string()).finish();
+    let decoded = assert_exact(&recorded, 302);
+    assert!(decoded.all("daemon").count() == 1 && served(&decoded).contains(&299) && decoded.counts().3 == 0);
+    assert!(decoded.report.forks.recycled > 0);
+    let annex = family::annex(recorded.run().processes()[0].description().family.unwrap());
+    assert_eq!(annex.metadata().map(|annex| (annex.uid(), annex.mode() & 0o777)).unwrap(), (os::STRANGER, 0o700));
+    program.env("CASE", "alone").env("STEPTRACE_KEEP", "0").dir(&recorded.dir).finish();
+    assert!(!annex.exists());
+}
+
+#[test]
+fn retention_makes_room_first_and_spares_a_live_server_that_has_no_recording() {
+    let program = program(|| {
+        if case() == "server" {
+            serve(0..3);
+            pause();
+        } else {
+            ticks(1);
+        }
+    });
+    let Some(mount) = Mount::tmpfs("size=1m") else { return };
+    let program = program.dir(mount.path.join("data"));
+    let mut server = program.clone().env("CASE", "server").start();
+    server.wait_for("paused");
+    let start = program.env("CASE", "start");
+    while start.finish().stderr.is_empty() {}
+    let recorded = start.env("STEPTRACE_KEEP", "0").finish();
+    let decoded = recorded.decode();
+    assert_eq!((&*recorded.stderr, decoded.all("tick").count(), served(&decoded).len()), ("", 1, 3));
 }
 
 #[test]

@@ -10,7 +10,7 @@ pub(crate) mod ledger;
 mod queue;
 
 use std::fmt;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -28,9 +28,18 @@ const LOOKS_AT_RUNNING: u64 = 3;
 /// How many forks that had to be kept a new one looks at again before it gives up.
 const LOOKS_AT_SPARED: u64 = 8;
 
-/// All zeros are a family without forks.
+/// How many forks can hold the rank that they inherited, one after the other, from a process that is only an agent.
+const HOLDERS_OF_INHERITED_RANK: u64 = 8;
+/// A folder and four files.
+const INODES_PER_FORK: u64 = 5;
+
 #[repr(C)]
 pub(crate) struct Family {
+    id: AtomicU64,
+    /// One more than the rank in the first process's environment, or 0.
+    rank: AtomicU64,
+    /// How many processes have taken part under that rank.
+    holders: AtomicU64,
     has_warned: AtomicU64,
     /// A hash of where its forks' folders are, or 0 before the first.
     place: AtomicU64,
@@ -48,10 +57,30 @@ pub(crate) struct Family {
 
 impl Family {
     /// Maps a family without forks, for ever.
-    pub(crate) fn new() -> Option<&'static Self> {
+    pub(crate) fn new(rank: Option<u64>) -> Option<&'static Self> {
         let words = os::words_shared_with_forks(size_of::<Self>() / 8).ok()?;
         // SAFETY: a family is made of as many atomic words as these.
-        Some(unsafe { &*words.as_ptr().cast() })
+        let family: &Self = unsafe { &*words.as_ptr().cast() };
+        family.id.store(RandomState::new().hash_one((std::process::id(), os::monotonic_ns())), Relaxed);
+        family.rank.store(rank.map_or(0, |rank| rank.saturating_add(1)), Relaxed);
+        os::map_marker(&steptrace_folder::family::marker_name(family.id()));
+        Some(family)
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.id.load(Relaxed)
+    }
+
+    /// Whether a process that begins to take part holds its rank. The request handlers of a server under a
+    /// launcher all inherit one, and do not.
+    pub(crate) fn claim_rank(&self, rank: u64, is_fork: bool) -> bool {
+        if !is_fork {
+            self.rank.store(rank.saturating_add(1), Relaxed);
+            self.holders.store(HOLDERS_OF_INHERITED_RANK, Relaxed);
+        }
+        !is_fork
+            || self.rank.load(Relaxed) != rank.saturating_add(1)
+            || self.holders.fetch_add(1, Relaxed) < HOLDERS_OF_INHERITED_RANK
     }
 }
 
@@ -62,9 +91,13 @@ pub(crate) fn warn_about_space(family: Option<&Family>, message: fmt::Arguments<
     }
 }
 
+fn hash(place: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(place) | 1
+}
+
 /// Whether `place` is the first that anyone has claimed `word` for.
 fn claim(word: &AtomicU64, place: impl Hash) -> bool {
-    let own = BuildHasherDefault::<DefaultHasher>::new().hash_one(place) | 1;
+    let own = hash(place);
     word.compare_exchange(0, own, Relaxed, Relaxed).err().is_none_or(|first| first == own)
 }
 
@@ -82,7 +115,12 @@ impl<'a> Siblings<'a> {
         dir: &'a Path,
         folder_name: &'a dyn Fn(u64) -> String,
     ) -> Option<Self> {
-        claim(&family.place, (dir, folder_name(0))).then_some(Self { family, dir, folder_name })
+        let place = (dir, folder_name(0));
+        // The few forks that root made on its way there give way to the many that come after it.
+        if steptrace_folder::family::is_annex(dir) {
+            family.place.store(hash(&place), Relaxed);
+        }
+        claim(&family.place, place).then_some(Self { family, dir, folder_name })
     }
 
     fn folder(&self, id: u64) -> PathBuf {
@@ -117,6 +155,12 @@ impl<'a> Siblings<'a> {
                 return false;
             }
         }
+        // Ended forks take at most a third of what a small file system has for them and for those that run.
+        let is_crowding = || {
+            let (bytes, inodes) = os::spare_in(self.dir);
+            ended.bytes() > bytes / 2 || ended.len() * INODES_PER_FORK > inodes / 2
+        };
+        while ended.len() > NEWEST_KEPT && is_crowding() && self.recycle_one(count) {}
         true
     }
 

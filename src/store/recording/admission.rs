@@ -6,6 +6,7 @@ use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use steptrace_folder::ForkCounter;
+use steptrace_folder::family::is_annex;
 use steptrace_format::layout::ForkLoss;
 use steptrace_format::shortage::Shortage;
 
@@ -79,7 +80,12 @@ impl Recording {
         // The host may change its directory later.
         settings.dir = std::path::absolute(&settings.dir).map_err(|error| Error::io(&settings.dir, error))?;
         let founder = parent.and_then(|parent| parent.founder.or(parent.location.as_ref().map(|_| parent)));
-        let founder = founder.filter(|founder| founder.settings.dir == settings.dir);
+        let founder = founder.filter(|founder| founder.settings.dir == settings.dir || is_annex(&settings.dir));
+        // The tool finds an annex through `record`, or through a recording of the family in the data folder.
+        let key = settings.annex.or(founder.and(family).map(Family::id));
+        if let Some(annex) = key.filter(|_| os::is_forbidden(&settings.dir)).map(steptrace_folder::family::annex) {
+            settings.dir = annex;
+        }
         let prepared = with_siblings(family, &settings, |siblings| match siblings {
             Some(siblings) => Self::prepare_fork(&settings, parent, &siblings, Counter::find(founder, &siblings)),
             None => Self::prepare_files(&settings, parent, family),

@@ -9,6 +9,7 @@ use steptrace_format::{Category, key, word_of};
 
 use super::Recording;
 use crate::os::{self, Published, clock};
+use crate::store::family::Family;
 use crate::store::settings::{Launch, Settings};
 use crate::store::value::{Arg, encode_to_fit};
 
@@ -70,16 +71,28 @@ impl Recording {
     pub(crate) fn mark_took_part(&self) {
         let word = self.process.words().get(word_of!(ProcessHeader, took_part));
         // A store each time would dirty the page again after every writeback.
-        word.filter(|word| word.load(Relaxed) == 0).inspect(|word| word.store(1, Relaxed));
+        word.filter(|word| word.load(Relaxed) == 0).inspect(|word| word.store(self.first_part(), Relaxed));
+    }
+
+    #[cold]
+    fn first_part(&self) -> u64 {
+        let holds = |(family, rank): (&Family, u64)| family.claim_rank(rank, self.is_fork());
+        if self.family.zip(self.settings.rank).is_none_or(holds) { 1 } else { ProcessHeader::AS_HELPER }
     }
 }
 
-/// The `process` file up to its slots. With `storage`, it only points to that folder.
+/// What a recording of this process would say about it.
+pub(crate) fn described(settings: &Settings) -> Vec<u64> {
+    process_start(0, Anchor::default(), settings, [None; 2], None)
+}
+
+/// The `process` file up to its slots, with the ids of its parent's recording and of its family.
+/// With `storage`, it only points to that folder.
 pub(super) fn process_start(
     id: u64,
     started: Anchor,
     settings: &Settings,
-    parent: Option<u64>,
+    [parent, family]: [Option<u64>; 2],
     storage: Option<&str>,
 ) -> Vec<u64> {
     let Identity { program, boot_id, ancestry, .. } = Identity::get(settings.run.is_none());
@@ -106,6 +119,7 @@ pub(super) fn process_start(
         Arg::new(key::RENDEZVOUS, rendezvous),
         Arg::new(key::MADE_UP_RUN, made_up_run),
         Arg::new(key::PARENT, &parent),
+        Arg::new(key::FAMILY, &family),
         Arg::new(key::CLOCK, clock::name()),
         Arg::new(key::STORAGE, &storage),
         Arg::new(key::SAMPLING, &sampling),

@@ -24,6 +24,7 @@ use steptrace_format::reader::{self, Original};
 use steptrace_format::word_of;
 
 use self::admission::Refusal;
+pub(crate) use self::description::described;
 use self::headroom::Headroom;
 use self::location::Location;
 use self::names_file::NamesFile;

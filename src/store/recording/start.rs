@@ -48,7 +48,7 @@ impl Recording {
         let (id, started) = (description::random_id(), clock::anchor());
         let process = Mapping::anonymous(PROCESS_WORDS)?;
         process.reserve(ProcessHeader::SLOTS_AT)?;
-        store_all(process.words(), 0, &description::process_start(id, started, &settings, None, None));
+        store_all(process.words(), 0, &description::process_start(id, started, &settings, [None; 2], None));
         Ok(Self::new(id, settings, None, started, process))
     }
 
@@ -60,7 +60,8 @@ impl Recording {
     ) -> io::Result<Self> {
         let (id, started) = (description::random_id(), clock::anchor());
         let parent_id = parent.and_then(|parent| parent.location.as_ref().map(|_| parent.id));
-        let describe = |storage: Option<&str>| description::process_start(id, started, settings, parent_id, storage);
+        let relatives = [parent_id, family.map(Family::id)];
+        let describe = |storage: Option<&str>| description::process_start(id, started, settings, relatives, storage);
         let location = Location::create_hidden(&settings.dir, &folder::name(&description::program(), id), describe)?;
         let headroom = Headroom::plan(settings, parent);
         let map = |name, words| Ok(headroom.add_to_table(Mapping::adopt(location.hidden().join(name), words)?));

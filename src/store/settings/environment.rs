@@ -140,6 +140,7 @@ impl Settings {
             captures: count("STEPTRACE_CAPTURES").unwrap_or(default.captures),
             capture_budget: parsed("STEPTRACE_CAPTURE_BUDGET", syntax::parse_size).unwrap_or(default.capture_budget),
             keep: count("STEPTRACE_KEEP"),
+            annex: count(steptrace_format::control::ANNEX_VARIABLE),
             dir: dir().unwrap_or(default.dir),
             when_full: parsed("STEPTRACE_WHEN_FULL", parse_when_full).unwrap_or_default(),
             clock: parsed("STEPTRACE_CLOCK", parse_clock).unwrap_or_default(),

@@ -51,6 +51,8 @@ pub(crate) struct Settings {
     pub(crate) captures: u64,
     pub(crate) capture_budget: u64,
     pub(crate) keep: Option<u64>,
+    /// The key of the annex that `steptrace record` drains.
+    pub(crate) annex: Option<u64>,
     pub(crate) run: Option<String>,
     pub(crate) rank: Option<u64>,
     pub(crate) ranks: Option<u64>,
@@ -78,6 +80,7 @@ impl Settings {
             captures: 10,
             capture_budget: 256 << 20,
             keep: None,
+            annex: None,
             run: None,
             rank: None,
             ranks: None,

@@ -30,10 +30,7 @@ fn advice(shortage: Shortage) -> &'static str {
         Shortage::System => "the system refused more space: see the limits `ulimit -f` and `ulimit -v`",
         Shortage::Names => "the name table was full: make fewer distinct `Name`s and ops",
         Shortage::Severed => "a process's file was truncated, or its disk was full to the last block or failed",
-        Shortage::Forks => {
-            "a server's ended forks had used the room that they share: raise STEPTRACE_BUDGET, or keep all with \
-            `steptrace record -o`"
-        }
+        Shortage::Forks => "a server's ended forks had used the room that they share: raise STEPTRACE_BUDGET",
         _ => "there was a shortage that this version cannot name",
     }
 }

@@ -217,6 +217,7 @@ impl FoundSoFar {
             skipped: &mut self.skipped,
             follows_links: self.follows_links,
             errors: Vec::new(),
+            families: Default::default(),
         };
         search.folder(path, SEARCH_DEPTH);
         let errors = search.errors;
@@ -360,6 +361,8 @@ struct Search<'a> {
     skipped: &'a mut Vec<PathBuf>,
     follows_links: bool,
     errors: Vec<Error>,
+    /// Those whose annexes have been looked for.
+    families: std::collections::HashSet<u64>,
 }
 
 impl Search<'_> {
@@ -367,6 +370,7 @@ impl Search<'_> {
         match folder::describe(path).map(|description| (description, fs::read_dir(path))) {
             Ok((Some(description), _)) => self.found.push(FoundRecording::in_folder(description)),
             Ok((None, Ok(entries))) if depth > 0 => {
+                let before = self.found.len();
                 for entry in entries.flatten().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
                     match entry.file_type() {
                         Ok(kind) if kind.is_dir() => self.folder(&entry.path(), depth - 1),
@@ -374,11 +378,19 @@ impl Search<'_> {
                         _ => {}
                     }
                 }
+                self.annexes(before);
             }
             Ok((None, Ok(_))) => {}
             Ok((None, Err(error))) => self.errors.push(Error::io(path, error)),
             Err(error) => self.errors.push(error),
         }
+    }
+
+    /// Adds what the families of the recordings from `first` on have had to record elsewhere.
+    fn annexes(&mut self, first: usize) {
+        let families = self.found[first..].iter().filter_map(|found| found.description.family);
+        let new: Vec<_> = families.filter(|&family| self.families.insert(family)).collect();
+        new.into_iter().filter_map(steptrace_folder::family::existing_annex).for_each(|annex| self.folder(&annex, 1));
     }
 
     fn link(&mut self, folder: &Path, link: PathBuf, depth: usize) {

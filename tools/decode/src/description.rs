@@ -105,6 +105,8 @@ pub struct Description {
     pub host: String,
     /// The recording that it was forked from.
     pub parent: Option<u64>,
+    /// The id that it shares with its forks, and with the process that it was forked from.
+    pub family: Option<u64>,
     /// `counter` or `os`.
     pub clock: String,
     /// What became of the process.
@@ -184,6 +186,7 @@ impl Description {
             (key::RANK, Raw::Uint(rank)) => self.rank = Some(rank),
             (key::SIZE, Raw::Uint(ranks)) => self.ranks = Some(ranks),
             (key::PARENT, Raw::Uint(parent)) => self.parent = Some(parent),
+            (key::FAMILY, Raw::Uint(family)) => self.family = Some(family),
             (key::LINEAGE, Raw::Uints(lineage)) => self.lineage = lineage.to_vec(),
             (key::RESTARTS, Raw::Uints(counts)) => self.restarts = counts.first_chunk().copied(),
             (key::RENDEZVOUS, Raw::Text(bytes)) => self.rendezvous = Some(text(bytes)),

@@ -240,7 +240,8 @@ impl Control {
                 None => return Ok(()),
                 Some((process, _)) if sent.elapsed() > PATIENCE => {
                     bail!(
-                        "{} has not answered; if it is stopped, the change takes effect when it runs again",
+                        "{} has not answered; if it is stopped, the change takes effect when it runs again; if it has \
+                        dropped its privileges, it cannot read the request",
                         process.label()
                     )
                 }

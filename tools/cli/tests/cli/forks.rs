@@ -93,3 +93,69 @@ fn an_attached_record_gets_each_fork_once_and_then_lets_it_be_recycled() {
     assert_eq!(events(&recorded.dir, "written"), Some(601));
     assert!(events(&recorded.dir, "overwritten") >= Some(recycled_before + 290));
 }
+
+/// Runs `body` in a fork that outlives this process.
+fn daemonize(body: impl FnOnce()) {
+    // SAFETY: the child uses only the allocator, which glibc readies for it.
+    if unsafe { libc::fork() } == 0 {
+        body();
+        // SAFETY: the call takes only a number.
+        unsafe { libc::_exit(0) };
+    }
+}
+
+#[test]
+fn clean_spares_the_recordings_of_a_daemon_that_has_none_itself() {
+    let scratch = scratch();
+    let dir = scratch.as_ref().map_or(Path::new(""), |scratch| scratch.path());
+    let mut running = Scenario::new().dir(dir).spawn(|| {
+        steptrace::instant!("start");
+        daemonize(|| _ = std::io::stdin().lines().count());
+    });
+    let keeps_daemon_waiting = running.child().stdin.take();
+    running.child().wait().unwrap();
+    assert!(steptrace(&["clean", "--keep", "0"], dir).exits(0).stdout.contains("Removed 0 runs"));
+    drop(keeps_daemon_waiting);
+    wait_until(|| steptrace(&["clean", "--keep", "0"], dir).exits(0).stdout.contains("Removed 1 run"));
+}
+
+/// Runs the current test as a child, under `record`.
+fn record_this_test(archive: &Path) -> tool::Ran {
+    let test = std::thread::current().name().unwrap().to_owned();
+    let mut record = tool::command();
+    record.args(["record", "-q", "-o"]).arg(archive).arg("--").arg(std::env::current_exe().unwrap());
+    tool::run(record.args(["--exact", &test, "--nocapture"]).env("STEPTRACE_TEST_SCENARIO", ""))
+}
+
+#[test]
+fn record_waits_for_a_quiet_daemon() {
+    if Scenario::is_child() {
+        steptrace::instant!("start");
+        return daemonize(|| {
+            std::thread::sleep(std::time::Duration::from_millis(2500));
+            steptrace::instant!("late");
+        });
+    }
+    let scratch = scratch().unwrap();
+    record_this_test(&scratch.path().join("run.steptrace")).exits(0);
+    assert_eq!(json(&["info"], scratch.path().join("run.steptrace"))["events"]["decoded"], 2);
+}
+
+#[test]
+fn record_keeps_a_program_that_drops_root_before_its_first_event() {
+    const NOBODY: u32 = 65534;
+    if Scenario::is_child() {
+        // SAFETY: the calls take only numbers.
+        assert_eq!(unsafe { libc::setgid(NOBODY) | libc::setuid(NOBODY) }, 0);
+        steptrace::instant!("work");
+        return println!("\nin {}", steptrace::recording_folder().unwrap().parent().unwrap().display());
+    }
+    // SAFETY: the call has no arguments.
+    if steptrace_testkit::lacks(unsafe { libc::geteuid() } == 0, "root") {
+        return;
+    }
+    let scratch = scratch().unwrap();
+    let ran = record_this_test(&scratch.path().join("run.steptrace")).exits(0);
+    assert_eq!(json(&["info"], scratch.path().join("run.steptrace"))["events"]["decoded"], 1);
+    assert!(!Path::new(ran.stdout.lines().find_map(|line| line.strip_prefix("in ")).unwrap()).exists());
+}

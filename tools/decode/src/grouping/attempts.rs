@@ -104,22 +104,28 @@ impl<'a> Cast<'a> {
         // An ancestor can start to record after its descendant, but it has the shorter lineage.
         let mut elders_first: Vec<_> = all.clone().collect();
         elders_first.sort_by_key(|&at| (cast.process[at] != at, lives[at].who.lineage.len()));
-        let (mut is_placed, mut first_forks) = (vec![false; lives.len()], HashMap::new());
+        let (mut is_placed, mut first_children) = (vec![false; lives.len()], HashMap::new());
         for at in elders_first {
             let (who, source) = (lives[at].who, family.source_of_rank(at).filter(|&source| is_placed[source]));
             let has_working_source =
                 source.is_some_and(|source| cast.took_part[source] || cast.helps_its_ancestor[source]);
             cast.helps_its_ancestor[at] = who.rank.is_some() && has_working_source;
             // An idle process that runs a program under its own rank is a launcher's agent, and may restart it.
-            let is_launched = who.rank.is_some() && !who.is_fork && cast.took_part[at] && !has_working_source;
-            let server =
-                lives[at].lineage().nth(1).filter(|_| who.is_fork && (who.rank.is_none() || who.ranks == Some(1)));
-            let (head, is_own_life) = match (source.filter(|_| !is_launched), server) {
+            let is_launched = !who.is_fork && cast.took_part[at] && !has_working_source;
+            let parent = lives[at].lineage().nth(1);
+            let server = who.family.map(|id| ("", id)).or(parent);
+            let server = server.filter(|_| who.is_fork && (who.rank.is_none() || who.ranks == Some(1)));
+            // Without a rank it may run one for each request. Only one that follows a death is a restart.
+            let supervisor = parent.filter(|_| is_launched && who.rank.is_none() && source.is_some());
+            let (head, is_own_life) = match (source.filter(|_| !is_launched), server.or(supervisor)) {
                 _ if cast.process[at] != at => (cast.head[cast.process[at]], true),
                 (Some(source), _) => (cast.head[source], false),
-                (None, Some(server)) => (*first_forks.entry(server).or_insert(at), true),
+                (None, Some(elder)) => (*first_children.entry(elder).or_insert(at), true),
                 (None, None) => (at, false),
             };
+            if let Some(elder) = supervisor.filter(|_| lives[at].end == End::Unmarked) {
+                first_children.remove(&elder);
+            }
             if is_own_life && lives[at].alive_until_ns() > cast.lives[head].alive_until_ns() {
                 cast.lives[head] = Life { who: lives[head].who, ..lives[at] };
             }

@@ -36,6 +36,7 @@ fn join_relatives(lives: &[Life<'_>], members: &[usize], sets: &mut Sets) {
     // A server need not record for its forks to be one run.
     let server = |at: usize| lives[at].lineage().nth(1).filter(|_| lives[at].who.is_fork);
     group_by(members.iter().copied(), server).iter().for_each(|forks| sets.join_all(forks));
+    group_by(members.iter().copied(), |at| lives[at].who.family).iter().for_each(|forks| sets.join_all(forks));
 }
 
 fn join_siblings(lives: &[Life<'_>], members: &[usize], sets: &mut Sets) {

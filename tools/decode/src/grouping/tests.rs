@@ -208,6 +208,20 @@ fn the_children_of_a_server_are_one_attempt() {
 }
 
 #[test]
+fn a_supervisor_that_records_restarts_its_worker_after_a_death() {
+    let worker = |id, during_ms| process(&[id, 2, 1], during_ms);
+    let all = [process(&[2, 1], 0..99).idle(), worker(10, 1..20), worker(11, 21..40).killed(), worker(12, 50..90)];
+    assert_eq!((runs_of(&all).len(), attempts_of(&all).as_str()), (1, "01h 0 0 1"));
+}
+
+#[test]
+fn the_forks_of_workers_that_record_nothing_are_one_attempt() {
+    let fork = |id, worker, during_ms| process(&[id, worker, 2], during_ms).fork().with(|who| who.family = Some(7));
+    let all = [fork(20, 10, 0..5), fork(21, 11, 10..15), fork(22, 10, 20..25)];
+    assert_eq!((runs_of(&all).len(), attempts_of(&all).as_str()), (1, "0 0 0"));
+}
+
+#[test]
 fn a_lineage_that_goes_round_does_no_harm() {
     let all = [
         process(&[1, 2, 1], 0..9).with(|who| who.parent = Some(2)),

@@ -11,7 +11,7 @@ use super::{home, may_be_live};
 /// An ended fork that may be recycled.
 pub(super) struct Fork<'a> {
     process: &'a Description,
-    /// A running process of its attempt, which is to count its events as overwritten.
+    /// A process of its attempt that stays, and that is to count its events as overwritten.
     counted_in: &'a Description,
     pub(super) bytes: u64,
     pub(super) last_seen_ns: u64,
@@ -19,7 +19,8 @@ pub(super) struct Fork<'a> {
 
 impl<'a> Fork<'a> {
     pub(super) fn all_of(attempt: AttemptEntry<'a>) -> Vec<Self> {
-        let Some(counted_in) = attempt.processes().find(|process| process.state == State::Running) else {
+        let running = attempt.processes().find(|process| process.state == State::Running);
+        let Some(counted_in) = running.or(attempt.processes().last()) else {
             return Vec::new();
         };
         let forks: Vec<_> = attempt.last_seen().filter(|(process, _)| process.is_fork()).collect();

@@ -14,7 +14,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use steptrace_analysis::json;
 use steptrace_decode::{AttemptEntry, Catalog, Description, RunEntry, State};
-use steptrace_folder::Life;
+use steptrace_folder::{Life, family};
 use steptrace_format::syntax::{self, Expected};
 
 use self::forks::Fork;
@@ -154,7 +154,11 @@ impl Clean {
         }
         let catalog = self.catalog()?;
         let attempts = catalog.runs().iter().flat_map(Candidate::all_of);
-        let (live, ended): (Vec<_>, Vec<_>) = attempts.partition(|found| found.processes().any(may_be_live));
+        // A server can live, and fork again, without a recording of its own.
+        let live_families = family::live_families();
+        let has_live_fork = |process: &Description| process.family.is_some_and(|id| live_families.contains(&id));
+        let is_live = |found: &Candidate<'_>| found.processes().any(|it| may_be_live(it) || has_live_fork(it));
+        let (live, ended): (Vec<_>, Vec<_>) = attempts.partition(is_live);
         let forks = live.iter().flat_map(|found| Fork::all_of(found.attempt)).collect();
         let Choice { mut kept, removed: mut chosen, mut recycled } = self.choose(ended, &live, forks);
         let mut has_failed = false;
@@ -264,10 +268,13 @@ fn may_be_live(process: &Description) -> bool {
         || home(process).parent().and_then(ring_folder::is_in_use) == Some(true)
 }
 
-/// Removes the recording of a process that has ended, and the folder of a killed `record` with the last of them.
+/// Removes the recording of a process that has ended, and an annex or the folder of a killed `record` with the last of them.
 fn remove(process: &Description) -> io::Result<()> {
     steptrace_folder::remove(home(process))?;
-    if let Some(abandoned) = home(process).parent().filter(|parent| ring_folder::is_in_use(parent) == Some(false)) {
+    if let Some(abandoned) = home(process)
+        .parent()
+        .filter(|parent| family::is_annex(parent) || ring_folder::is_in_use(parent) == Some(false))
+    {
         let _ = fs::remove_dir(abandoned);
     }
     Ok(())

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use steptrace_decode::archive::Drain;
 use steptrace_decode::{Catalog, Description, Error, RunEntry, State};
-use steptrace_folder::{Hold, Life};
+use steptrace_folder::{Hold, Life, family};
 
 /// The pause between rounds. A ring of the default size lasts over 100 ms at any speed.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
@@ -16,8 +16,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 const SHARED_LISTING_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) enum Scope {
-    /// Every process that records into this folder, which is `record`'s own. Each is removed once archived.
-    Own(PathBuf),
+    /// Every process that records into `record`'s own folder or its annex. Each is removed once archived.
+    Own([PathBuf; 2]),
     /// The processes under these paths that belong to the runs that are being followed.
     Attached(Vec<PathBuf>),
 }
@@ -32,6 +32,8 @@ pub(super) struct Follower {
     last_listing: Option<Instant>,
     /// The recordings that have been followed. A snapshot of one has the same id.
     attached: HashSet<u64>,
+    /// Their families.
+    families: HashSet<u64>,
     last_busy: Instant,
     holds: Holds,
 }
@@ -70,14 +72,25 @@ fn visible_entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 impl Follower {
     pub(super) fn new(drain: Drain, scope: Scope) -> Self {
-        let (listed, attached, holds) = Default::default();
-        Self { drain, scope, listed, refused: None, last_listing: None, attached, last_busy: Instant::now(), holds }
+        let (listed, attached, families, holds) = Default::default();
+        Self {
+            drain,
+            scope,
+            listed,
+            refused: None,
+            last_listing: None,
+            attached,
+            families,
+            last_busy: Instant::now(),
+            holds,
+        }
     }
 
     pub(super) fn attach(&mut self, run: &RunEntry) {
         // In `record`'s own folder the original is there too, or has been archived.
         let is_snapshot = |process: &Description| matches!(self.scope, Scope::Own(_)) && process.state == State::Copied;
         for process in run.processes().filter(|process| !is_snapshot(process) && self.attached.insert(process.id)) {
+            self.families.extend(process.family);
             self.holds.of(home(process));
             self.drain.follow(process.clone());
         }
@@ -86,10 +99,13 @@ impl Follower {
     /// Follows the processes that have started since the last look.
     pub(super) fn look_for_processes(&mut self) {
         let folders = match &self.scope {
-            Scope::Own(folder) => std::slice::from_ref(folder),
+            Scope::Own(folders) => &folders[..],
             Scope::Attached(paths) => paths,
         };
-        let listed: HashSet<_> = folders.iter().flat_map(|folder| visible_entries(folder)).collect();
+        let annexes =
+            self.families.iter().filter(|_| matches!(self.scope, Scope::Attached(_))).map(|&id| family::annex(id));
+        let listed: HashSet<_> =
+            folders.iter().cloned().chain(annexes).flat_map(|folder| visible_entries(&folder)).collect();
         let new: Vec<_> = listed.difference(&self.listed).cloned().collect();
         self.listed.difference(&listed).for_each(|gone| self.holds.forget(gone));
         (self.listed, self.last_listing) = (listed, Some(Instant::now()));
@@ -146,6 +162,11 @@ impl Follower {
             self.look_for_processes();
         }
         !self.has_to_wait()
+    }
+
+    /// Whether a fork of a process that has recorded is still there, such as a daemon that waits for work.
+    pub(super) fn has_live_family(&self) -> bool {
+        !self.families.is_disjoint(&family::live_families())
     }
 
     /// A process whose end cannot be seen is drained to the last, and its rings stay. But it keeps

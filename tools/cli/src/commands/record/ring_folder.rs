@@ -1,10 +1,11 @@
 //! The private folder in which a program records while `record -o` drains it.
 
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use steptrace_folder::{Head, Life};
+use steptrace_folder::{Head, Life, family};
 use steptrace_format::control::DRAINED_FOLDER_PREFIX;
 use steptrace_format::syntax;
 use tempfile::TempDir;
@@ -18,6 +19,8 @@ const DEFAULT_BUDGET: u64 = 512 << 20;
 /// Dropping this removes the folder, but for what may not be in the archive.
 pub(super) struct RingFolder {
     folder: PathBuf,
+    /// Names the annex, for processes that run as another user than `record` does.
+    annex_key: u64,
     is_kept: bool,
     /// Tells `clean` that the folder is in use.
     _lock: Option<File>,
@@ -74,11 +77,25 @@ impl RingFolder {
                 create_in(&temporary).with_context(|| format!("cannot make a folder in {shown}; set TMPDIR"))?
             }
         };
-        Ok(Self { _lock: File::open(&folder).ok().filter(|file| file.try_lock().is_ok()), folder, is_kept: false })
+        let annex_key = RandomState::new().hash_one(&folder);
+        Ok(Self {
+            annex_key,
+            _lock: File::open(&folder).ok().filter(|file| file.try_lock().is_ok()),
+            folder,
+            is_kept: false,
+        })
     }
 
     pub(super) fn path(&self) -> &Path {
         &self.folder
+    }
+
+    pub(super) fn annex_key(&self) -> u64 {
+        self.annex_key
+    }
+
+    pub(super) fn annex(&self) -> PathBuf {
+        family::annex(self.annex_key)
     }
 
     /// Leaves the folder where it is.
@@ -90,6 +107,9 @@ impl RingFolder {
 
 impl Drop for RingFolder {
     fn drop(&mut self) {
+        if fs::remove_dir(self.annex()).is_err() && self.annex().exists() {
+            note(format_args!("what another user's processes recorded stays in {}", self.annex().display()));
+        }
         if self.is_kept {
             return;
         }

@@ -51,6 +51,7 @@ impl Target<'_> {
         let relay = Relay::install();
         let rings = RingFolder::create().inspect_err(|_| destination.discard())?;
         let mut program = Program::new(words, rings.path());
+        program.command.env(steptrace_format::control::ANNEX_VARIABLE, rings.annex_key().to_string());
         program.command.envs(variable("STEPTRACE_BUFFER").is_none().then_some(("STEPTRACE_BUFFER", BUFFER)));
         Family::adopt_orphans();
         let mut family = match program.start(&relay) {
@@ -60,7 +61,7 @@ impl Target<'_> {
                 return Ok(Outcome::Exit(code));
             }
         };
-        let mut follower = Follower::new(drain, Scope::Own(rings.path().to_owned()));
+        let mut follower = Follower::new(drain, Scope::Own([rings.path().to_owned(), rings.annex()]));
         let drained = drain_family(&mut follower, &mut family, &relay);
         let has_survivors = follower.drain.following().len() > 0;
         let outcome = match drained.and_then(|()| follower.drain.finish()) {
@@ -171,9 +172,14 @@ fn drain_family(follower: &mut Follower, family: &mut Family, relay: &Relay) -> 
         family.reap(relay)?;
     }
     let (ended, mut has_said) = (Instant::now(), false);
+    let mut wait_until = ended + GRACE;
     loop {
         // A process starts its recording before it ends, so the order of these two matters.
-        let may_start = family.reap(relay)? && ended.elapsed() < GRACE;
+        let has_descendants = family.reap(relay)?;
+        if has_descendants && Instant::now() >= wait_until && follower.has_live_family() {
+            wait_until = Instant::now() + GRACE;
+        }
+        let may_start = has_descendants && Instant::now() < wait_until;
         if follower.is_done() && !may_start {
             return Ok(());
         }
@@ -181,8 +187,10 @@ fn drain_family(follower: &mut Follower, family: &mut Family, relay: &Relay) -> 
         if signals::is_interrupted() {
             return Ok(());
         }
-        if let Some(process) = follower.drain.following().next().filter(|_| !has_said && ended.elapsed() >= GRACE) {
-            note(format_args!("the program has ended, but {} still records; Ctrl-C stops the wait", process.label()));
+        let recording = follower.drain.following().next().map(|process| format!("{} still records", process.label()));
+        let awaited = recording.or_else(|| (wait_until > ended + GRACE).then(|| "a fork of it may yet record".into()));
+        if let Some(awaited) = awaited.filter(|_| !has_said && ended.elapsed() >= GRACE) {
+            note(format_args!("the program has ended, but {awaited}; Ctrl-C stops the wait"));
             has_said = true;
         }
     }
