@@ -1,19 +1,21 @@
 //! A queue of forks in memory that several processes share.
 //!
 //! Nobody waits for anybody, since any of them can be stopped or killed at any moment. A process that
-//! is killed in the middle of a call loses at most the one entry that it had in hand.
+//! is killed in the middle of a call loses at most the one entry that it had in hand, and its place.
+//!
+//! Each push takes a **position**, and positions share the **places** in turn. A place's first word is 0 while it is
+//! free, [`handoff::OWNED`] while it is filled, and then the **tag** of its position. So one that has been stopped while
+//! the queue went round cannot mistake another's entry for its own. Whoever clears a tag has that entry.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use steptrace_format::handoff;
+use steptrace_format::memory::store_all;
 
 /// With the default budget, the smallest forks take about half of this.
 const CAPACITY: usize = 1 << 15;
 /// Room for the processes that push at once after each has found the queue not full.
 const SLACK: u64 = 1 << 10;
-const EMPTY: u64 = 0;
-/// In a place that was popped before its entry came, which has to go to another place then.
-const PASSED: u64 = 1;
 
 /// A fork that has a recording.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,13 +34,18 @@ pub(super) struct Queue {
     head: AtomicU64,
     tail: AtomicU64,
     bytes: AtomicU64,
-    places: [[AtomicU64; 3]; CAPACITY],
+    places: [[AtomicU64; 4]; CAPACITY],
+}
+
+fn tag(position: u64) -> u64 {
+    position + handoff::OWNED + 1
 }
 
 impl Queue {
     pub(super) fn len(&self) -> u64 {
-        let head = self.head.load(Relaxed);
-        self.tail.load(Relaxed).saturating_sub(head)
+        // The tail comes first, or to one that is stopped in between, the queue would seem full.
+        let tail = handoff::observe(&self.tail);
+        tail.saturating_sub(self.head.load(Relaxed))
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -50,29 +57,40 @@ impl Queue {
         self.bytes.load(Relaxed)
     }
 
-    fn place(&self, position: u64) -> &[AtomicU64; 3] {
+    fn place(&self, position: u64) -> &[AtomicU64; 4] {
         &self.places[position as usize % CAPACITY]
     }
 
     /// A queue that has no place left forgets the fork, whose recording then stays.
     pub(super) fn push(&self, entry: Entry) {
         while self.len() + SLACK / 2 < CAPACITY as u64 {
-            let [id, bytes, forks_then] = self.place(self.tail.fetch_add(1, Relaxed));
-            bytes.store(entry.bytes, Relaxed);
-            forks_then.store(entry.forks_then, Relaxed);
+            let position = self.tail.fetch_add(1, Relaxed);
+            let [state, words @ ..] = self.place(position);
+            if !handoff::acquire(state) {
+                continue;
+            }
+            store_all(words, 0, &[entry.id, entry.bytes, entry.forks_then]);
             self.bytes.fetch_add(entry.bytes, Relaxed);
-            if handoff::publish_if(id, EMPTY, entry.id) {
+            handoff::publish(state, tag(position));
+            // Either the one who pops this position sees the tag, or this sees that it has been passed.
+            handoff::meet::<AtomicU64>();
+            if self.head.load(Relaxed) <= position || self.take(position).is_none() {
                 return;
             }
-            self.bytes.fetch_sub(entry.bytes, Relaxed);
-            id.store(EMPTY, Relaxed);
         }
     }
 
     fn read(&self, position: u64) -> Option<Entry> {
-        let [id, bytes, forks_then] = self.place(position);
-        let id = Some(handoff::observe(id)).filter(|&id| id > PASSED)?;
-        Some(Entry { id, bytes: bytes.load(Relaxed), forks_then: forks_then.load(Relaxed) })
+        let [state, words @ ..] = self.place(position);
+        let is_there = handoff::observe(state) == tag(position);
+        let [id, bytes, forks_then] = is_there.then(|| words.each_ref().map(|word| word.load(Relaxed)))?;
+        Some(Entry { id, bytes, forks_then })
+    }
+
+    fn take(&self, position: u64) -> Option<Entry> {
+        let entry = self.read(position).filter(|_| handoff::publish_if(&self.place(position)[0], tag(position), 0))?;
+        self.bytes.fetch_sub(entry.bytes, Relaxed);
+        Some(entry)
     }
 
     /// Takes the oldest entry, if `is_wanted` says so.
@@ -83,15 +101,11 @@ impl Queue {
             if head >= self.tail.load(Relaxed) || seen.is_some_and(|entry| !is_wanted(&entry)) {
                 return None;
             }
-            let [id, ..] = self.place(head);
-            if self.head.compare_exchange(head, head + 1, Relaxed, Relaxed).is_err()
-                || handoff::publish_if(id, EMPTY, PASSED)
-            {
+            if self.head.compare_exchange(head, head + 1, Relaxed, Relaxed).is_err() {
                 continue;
             }
-            let Some(entry) = self.read(head) else { continue };
-            id.store(EMPTY, Relaxed);
-            let _ = self.bytes.fetch_update(Relaxed, Relaxed, |bytes| Some(bytes.saturating_sub(entry.bytes)));
+            handoff::meet::<AtomicU64>();
+            let Some(entry) = self.take(head) else { continue };
             if seen == Some(entry) || is_wanted(&entry) {
                 return Some(entry);
             }
@@ -125,6 +139,18 @@ mod tests {
             queue.push(entry(id));
             assert_eq!((queue.bytes(), queue.pop(), queue.pop()), (id, Some(entry(id)), None));
         }
+    }
+
+    #[test]
+    fn a_pop_that_is_stopped_while_the_queue_goes_round_still_gets_its_entry() {
+        let queue = empty();
+        queue.push(entry(1));
+        queue.head.fetch_add(1, Relaxed);
+        for id in 2..3 * CAPACITY as u64 {
+            queue.push(entry(id));
+            assert_eq!(queue.pop(), Some(entry(id)));
+        }
+        assert_eq!((queue.take(0), queue.bytes()), (Some(entry(1)), 0));
     }
 
     #[test]
