@@ -69,11 +69,13 @@ pub fn steady_state(meter: &mut Meter) {
     meter.case("span in a step that is not sampled", Some(0.15), None, plain_span);
 }
 
-/// What noting CPU time adds to a step of 1 ms, in percent: the edge between two steps when a note is due, less
-/// the same edge when none is. Timing whole steps would drown that in noise.
+/// What noting CPU time adds to a step of 1 ms, in percent: the edge between two such steps, less the same edge
+/// straight afterwards, when no note can be due. Timing whole steps would drown that in noise.
 pub fn cpu_time(meter: &mut Meter) {
     const TITLE: &str = "noting CPU time, in percent of a step of 1 ms";
-    const STEPS: u64 = 2_000;
+    /// Not every step has a note, so each sample is the mean of so many.
+    const STEPS: usize = 6;
+    const SAMPLES: usize = 300;
     meter.case("empty step", None, Some("step"), |index| step!(index).end());
     if !meter.selects(TITLE) {
         return;
@@ -83,13 +85,14 @@ pub fn cpu_time(meter: &mut Meter) {
         drop(std::mem::take(&mut step));
         step = step!(id);
     };
-    for _ in 0..STEPS {
+    for _ in 0..SAMPLES * STEPS {
         let started = Instant::now();
         while started.elapsed() < Duration::from_micros(1010) {}
-        let [due, not_due] = [(); 2].map(|()| meter::time(1, &mut next_step).as_nanos() as f64);
-        added_ns.push(due - not_due);
+        let [edge_ns, bare_ns] = [(); 2].map(|()| meter::time(1, &mut next_step).as_nanos() as f64);
+        added_ns.push(edge_ns - bare_ns);
     }
-    meter.add(TITLE, meter::median(added_ns) / 1e6 * 100.0, Some(0.1));
+    let means_ns = added_ns.chunks(STEPS).map(|steps| steps.iter().sum::<f64>() / STEPS as f64).collect();
+    meter.add(TITLE, meter::median(means_ns) / 1e6 * 100.0, Some(0.1));
 }
 
 /// The slower of two threads that record at once, over one thread alone.

@@ -92,7 +92,7 @@ impl StepContext {
 
     /// Puts this thread in the step until the guard drops. Entering no step changes nothing.
     ///
-    /// Entering and leaving note the thread's CPU time, at most once a millisecond.
+    /// Entering and leaving note the thread's CPU time, at most once in 2 ms.
     #[inline]
     pub fn enter(&self) -> Entered {
         let entered = Entered(self.enter_for_event());

@@ -8,7 +8,8 @@ use crate::os::{self, clock};
 use crate::runtime::gate::{Gate, sink};
 use crate::store::recording::RingWriter;
 
-const INTERVAL_NS: u64 = 1_000_000;
+/// The call takes over a microsecond in some virtual machines, and must cost under a thousandth of the time.
+const INTERVAL_NS: u64 = 2_000_000;
 /// So many notes can follow a thread's last event: one as it leaves its step, and one as it enters the next.
 /// More would overwrite the events of a thread that records nothing.
 const MOST_IN_A_ROW: u8 = 2;

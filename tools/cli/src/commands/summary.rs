@@ -124,6 +124,7 @@ fn heading(kind: EventKind) -> &'static str {
         EventKind::Activity | EventKind::Annotation => "Op",
         EventKind::DeviceWork => "Device work",
         EventKind::Transfer => "Transfer",
+        EventKind::Sending => "Send",
         EventKind::Collective => "Collective",
         _ => "Region",
     }
@@ -150,7 +151,7 @@ fn write_text(out: &mut dyn Write, summary: &summary::Summary, top: usize) -> io
     printer.spans(&["Op", "Type"], ops)?;
     let regions = spans("Region").map(|(row, totals)| (vec![name(row), row.category.as_str()], totals));
     printer.spans(&["Region", "Category"], regions)?;
-    for heading in ["Device work", "Transfer", "Collective"] {
+    for heading in ["Device work", "Transfer", "Send", "Collective"] {
         printer.spans(&[heading], spans(heading).map(|(row, totals)| (vec![name(row)], totals)))?;
     }
     let mut waited: Vec<_> = names().filter(|(_, totals)| totals.waits.count() > 0).collect();

@@ -149,3 +149,23 @@ fn of_several_futures_the_one_that_panicked_is_named() {
     });
     assert_eq!(explain(&[], &recorded.dir)["findings"][0]["stack"], json!(["bad"]));
 }
+
+#[test]
+fn the_parent_of_a_daemon_did_not_die_unless_it_was_in_a_step() {
+    let run = |case: &str| {
+        let mut running = Scenario::new().env("CASE", case).spawn(|| {
+            let _open = (region!("start"), (std::env::var("CASE").unwrap() == "in a step").then(|| step!(0)));
+            // SAFETY: the calls take only numbers, and no other thread holds a lock.
+            unsafe { (libc::fork() != 0).then(|| libc::_exit(0)) };
+            step!(1).end();
+            println!("\nready");
+            std::io::stdin().lines().count();
+        });
+        running.wait_for("ready");
+        // Waiting for the parent closes its input, which the daemon still needs.
+        let _input = running.child().stdin.take();
+        running.child().wait().unwrap();
+        findings(&explain(&[], running.dir()))
+    };
+    assert_eq!([run("outside"), run("in a step")], [vec![], vec!["died null start"]]);
+}

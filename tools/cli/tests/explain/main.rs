@@ -7,8 +7,11 @@ mod failures;
 mod job;
 mod links;
 mod patterns;
+mod sends;
 mod slow_steps;
 mod stalls;
+mod stopped;
 #[allow(dead_code)]
 #[path = "../cli/tool.rs"]
 mod tool;
+mod waits;

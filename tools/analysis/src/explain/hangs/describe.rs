@@ -236,8 +236,11 @@ impl<'a> Scene<'a> {
             (_, party) => Node::Somebody(party.map_or(Absentee::Unrecorded(None), Absentee::Party)),
         };
         let listed: BTreeSet<_> = case.meetings.iter().map(|&(_, at)| at).collect();
-        let behind = meetings_among(self.graph.leading_to(node)).filter(|at| !listed.contains(at));
-        case.meetings.extend(behind.map(|at| (Tie::Behind, at)));
+        let mut behind: Vec<_> =
+            meetings_among(self.graph.leading_to(node)).filter(|at| !listed.contains(at)).collect();
+        // A stall spreads, so those that began to wait first are the nearest to it.
+        behind.sort_by_key(|&at| self.meeting(at).first().span.start_ns);
+        case.meetings.extend(behind.into_iter().map(|at| (Tie::Behind, at)));
     }
 
     /// The processes that wait in a meeting, but for a culprit that is inside it.
@@ -325,12 +328,13 @@ impl<'a> Scene<'a> {
             _ => Culprit::default(),
         };
         (finding.name, finding.step) = (name, span.and_then(|span| Some(span.step.as_ref()?.id)));
-        if let Some((party, span)) = case.party.filter(|_| case.alike.is_empty()).zip(span) {
-            finding.thread_name = job.thread_name(party.process, span.thread).map(str::to_owned);
+        if let Some(party) = case.party.filter(|_| case.alike.is_empty()) {
+            let thread = span.map(|span| span.thread).or(party.thread);
+            finding.thread_name = thread.and_then(|thread| job.thread_name(party.process, thread)).map(str::to_owned);
             let field = |(name, value): &(String, serde_json::Value)| {
                 (name.clone(), Compared { value: value.clone(), typical: serde_json::Value::Null })
             };
-            finding.fields = span.fields.iter().map(field).collect();
+            finding.fields = span.iter().flat_map(|span| &span.fields).map(field).collect();
         }
         let alone_ns = span.filter(|_| case.cause == Cause::Hung).map_or(0, |span| span.duration_ns());
         finding.lost_ns = if case.meetings.is_empty() { alone_ns } else { waited_ns };

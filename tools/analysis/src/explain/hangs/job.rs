@@ -125,6 +125,10 @@ impl<'a> Job<'a> {
         self.endings[party.process].open.iter().filter(move |span| party.thread.is_none_or(|own| own == span.thread))
     }
 
+    pub(super) fn has_open_step(&self, party: Party) -> bool {
+        self.open(party).any(|span| span.occupation == Occupation::Step)
+    }
+
     /// Whether the span is in a step of the main session. A helper's own steps are a session apart.
     pub(super) fn is_in_main_step(&self, process: usize, span: &Unfinished) -> bool {
         let is_of_helpers = self.session.is_some_and(|session| session.helper.is_some());

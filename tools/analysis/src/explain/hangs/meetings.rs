@@ -160,23 +160,28 @@ impl<'a> Meetings<'a> {
         }
         let is_elsewhere = |party: &Party| meeting.waiters.iter().all(|waiter| waiter.party != *party);
         let usual = usual.map(|thread| Party { process, thread: Some(thread) }).filter(is_elsewhere);
-        let usual = usual.filter(|&party| self.is_waiting(party) || self.job.open(party).next().is_some());
-        if let Some(party) = usual.or_else(|| self.working_thread(process)) {
+        let is_occupied = |&party: &Party| self.is_waiting(party) || self.job.open(party).next().is_some();
+        if let Some(party) = usual.filter(is_occupied).or_else(|| self.working_thread(process)) {
             return vec![party];
         }
         let of_process = self.waiting.range(Party::whole(process)..Party::whole(process + 1));
         let waiting: Vec<_> = of_process.copied().filter(is_elsewhere).take(MOST_GUESSES).collect();
-        if waiting.is_empty() { vec![Party::whole(process)] } else { waiting }
+        // The waits of its other threads do not tell where the absent one is. No thread has the serial 0.
+        if waiting.is_empty() { vec![usual.unwrap_or(Party { process, thread: Some(0) })] } else { waiting }
     }
 
     /// The thread that most looks like a member on its way. One that has opened the step may only be
     /// waiting for the members.
     fn working_thread(&self, process: usize) -> Option<Party> {
         let party = |span: &Unfinished| Party { process, thread: Some(span.thread) };
-        let opens_step = |span| self.job.open(party(span)).any(|open| open.occupation == Occupation::Step);
+        let steps = self.job.open(Party::whole(process)).filter(|span| span.occupation == Occupation::Step);
+        let openers: BTreeSet<_> = steps.map(|step| step.thread).collect();
         let free = self.job.innermost(Party::whole(process)).filter(|span| !self.is_waiting(party(span)));
         let free = free.filter(|span| !matches!(span.occupation, Occupation::Step | Occupation::Wait));
-        free.max_by_key(|span| (span.step.is_some() && !opens_step(span), self.job.interest(process, span))).map(party)
+        free.max_by_key(|span| {
+            (span.step.is_some() && !openers.contains(&span.thread), self.job.interest(process, span))
+        })
+        .map(party)
     }
 
     fn name_absentees(&self, meeting: &mut Meeting<'a>) {
@@ -288,6 +293,7 @@ impl<'a> Meetings<'a> {
                 _ if self.is_out_of_action(process) => Suspicion::AtFault,
                 _ if waits => Suspicion::Waiting,
                 _ if job.panics.contains_key(&process) || named.contains(&Absentee::Party(party)) => Suspicion::AtFault,
+                _ if thread.is_some() && job.has_open_step(party) => Suspicion::Free,
                 _ if job.doing(party).is_some_and(|doing| is_stuck(doing.innermost)) => Suspicion::Stuck,
                 _ => Suspicion::Free,
             };
@@ -365,15 +371,15 @@ enum Suspicion {
     Waiting,
 }
 
+/// The processes of the groups that have more members than processes.
 fn threaded(job: &Job<'_>) -> BTreeSet<usize> {
     let mut threaded = BTreeSet::new();
     for group in job.run.links().groups().filter(|group| !group.is_ambiguous) {
-        let mut seen = BTreeSet::new();
-        let exceeds_job = |process| {
-            job.process(process).description().ranks.zip(group.size).is_some_and(|(ranks, size)| size > ranks)
-        };
-        let processes = group.members.iter().map(|member| member.process);
-        threaded.extend(processes.filter(|&process| !seen.insert(process) || exceeds_job(process)));
+        let processes: BTreeSet<_> = group.members.iter().map(|member| member.process).collect();
+        let ranks = processes.first().and_then(|&process| job.process(process).description().ranks);
+        if processes.len() < group.members.len() || ranks.is_some() && group.size > ranks {
+            threaded.extend(processes);
+        }
     }
     threaded
 }

@@ -52,11 +52,12 @@ fn awaited(awaited: &Awaited) -> String {
 
 /// Where the culprit is, such as `in forward > dense in step 5`.
 fn place(scene: &Scene<'_>, case: &Case<'_>) -> String {
-    let Some(doing) = &case.doing else { return "outside any span".to_owned() };
     let thread = case.party.and_then(|party| scene.job.thread_name(party.process, party.thread?));
+    let doing = case.doing.as_ref();
     let places = [
-        (!doing.stack.is_empty()).then(|| format!("in {}", doing.stack.join(" > "))),
-        doing.innermost.step.as_ref().map(|step| format!("in step {}", step.id)),
+        doing.is_none().then(|| "outside any span".to_owned()),
+        doing.filter(|doing| !doing.stack.is_empty()).map(|doing| format!("in {}", doing.stack.join(" > "))),
+        doing.and_then(|doing| doing.innermost.step.as_ref()).map(|step| format!("in step {}", step.id)),
         thread.map(|name| format!("on thread {name}")),
     ];
     places.into_iter().flatten().collect::<Vec<_>>().join(" ")
@@ -166,7 +167,7 @@ pub(super) fn stall(scene: &Scene<'_>, case: &Case<'_>, is_shown: bool) -> Strin
     if !rest.is_empty() {
         let mut clauses: Vec<_> = rest.iter().take(MOST_LISTED).map(held_up).collect();
         clauses.extend(
-            (rest.len() > MOST_LISTED).then(|| format!("{} more", units::count((rest.len() - MOST_LISTED) as u64))),
+            (rest.len() > MOST_LISTED).then(|| format!("and {} more", units::count((rest.len() - MOST_LISTED) as u64))),
         );
         sentences.push(format!("Also waiting: {}.", clauses.join("; ")));
     }
