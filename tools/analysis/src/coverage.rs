@@ -50,18 +50,18 @@ fn join(intervals: &mut Vec<Interval>) {
 }
 
 impl Coverage {
+    /// Whether an interval holds a sample.
     #[inline(always)]
-    pub(crate) fn add(&mut self, start_ns: u64, end_ns: u64) {
+    pub(crate) fn would_keep(&self, start_ns: u64, end_ns: u64) -> bool {
         // What is left of a sample after the start shows whether the interval reaches the next.
         let past_sample = start_ns.wrapping_mul(self.scale) % EXACT;
-        if (end_ns - start_ns).checked_mul(self.scale).is_none_or(|length| length >= EXACT - past_sample) {
-            self.insert(start_ns, end_ns);
-        }
+        (end_ns - start_ns).checked_mul(self.scale).is_none_or(|length| length >= EXACT - past_sample)
     }
 
     #[inline(never)]
-    fn insert(&mut self, start_ns: u64, end_ns: u64) {
-        self.intervals.push((sample(start_ns, self.scale), sample(end_ns, self.scale)));
+    pub(crate) fn add(&mut self, start_ns: u64, end_ns: u64) {
+        let (start, end) = (sample(start_ns, self.scale), sample(end_ns, self.scale));
+        self.intervals.extend((start < end).then_some((start, end)));
         if self.intervals.len() >= MOST_EXACT + MOST_EXACT / 2 {
             self.settle();
         }

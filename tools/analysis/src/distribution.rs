@@ -17,24 +17,28 @@ pub struct Distribution {
     min_ns: u64,
     max_ns: u64,
     /// A bucket is here once for each time that its count wrapped.
-    carries: Vec<u16>,
+    #[expect(clippy::box_collection, reason = "so that a cache line holds all of this, and a sum more")]
+    carries: Option<Box<Vec<u16>>>,
 }
 
 impl Default for Distribution {
     fn default() -> Self {
-        Self { counts: Box::default(), first: 0, total_ns: 0, min_ns: u64::MAX, max_ns: 0, carries: Vec::new() }
+        Self { counts: Box::default(), first: 0, total_ns: 0, min_ns: u64::MAX, max_ns: 0, carries: None }
     }
 }
 
 #[inline(always)]
 fn bucket(ns: u64) -> usize {
-    let shift = (ns | 1 << BUCKET_BITS).ilog2() - BUCKET_BITS;
-    ((shift as usize) << BUCKET_BITS) + (ns >> shift) as usize
+    // A float's exponent and the first bits of its fraction are just such a bucket, and quick to get.
+    let float = ((ns >> 1) as i64 as f64).to_bits() >> (f64::MANTISSA_DIGITS - 1 - BUCKET_BITS);
+    let large = float.wrapping_sub((1023 + u64::from(BUCKET_BITS) - 2) << BUCKET_BITS);
+    (if ns < 2 << BUCKET_BITS { ns } else { large }) as usize
 }
 
 fn middle(bucket: usize) -> u64 {
     let shift = (bucket >> BUCKET_BITS).saturating_sub(1);
-    (((bucket - (shift << BUCKET_BITS)) as u64) << shift) + (1 << shift) / 2
+    // Rounding puts the very longest durations in a bucket that starts at 2^64.
+    ((bucket - (shift << BUCKET_BITS)) as u64).saturating_mul(1 << shift).saturating_add((1 << shift) / 2)
 }
 
 impl Distribution {
@@ -59,7 +63,9 @@ impl Distribution {
         let count = &mut self.counts[bucket - self.first];
         let has_wrapped;
         (*count, has_wrapped) = count.overflowing_add(added);
-        self.carries.extend(has_wrapped.then_some(bucket as u16));
+        if has_wrapped {
+            self.carries.get_or_insert_default().push(bucket as u16);
+        }
         self.bytes() - bytes_before
     }
 
@@ -83,7 +89,7 @@ impl Distribution {
         }
         self.total_ns = self.total_ns.saturating_add(other.total_ns);
         (self.min_ns, self.max_ns) = (self.min_ns.min(other.min_ns), self.max_ns.max(other.max_ns));
-        self.carries.extend(&other.carries);
+        other.carries().iter().for_each(|&bucket| self.carries.get_or_insert_default().push(bucket));
         [other.min_ns, other.max_ns].into_iter().for_each(|ns| self.reach(bucket(ns)));
         for (bucket, &count) in (other.first..).zip(&other.counts).filter(|&(_, &count)| count > 0) {
             self.add_to_bucket(bucket, count);
@@ -95,8 +101,12 @@ impl Distribution {
         size_of_val(&*self.counts)
     }
 
+    fn carries(&self) -> &[u16] {
+        self.carries.as_ref().map_or(&[], |carries| carries)
+    }
+
     fn buckets(&self) -> impl Iterator<Item = (usize, u64)> {
-        let carried = |bucket| self.carries.iter().filter(|&&carry| usize::from(carry) == bucket).count() as u64;
+        let carried = |bucket| self.carries().iter().filter(|&&carry| usize::from(carry) == bucket).count() as u64;
         (self.first..)
             .zip(&self.counts)
             .map(move |(bucket, &count)| (bucket, u64::from(count) + (carried(bucket) << 32)))
@@ -104,7 +114,7 @@ impl Distribution {
 
     /// How many they are.
     pub fn count(&self) -> u64 {
-        self.counts.iter().map(|&count| u64::from(count)).sum::<u64>() + ((self.carries.len() as u64) << 32)
+        self.counts.iter().map(|&count| u64::from(count)).sum::<u64>() + ((self.carries().len() as u64) << 32)
     }
 
     /// Their sum.

@@ -58,7 +58,6 @@ pub struct Correction {
     /// A time on the host's own clock.
     pub reference_ns: u64,
     /// A process of the host whose clock the times are moved onto, if they are aligned with any.
-    #[doc(hidden)]
     pub basis: Option<usize>,
     /// How far `offset_ns` can be from the truth, if that is known.
     pub uncertainty_ns: Option<u64>,

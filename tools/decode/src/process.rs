@@ -157,7 +157,6 @@ impl Process {
     }
 
     /// Whether it can have events of this kind. If not, there is no need to decode it to look for them.
-    #[doc(hidden)]
     pub fn may_have(&self, kind: crate::EventKind) -> bool {
         self.names.has_site(kind)
     }

@@ -28,14 +28,16 @@ impl Share {
     pub(super) fn add(&mut self, batch: &Batch<'_>) {
         let (categories, flags, start_ns, end_ns) =
             (batch.categories(), batch.flags(), batch.start_ns(), batch.end_ns());
-        let (mut first_ns, mut last_ns) = (self.first_ns, self.last_ns);
+        // Spans come as they end, so after this one the extent seldom moves.
+        let counts = |at: &usize| start_ns[*at] < end_ns[*at] && !flags[*at].contains(Flags::START_CLIPPED);
+        self.last_ns = self.last_ns.max((0..batch.len()).rfind(counts).map_or(0, |at| end_ns[at]));
         for at in 0..batch.len() {
-            if start_ns[at] < end_ns[at] && !flags[at].contains(Flags::START_CLIPPED) {
-                (first_ns, last_ns) = (first_ns.min(start_ns[at]), last_ns.max(end_ns[at]));
-                self.categories[categories[at] as usize].add(start_ns[at], end_ns[at]);
+            let (start, end, coverage) = (start_ns[at], end_ns[at], &mut self.categories[categories[at] as usize]);
+            if (coverage.would_keep(start, end) || start < self.first_ns || end > self.last_ns) && counts(&at) {
+                (self.first_ns, self.last_ns) = (self.first_ns.min(start), self.last_ns.max(end));
+                coverage.add(start, end);
             }
         }
-        (self.first_ns, self.last_ns) = (first_ns, last_ns);
     }
 
     fn merge(&mut self, other: Self) {

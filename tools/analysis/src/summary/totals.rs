@@ -1,7 +1,8 @@
 //! Adding up spans.
 
+use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
-use steptrace_decode::{Batch, Event, Flags, Keys, Row, Run, Status, key};
+use steptrace_decode::{Batch, Event, Flags, Keys, Row, RowId, Run, Status, key};
 
 use crate::distribution::Distribution;
 
@@ -56,17 +57,10 @@ impl Totals {
         }
     }
 
-    /// Returns by how many bytes the totals grew.
-    #[inline(always)]
-    fn add_duration(&mut self, ns: u64, self_ns: u64) -> usize {
-        self.self_ns = self.self_ns.saturating_add(self_ns);
-        self.durations.add(ns)
-    }
-
     /// Adds a span, or a point as one that takes no time. Returns by how many bytes the totals grew.
     #[inline(never)]
     pub(super) fn add(&mut self, event: Event<'_>) -> usize {
-        let Some(span) = event.as_span() else { return self.add_duration(0, 0) };
+        let Some(span) = event.as_span() else { return self.durations.add(0) };
         let (has_failed, is_cancelled) = (span.failure().is_some(), span.is_cancelled());
         self.open += u64::from(span.status() == Status::Open);
         self.clipped += u64::from(matches!(span.status(), Status::StartClipped | Status::EndClipped));
@@ -76,7 +70,8 @@ impl Totals {
         let mut grown =
             span.scheduled_ns().map_or(0, |ready_ns| self.waits.add(span.start_ns().saturating_sub(ready_ns)));
         if let Some(ns) = known_duration_ns(&event) {
-            grown += self.add_duration(ns, span.self_ns());
+            grown += self.durations.add(ns);
+            self.self_ns = self.self_ns.saturating_add(span.self_ns());
             self.add_size(span.bytes().filter(|_| !has_failed && !is_cancelled), ns);
         }
         grown
@@ -112,62 +107,87 @@ impl Serialize for Totals {
     }
 }
 
+/// All that most events add to their rows, in one cache line.
+#[derive(Default)]
+#[repr(align(64))]
+struct Times {
+    durations: Distribution,
+    self_ns: u64,
+}
+
 /// The totals of every row, for as long as they fit.
+#[derive(Default)]
 pub(super) struct TotalsByRow {
-    totals: Vec<Totals>,
+    /// Of the events that have nothing else to add.
+    times: Vec<Times>,
+    others: FxHashMap<RowId, Totals>,
     /// `None` once they have not fitted.
     bytes_left: Option<usize>,
 }
 
 impl TotalsByRow {
     pub(super) fn new(most_bytes: usize) -> Self {
-        Self { totals: Vec::new(), bytes_left: Some(most_bytes) }
+        Self { bytes_left: Some(most_bytes), ..Self::default() }
     }
 
     pub(super) fn add(&mut self, batch: &Batch<'_>) {
-        self.bytes_left = self.bytes_left.and_then(|bytes_left| self.add_within(batch, bytes_left));
+        let mut at = 0;
+        while let Some(bytes_left) = self.bytes_left.filter(|_| at < batch.len()) {
+            let grown;
+            (at, grown) = add_times(&mut self.times, batch, at)
+                .unwrap_or_else(|other| (other + 1, self.add_other(batch.event(other))));
+            self.bytes_left = bytes_left.checked_sub(grown);
+        }
         if self.bytes_left.is_none() {
-            self.totals = Vec::new();
+            *self = Self::default();
         }
     }
 
-    /// Returns how many bytes are left.
-    #[inline(never)]
-    fn add_within(&mut self, batch: &Batch<'_>, mut bytes_left: usize) -> Option<usize> {
-        const NOT_ONLY_TIMES: Keys =
-            Keys::of(&[key::FAILED, key::PANICKED, key::CANCELLED, key::SCHEDULED, key::BYTES]);
-        let (rows, flags, keys) = (batch.rows(), batch.flags(), batch.keys());
-        let (start_ns, end_ns, self_ns) = (batch.start_ns(), batch.end_ns(), batch.self_ns());
-        let used = rows.iter().map(|row| row.index() as u32).max().map_or(0, |last| last as usize + 1);
-        bytes_left = bytes_left.checked_sub(used.saturating_sub(self.totals.len()) * size_of::<Totals>())?;
-        self.totals.resize_with(used.max(self.totals.len()), Totals::default);
-        let all = &mut self.totals[..];
-        for at in 0..batch.len() {
-            let totals = &mut all[rows[at].index()];
-            let is_plain =
-                !flags[at].intersects(Flags::INCOMPLETE | Flags::INVALID) && !keys[at].intersects(NOT_ONLY_TIMES);
-            let grown = match is_plain {
-                true => totals.add_duration(end_ns[at] - start_ns[at], self_ns[at]),
-                false => totals.add(batch.event(at)),
-            };
-            if grown > 0 {
-                bytes_left = bytes_left.checked_sub(grown)?;
-            }
-        }
-        Some(bytes_left)
+    /// Returns by how many bytes the totals grew.
+    fn add_other(&mut self, event: Event<'_>) -> usize {
+        let rows = self.others.len();
+        let grown = self.others.entry(event.row()).or_default().add(event);
+        // A hash table is up to half empty.
+        grown + (self.others.len() - rows) * 2 * size_of::<Totals>()
     }
 
     /// The rows that have events. Returns `None` if some names have no totals of their own.
-    pub(super) fn merge(run: &Run, mut parts: impl Iterator<Item = Self>) -> Option<Vec<(Row, Totals)>> {
-        let all = parts.try_fold(Vec::<Totals>::new(), |mut all, Self { mut totals, bytes_left }| {
-            if totals.len() > all.len() {
-                std::mem::swap(&mut all, &mut totals);
+    pub(super) fn merge(run: &Run, parts: impl Iterator<Item = Self>) -> Option<Vec<(Row, Totals)>> {
+        let mut all = FxHashMap::<RowId, Totals>::default();
+        for Self { times, others, bytes_left } in parts {
+            bytes_left?;
+            let used = run.rows().zip(times).filter(|(_, times)| times.durations.max_ns().is_some());
+            let timed = used.map(|((id, _), Times { durations, self_ns })| {
+                (id, Totals { durations, self_ns, ..Totals::default() })
+            });
+            for (id, totals) in timed.chain(others) {
+                all.entry(id).and_modify(|sum| sum.merge(&totals)).or_insert(totals);
             }
-            all.iter_mut().zip(&totals).for_each(|(sum, part)| sum.merge(part));
-            bytes_left.map(|_| all)
-        })?;
-        let has_events = |of: &Totals| of.durations.max_ns().is_some() || of.open + of.clipped + of.invalid > 0;
-        let used = run.rows().zip(all).filter(|(_, totals)| has_events(totals));
-        used.map(|((_, row), totals)| row.name.is_some().then(|| (row.clone(), totals))).collect()
+        }
+        all.into_iter().map(|(id, totals)| run.row(id).name.is_some().then(|| (run.row(id).clone(), totals))).collect()
     }
+}
+
+/// Adds the events from `first` on, until memory grows. Returns where to go on, and by how many bytes it grew;
+/// or else the index of an event that has more than times.
+#[inline(never)]
+fn add_times(all: &mut Vec<Times>, batch: &Batch<'_>, first: usize) -> Result<(usize, usize), usize> {
+    const MORE_THAN_TIMES: Keys = Keys::of(&[key::FAILED, key::PANICKED, key::CANCELLED, key::SCHEDULED, key::BYTES]);
+    let (rows, flags, keys) = (batch.rows(), batch.flags(), batch.keys());
+    let (start_ns, end_ns, self_ns, known) = (batch.start_ns(), batch.end_ns(), batch.self_ns(), &mut all[..]);
+    for at in first..batch.len() {
+        if flags[at].intersects(Flags::INCOMPLETE | Flags::INVALID) || keys[at].intersects(MORE_THAN_TIMES) {
+            return Err(at);
+        }
+        let Some(times) = known.get_mut(rows[at].index()) else {
+            let added = rows[at].index() + 1 - all.len();
+            all.resize_with(all.len() + added, Times::default);
+            return Ok((at, added * size_of::<Times>()));
+        };
+        times.self_ns = times.self_ns.saturating_add(self_ns[at]);
+        if let grown @ 1.. = times.durations.add(end_ns[at] - start_ns[at]) {
+            return Ok((at + 1, grown));
+        }
+    }
+    Ok((batch.len(), 0))
 }

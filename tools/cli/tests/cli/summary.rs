@@ -170,3 +170,50 @@ fn a_real_program_is_summarized() {
     assert_has(item(&summary["names"], "name", "gradient"), json!({"count": 3, "bytes": 192}));
     assert_eq!(item(&summary["op_types"], "op_type", "MatMul")["count"], 3);
 }
+
+fn case(name: &str) -> String {
+    format!("{}/tests/data/cases/{name}.steptrace", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn milliseconds(ns: &serde_json::Value) -> u64 {
+    (ns.as_u64().unwrap() + 500_000) / 1_000_000
+}
+
+#[test]
+fn a_kernel_that_is_reported_late_counts_in_the_step_that_launched_it() {
+    let summary = json(&["summary", "--step", "2", "--category", "kernel"], case("late-kernels"));
+    assert_eq!(column(&summary["names"], "name"), json!(["kernel2"]));
+}
+
+#[test]
+fn a_devices_own_clock_does_not_stretch_the_wall_time() {
+    assert_eq!(milliseconds(&json(&["summary"], case("device-clock"))["wall_ns"]), 25);
+}
+
+#[test]
+fn nested_spans_with_given_times_share_their_self_time() {
+    let summary = json(&["summary"], case("given-times"));
+    let given = items(&summary["names"]).iter().filter(|name| name["kind"] != "step");
+    assert_eq!(given.map(|name| name["self_ns"].as_u64().unwrap()).sum::<u64>(), 10_004_000, "the outermost lasts so long");
+}
+
+#[test]
+fn estimates_and_the_choice_of_names_are_the_same_for_any_number_of_threads() {
+    let dir = tempdir().unwrap();
+    Process::new().write(&dir, |recording| {
+        let (site, mut thread) = (recording.site(Site::unnamed(EventKind::Region)), recording.thread("main"));
+        for n in 0..100_000 {
+            let name = [(key::NAME, Value::Name(recording.intern(&(n % 10_500).to_string())))];
+            thread.span(site, n * 5000..n * 5000 + 1 + n * n % 4001, &name);
+        }
+    });
+    let run = steptrace_decode::Catalog::open([&dir]).unwrap().load_newest();
+    // With so many threads, the totals of each have no room for all the names.
+    let [one, many] = [1, 128].map(|threads| {
+        let context = steptrace_decode::Context::default().with_threads(threads);
+        serde_json::to_value(steptrace_analysis::summary::summary(&run, &Default::default(), &context).unwrap())
+            .unwrap()
+    });
+    assert_eq!((items(&one["names"]).len(), &one["categories"][0]["estimated"]), (10_001, &json!(true)));
+    assert!(one == many);
+}

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use steptrace_format::attribute::{Attributes, Raw};
-use steptrace_format::record::{Head, kind};
+use steptrace_format::record::{Head, MAX_BODY_WORDS, kind};
 use steptrace_format::{Category, EventKind, key};
 
 use super::rows::{Class, RowKey};
@@ -18,16 +18,15 @@ const INLINE: u32 = (1 << 24) - 1;
 const MOST_REMEMBERED_NAMES: usize = 1 << 17;
 /// So many events are described by their sites, and then again by their attributes. A word has a bit for each.
 const GROUP: usize = 64;
+const KIND_AND_LENGTH: u64 = Head::new(0xf, MAX_BODY_WORDS, 0, 0).0;
 
 /// What the spans of a call site are, unless their own attributes say otherwise.
 #[derive(Clone, Copy)]
 struct Usual {
-    /// [`RowId::NONE`] until a span has had it, and for ever if the site has no name.
+    /// [`RowId::NONE`] until a span has had it, and for ever if the site has no name or repeats a field's.
     row: RowId,
     kind: EventKind,
     category: Category,
-    /// What an event with fields has.
-    with_fields: Flags,
     keys: Keys,
 }
 
@@ -43,11 +42,7 @@ pub(super) struct Describer {
 
 impl Describer {
     pub(super) fn new(process: &Process) -> Self {
-        let usual = |&Site { kind, category, repeats_a_field, keys, .. }| {
-            let with_fields =
-                Flags::HAS_FIELDS | if repeats_a_field { Flags::MAY_REPEAT_FIELD } else { Flags::empty() };
-            Usual { row: RowId::NONE, kind, category, with_fields, keys }
-        };
+        let usual = |&Site { kind, category, keys, .. }| Usual { row: RowId::NONE, kind, category, keys };
         Self { sites: process.names.sites().iter().map(usual).collect(), rows: FxHashMap::default(), nameless: 0 }
     }
 
@@ -61,19 +56,31 @@ impl Describer {
         }
     }
 
-    /// Returns a bit for each event that needs more than its site. A branch for that would be a guess.
+    /// Returns a bit for each event that has more than its site and the fields of its macro call.
     #[inline(never)]
     fn describe_by_sites(&self, batch: &mut Batch<'_>, group: Range<usize>) -> u64 {
         let (names, words, sites) = (&batch.process.names, &batch.words[..], &self.sites[..]);
-        let Columns { places, rows, kinds, categories, keys, .. } = &mut batch.columns;
+        let Columns { places, rows, kinds, categories, keys, flags, .. } = &mut batch.columns;
         let (places, rows, keys) = (&places[group.clone()], &mut rows[group.clone()], &mut keys[group.clone()]);
-        let (kinds, categories, mut special) = (&mut kinds[group.clone()], &mut categories[group], 0);
+        let (kinds, categories, mut special) = (&mut kinds[group.clone()], &mut categories[group.clone()], 0u64);
+        // A branch on each event would be a guess.
         for at in (0..places.len()).rev() {
             let head = Head(words[places[at].head as usize]);
             let usual = &sites[names.site_index(head.subject())];
             (rows[at], kinds[at], categories[at], keys[at]) = (usual.row, usual.kind, usual.category, usual.keys);
-            let is_bare_span = (head.kind() == kind::BEGIN) & (head.body_words() == 0);
-            special = special << 1 | u64::from(!is_bare_span | (usual.row == RowId::NONE));
+            special = special << 1
+                | u64::from((head.0 & KIND_AND_LENGTH != u64::from(kind::BEGIN)) | (usual.row == RowId::NONE));
+        }
+        let (flags, mut rest) = (&mut flags[group], special);
+        while rest != 0 {
+            let at = rest.trailing_zeros() as usize;
+            let record = &words[places[at].head as usize..][..=places[at].attribute_words as usize];
+            if Head(record[0]).kind() == kind::BEGIN && rows[at] != RowId::NONE && are_fields_of_the_call(&record[1..])
+            {
+                flags[at] |= Flags::HAS_FIELDS;
+                special ^= 1 << at;
+            }
+            rest &= rest - 1;
         }
         special
     }
@@ -86,41 +93,35 @@ impl Describer {
         let (event, names) = (Event::new(batch, at), &batch.process.names);
         let (head, mut attributes, mut flags) = (event.head(), Attributes(event.own_attributes()), event.flags());
         let site = names.site_index(head.subject());
-        let (usual, mut keys, mut last_field) = (self.sites[site], Keys::default(), 0);
-        let (mut name, mut op_type) = (None, None);
+        let (of_site, mut keys, mut last_field) = (&names.sites()[site], Keys::default(), 0);
+        let (mut name, mut op_type) = (of_site.name, of_site.op_type);
         while let Some((key, text)) = attributes.skim() {
             if key >= key::SITE_FIELD {
-                // A macro call gives its fields in order.
-                if key <= last_field || key >= key::NAMED_FIELD {
+                if key <= last_field || key >= key::NAMED_FIELD || of_site.repeats_a_field {
                     flags |= Flags::MAY_REPEAT_FIELD;
                 }
-                (flags, last_field) = (flags | usual.with_fields, key);
+                (flags, last_field) = (flags | Flags::HAS_FIELDS, key);
                 continue;
             }
             keys = keys.union(Keys::of(&[key]));
             match key {
-                key::NAME => name = Some(text.map_or(INLINE, |id| names.text_index(id))),
-                key::OP_TYPE => op_type = Some(text.map_or(INLINE, |id| names.text_index(id))),
+                key::NAME => name = text.map_or(INLINE, |id| names.text_index(id)),
+                key::OP_TYPE => op_type = text.map_or(INLINE, |id| names.text_index(id)),
                 _ => flags |= Flags::HAS_OPTIONS,
             }
         }
         let is_point = head.kind() == kind::POINT;
         batch.columns.flags[at] = if is_point { flags | Flags::POINT } else { flags };
-        if keys == Keys::default() && !is_point && batch.columns.rows[at] != RowId::NONE {
-            return;
-        }
-        batch.columns.keys[at] = usual.keys.union(keys);
+        batch.columns.keys[at] = of_site.keys.union(keys);
         if keys.intersects(UNUSUAL) {
             apply_attributes(batch, at);
         }
         let has_own_row = is_point || keys.intersects(OF_THE_ROW);
         if has_own_row || batch.columns.rows[at] == RowId::NONE {
-            let of_site = &names.sites()[site];
-            let (name, op_type) = (name.unwrap_or(of_site.name), op_type.unwrap_or(of_site.op_type));
-            let class = Class { kind: usual.kind, category: batch.columns.categories[at], is_point };
+            let class = Class { kind: of_site.kind, category: batch.columns.categories[at], is_point };
             batch.columns.rows[at] = self.row(Event::new(batch, at), name, op_type, class);
             self.nameless += u64::from(name == 0 && !flags.contains(Flags::START_CLIPPED));
-            if !has_own_row && name != 0 {
+            if !has_own_row && name != 0 && !of_site.repeats_a_field {
                 self.sites[site].row = batch.columns.rows[at];
             }
         }
@@ -145,6 +146,19 @@ impl Describer {
         self.rows.extend(indexes.map(|indexes| (indexes, row)));
         row
     }
+}
+
+/// Whether there are fields and nothing else, in the order in which a macro call gives them.
+#[inline(always)]
+fn are_fields_of_the_call(attributes: &[u64]) -> bool {
+    let (mut attributes, mut least) = (Attributes(attributes), key::SITE_FIELD);
+    while let Some((key, _)) = attributes.skim() {
+        if !(least..key::NAMED_FIELD).contains(&key) {
+            return false;
+        }
+        least = key + 1;
+    }
+    least > key::SITE_FIELD
 }
 
 /// Applies the attributes that change an event's category, its times or its validity.

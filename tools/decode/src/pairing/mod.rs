@@ -20,7 +20,7 @@ use steptrace_format::layout::{BlockHeader, Origin};
 use self::output::Output;
 use self::pending::Pending;
 use self::plan::Plan;
-use self::ring::{Frame, RingPairing};
+use self::ring::{Frames, RingPairing};
 use self::tally::Tally;
 use crate::batch::Batch;
 use crate::error::DamageLog;
@@ -111,8 +111,7 @@ struct Shared {
     stack_room: usize,
     /// How many batches have been filled.
     batches: usize,
-    /// Memory for the walks.
-    frames: Vec<Frame>,
+    frames: Frames,
 }
 
 /// What pairing carries from one turn of a process to the next.
@@ -136,7 +135,12 @@ impl<'a> Pairing<'a> {
         let pairing = Self {
             process,
             rings: process.rings.iter().map(|ring| RingPairing::new(process, ring)).collect(),
-            shared: Shared { pending: Pending::new(process, room), stack_room: room, batches: 0, frames: Vec::new() },
+            shared: Shared {
+                pending: Pending::new(process, room),
+                stack_room: room,
+                batches: 0,
+                frames: Frames::default(),
+            },
             tally: Tally::default(),
             follows_given_times: process.slots.iter().any(|slot| may_give_times(&slot.saved.words()[Origin::WORDS..])),
         };

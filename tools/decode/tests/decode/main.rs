@@ -1,5 +1,6 @@
 //! Tests of the decoder, on recordings whose times are known.
 
+mod batches;
 mod clock;
 mod index;
 mod open_spans;

@@ -1,6 +1,6 @@
 //! More open spans than the decoder has room for, and spans whose halves different threads decode.
 
-use steptrace_decode::{Selection, Sink, Span, Status};
+use steptrace_decode::{Batch, Selection, Sink, Span, Split, Status};
 use steptrace_testkit::Decoded;
 use steptrace_testkit::synthetic::{Process, Recording, Site};
 use tempfile::tempdir;
@@ -30,7 +30,8 @@ fn decode(spans: u64, record: impl FnOnce(&Recording)) -> Statuses {
     let dir = tempdir().unwrap();
     Process::new().write(&dir, record);
     let mut sinks = [Statuses::default(); 2];
-    let report = crate::load(&dir).decode_parallel(&Selection::default(), &mut sinks);
+    let mut feeders = sinks.each_mut().map(|sink| |batch: &Batch<'_>| batch.feed(sink));
+    let report = crate::load(&dir).scan_parallel(&Selection::default(), Split::Batches, &mut feeders);
     let sum = |count: fn(&Statuses) -> u64| sinks.iter().map(count).sum();
     let all = Statuses {
         complete: sum(|sink| sink.complete),

@@ -36,18 +36,14 @@ impl<'a> RingClock<'a> {
 
     /// Moves on to the time of a record, and returns how much has passed.
     pub(super) fn advance(&mut self, head: Head) -> u64 {
-        let ns = self.time(head);
+        let ticks = self.ticks(head);
+        let ns = self.piece.unix_ns(ticks).filter(|&ns| ns >= self.now_ns).unwrap_or_else(|| self.change_piece(ticks));
         ns - std::mem::replace(&mut self.now_ns, ns)
     }
 
-    #[inline]
-    fn time(&mut self, head: Head) -> u64 {
-        let ticks = self.ticks(head);
-        self.piece.unix_ns(ticks).filter(|&ns| ns >= self.now_ns).unwrap_or_else(|| self.change_piece(ticks))
-    }
-
-    pub(super) fn reader(&mut self) -> Reader<'_, 'a> {
-        Reader { now_ns: self.now_ns, piece: self.piece.after(self.anchor.ticks), clock: self }
+    /// The current piece, for the ticks of records as they are.
+    pub(super) fn piece(&self) -> Piece {
+        self.piece.after(self.anchor.ticks)
     }
 
     #[cold]
@@ -81,34 +77,5 @@ impl<'a> RingClock<'a> {
             self.now_ns = 0;
             self.reversals += 1;
         }
-    }
-}
-
-/// A clock during a walk, with what it needs for each record where a loop can keep that in registers.
-pub(super) struct Reader<'c, 'a> {
-    pub(super) now_ns: u64,
-    /// It takes the ticks of a record as they are.
-    piece: Piece,
-    clock: &'c mut RingClock<'a>,
-}
-
-impl Reader<'_, '_> {
-    /// Moves on to the time of a record, and returns that.
-    #[inline(always)]
-    pub(super) fn advance(&mut self, head: Head) -> u64 {
-        match self.piece.unix_ns(i64::from(head.ticks()) as u64) {
-            Some(ns) if ns >= self.now_ns => self.now_ns = ns,
-            _ => {
-                self.clock.now_ns = self.now_ns;
-                self.now_ns = self.clock.change_piece(self.clock.ticks(head));
-                self.piece = self.clock.piece.after(self.clock.anchor.ticks);
-            }
-        }
-        self.now_ns
-    }
-
-    #[inline(always)]
-    pub(super) fn finish(self) {
-        self.clock.now_ns = self.now_ns;
     }
 }

@@ -13,7 +13,7 @@ use steptrace_format::layout::{Anchor, BlockHeader, StepState, ThreadState};
 use steptrace_format::record::{Head, MAX_BODY_WORDS, Record, kind};
 
 use self::clock::RingClock;
-pub(super) use self::walk::Frame;
+pub(super) use self::walk::Frames;
 use super::output::Output;
 use super::stack::Stack;
 use super::tally::Tally;
