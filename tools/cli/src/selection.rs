@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
-use steptrace_decode::{Category, Description, Point, Process, Run, Selection, Sink, Span, StepChoice};
+use steptrace_decode::{Batch, BatchSink, Category, Description, Process, Run, Selection, Sink, StepChoice};
 use steptrace_format::syntax::{self, Expected};
 
 use crate::WrongUsage;
@@ -190,12 +190,8 @@ impl Moment {
 /// Whether any event passes. It decodes no further than the first that does.
 fn matches_any(run: &Run, selection: &Selection) -> bool {
     struct Found(bool);
-    impl Sink for Found {
-        fn span(&mut self, _: &Span<'_>) {
-            self.0 = true;
-        }
-
-        fn point(&mut self, _: &Point<'_>) {
+    impl BatchSink for Found {
+        fn batch(&mut self, _: &Batch<'_>) {
             self.0 = true;
         }
 
@@ -204,7 +200,7 @@ fn matches_any(run: &Run, selection: &Selection) -> bool {
         }
     }
     let mut found = Found(false);
-    run.decode(selection, &mut found);
+    run.scan(selection, &mut found);
     found.0
 }
 

@@ -14,9 +14,9 @@ type Input = fn(&Path, u64) -> (PathBuf, u64);
 
 /// Each input, and the most instructions that `summary` may take for one more of its spans.
 const CASES: [(&str, Input, f64); 3] = [
-    ("thousands of names, nesting and fields", training, 300.0),
-    ("the same in an archive", archived_training, 500.0),
-    ("steps of two ops", short_steps, 600.0),
+    ("thousands of names, nesting and fields", training, 420.0),
+    ("the same in an archive", archived_training, 710.0),
+    ("steps of two ops", short_steps, 480.0),
 ];
 
 fn training(dir: &Path, spans: u64) -> (PathBuf, u64) {

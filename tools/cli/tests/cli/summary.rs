@@ -194,7 +194,11 @@ fn a_devices_own_clock_does_not_stretch_the_wall_time() {
 fn nested_spans_with_given_times_share_their_self_time() {
     let summary = json(&["summary"], case("given-times"));
     let given = items(&summary["names"]).iter().filter(|name| name["kind"] != "step");
-    assert_eq!(given.map(|name| name["self_ns"].as_u64().unwrap()).sum::<u64>(), 10_004_000, "the outermost lasts so long");
+    assert_eq!(
+        given.map(|name| name["self_ns"].as_u64().unwrap()).sum::<u64>(),
+        10_004_000,
+        "the outermost lasts so long"
+    );
 }
 
 #[test]

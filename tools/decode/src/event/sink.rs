@@ -26,10 +26,6 @@ pub trait Sink {
     fn progress(&mut self, _bytes: u64) {}
     #[doc(hidden)]
     fn share_done(&mut self, _process: &Process, _shares: usize) {}
-    #[doc(hidden)]
-    fn has_enough(&self) -> bool {
-        false
-    }
 }
 
 pub(crate) struct OneAtATime<'s, S>(pub(crate) &'s mut S);
@@ -45,10 +41,6 @@ impl<S: Sink> BatchSink for OneAtATime<'_, S> {
 
     fn progress(&mut self, bytes: u64) {
         self.0.progress(bytes);
-    }
-
-    fn has_enough(&self) -> bool {
-        self.0.has_enough()
     }
 }
 
