@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use steptrace_decode::wire::{Wire, put_padded};
 use steptrace_decode::{Category, Event, FieldName, Flags, RowId, Value};
 
 use super::details::{COMMON_KEYS, Detail, FIELD_PREFIX, Key, Label};
 use super::grow_to;
 use super::snippet::Snippet;
 use super::timeline::{Encoder, Shape, Slice, Track, TrackKind};
-use steptrace_decode::wire::{Wire, put_padded};
 
 /// The field of `Trace` that holds the packets.
 const PACKET: u32 = 1;

@@ -10,41 +10,41 @@ use crate::stream_name;
 impl<E: Encoder> Timeline<'_, E> {
     pub(super) fn draw_on_lane(&mut self, span: &Span<'_>, mut slice: Slice<'_>) {
         let link = self.transfer_link(span).filter(|_| span.kind() == EventKind::Transfer);
-        let (Self { scene, pen, .. }, arrow) = (self, link.as_ref().and_then(transfer_arrow));
+        let (Self { tracks, trace, .. }, arrow) = (self, link.as_ref().and_then(transfer_arrow));
         let arrives_at_end = arrow.is_some() || !slice.arrows.to_end.is_empty();
         // What binds to the end of a slice must not find the next one there.
         let free_ns = if slice.shape == Shape::Open { u64::MAX } else { slice.end_ns + u64::from(arrives_at_end) };
         slice.track = if span.kind() == EventKind::DeviceWork {
             let name = stream_name(span);
-            pen.lane(scene.streams.entry(name.clone()).or_default(), scene.track, &name, slice.start_ns, free_ns)
+            trace.lane(tracks.streams.entry(name.clone()).or_default(), tracks.track, &name, slice.start_ns, free_ns)
         } else {
             let (lanes, what) = match span.kind() {
                 EventKind::Transfer | EventKind::Sending => (0, "transfers"),
                 EventKind::Collective => (1, "collectives"),
                 _ => (2, "spans"),
             };
-            let thread = scene.thread(pen, span);
+            let thread = tracks.thread(trace, span);
             let name = [&*thread.name, ": ", what].concat();
-            pen.lane(&mut thread.lanes.get_or_insert_default()[lanes], thread.track, &name, slice.start_ns, free_ns)
+            trace.lane(&mut thread.lanes.get_or_insert_default()[lanes], thread.track, &name, slice.start_ns, free_ns)
         };
         if span.kind() != EventKind::DeviceWork {
-            pen.draw_follows(slice.track, &mut slice);
+            trace.draw_follows(slice.track, &mut slice);
         }
         if slice.shape == Shape::Open && (arrow.is_some() || !slice.arrows.to_end.is_empty()) {
             slice.shape = Shape::Closed;
         }
-        let (Some(link), Some(arrow)) = (link, arrow) else { return pen.draw(&slice) };
+        let (Some(link), Some(arrow)) = (link, arrow) else { return trace.draw(&slice) };
         let parts = [("wait_ns", link.wait_ns()), ("wire_ns", link.wire_ns())];
         let extra = parts.map(|(name, ns)| (name, Detail::Value(Value::Uint(ns))));
         let whole = Slice { details: Details { extra: &extra, ..slice.details }, ..slice };
         let part = Slice { category: None, details: Details::default(), arrows: Arrows::default(), ..slice };
         let sent_ns = slice.start_ns.saturating_add(link.wait_ns()).min(slice.end_ns);
-        pen.encoder.begin(&mut pen.out, &whole);
+        trace.encoder.begin(&mut trace.out, &whole);
         if sent_ns > slice.start_ns {
-            pen.draw(&Slice { name: "wait for sender".into(), end_ns: sent_ns, ..part });
+            trace.draw(&Slice { name: "wait for sender".into(), end_ns: sent_ns, ..part });
         }
         let arrows = Arrows { to_end: &[arrow], ..Arrows::default() };
-        pen.draw(&Slice { name: "on the wire".into(), start_ns: sent_ns, arrows, ..part });
-        pen.encoder.end(&mut pen.out, &whole);
+        trace.draw(&Slice { name: "on the wire".into(), start_ns: sent_ns, arrows, ..part });
+        trace.encoder.end(&mut trace.out, &whole);
     }
 }

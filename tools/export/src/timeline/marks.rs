@@ -58,7 +58,7 @@ impl<E: Encoder> Timeline<'_, E> {
             };
             for (serial, track, first_name) in self.past_threads.remove(&found.index).unwrap_or_default() {
                 if let Some(name) = name_of(serial).filter(|name| **name != *first_name) {
-                    self.pen.encoder.track(track, TrackKind::Thread, &name);
+                    self.trace.encoder.track(track, TrackKind::Thread, &name);
                 }
             }
 
@@ -73,9 +73,9 @@ impl<E: Encoder> Timeline<'_, E> {
                 let mut details = vec![("events", Value::Uint(gap.events)), ("cause", Value::Text(gap.cause.as_str()))];
                 details.extend(thread.as_deref().map(|name| ("thread", Value::Text(name))));
                 let details: Vec<_> = details.into_iter().map(|(name, value)| (name, Detail::Value(value))).collect();
-                let parent = self.pen.process(process);
-                let track = self.pen.lane(&mut lanes, parent, "lost events", start_ns, end_ns);
-                self.pen.draw(&Slice {
+                let parent = self.trace.process(process);
+                let track = self.trace.lane(&mut lanes, parent, "lost events", start_ns, end_ns);
+                self.trace.draw(&Slice {
                     end_ns,
                     shape: Shape::Closed,
                     ..instant(track, &gap_name(gap), start_ns, &details)
@@ -84,9 +84,9 @@ impl<E: Encoder> Timeline<'_, E> {
 
             let mut lanes = Lanes::default();
             for (at_ns, name, details) in marks(process).filter(|(at_ns, ..)| shown.contains(at_ns)) {
-                let parent = self.pen.process(process);
-                let track = self.pen.lane(&mut lanes, parent, "recorder", at_ns, at_ns);
-                self.pen.draw(&instant(track, name, at_ns, &details));
+                let parent = self.trace.process(process);
+                let track = self.trace.lane(&mut lanes, parent, "recorder", at_ns, at_ns);
+                self.trace.draw(&instant(track, name, at_ns, &details));
             }
         }
     }

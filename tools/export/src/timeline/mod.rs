@@ -6,12 +6,13 @@
 
 mod arrows;
 mod critical_path;
+mod encoder;
 mod first_pass;
 mod lanes;
 mod marks;
-mod scene;
 mod ties;
 mod tracks;
+mod writer;
 
 use std::io::Write;
 use std::ops::RangeInclusive;
@@ -21,68 +22,16 @@ use rustc_hash::FxHashMap;
 use steptrace_analysis::Note;
 use steptrace_decode::index::{Links, TransferLink, Unjoined};
 use steptrace_decode::{
-    Batch, BatchSink, Category, Context, Event, EventKind, Flags, Point, Process, Run, Selection, Span, Status,
-    Stretch, Value,
+    Batch, BatchSink, Context, Event, EventKind, Flags, Point, Process, Run, Selection, Span, Status, Stretch, Value,
 };
 
 use self::arrows::{ArrowIds, LINK_KEYS, LinkEnds, transfer_arrow};
+pub(super) use self::encoder::{Arrows, Encoder, Shape, Slice};
 use self::first_pass::first_pass;
-use self::scene::{Pen, Scene};
 pub(super) use self::tracks::{Track, TrackKind};
+use self::writer::{ProcessTracks, TraceWriter};
 use crate::details::{Detail, Details, Label, RARE};
 use crate::{Exported, FLUSH_BYTES, Result};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Shape {
-    Closed,
-    /// A slice with no end.
-    Open,
-    Instant,
-}
-
-/// The ids of the arrows at one slice.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Arrows<'a> {
-    pub(super) out: &'a [u64],
-    /// Those whose source is known to come before the slice's start.
-    pub(super) to_start: &'a [u64],
-    pub(super) to_end: &'a [u64],
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Slice<'a> {
-    pub(super) track: Track,
-    pub(super) name: Label<'a>,
-    pub(super) category: Option<Category>,
-    pub(super) start_ns: u64,
-    pub(super) end_ns: u64,
-    pub(super) shape: Shape,
-    pub(super) details: Details<'a>,
-    pub(super) arrows: Arrows<'a>,
-}
-
-/// A file format. The numbers of fields' names mean something else after each process's track.
-pub(super) trait Encoder {
-    /// Whether times are absolute, viewers keep the file's order within one time, and arrows bind to slices.
-    const IS_EXACT: bool;
-    const SHOWS_CRITICAL_PATH: bool = false;
-    /// Over a longer time than this, readers round the times.
-    const EXACT_FOR_NS: u64 = u64::MAX;
-    const FOOTER: &'static [u8];
-
-    fn new(first_ns: u64) -> Self;
-    /// What must be in the file before anything that has been encoded since it was last emptied.
-    fn definitions(&mut self) -> &mut Vec<u8>;
-    fn track(&mut self, track: Track, kind: TrackKind, name: &str);
-    /// Sets the track and the step of the plain spans that follow.
-    fn enter_stretch(&mut self, track: Track, step: Option<u64>);
-    /// Does what `begin` and `end` do, for a plain span. Returns false if it cannot, and may then have written a part.
-    fn plain(&mut self, out: &mut Vec<u8>, span: &Event<'_>) -> bool;
-    fn begin(&mut self, out: &mut Vec<u8>, slice: &Slice<'_>);
-    fn end(&mut self, out: &mut Vec<u8>, slice: &Slice<'_>);
-    /// Returns false if the format cannot hold the value.
-    fn counter(&mut self, out: &mut Vec<u8>, track: Track, name: Label<'_>, at_ns: u64, value: Value<'_>) -> bool;
-}
 
 struct Timeline<'a, E> {
     run: &'a Run,
@@ -94,8 +43,8 @@ struct Timeline<'a, E> {
     link_ends: Option<LinkEnds>,
     /// The time in which gaps and marks are shown.
     shown: RangeInclusive<u64>,
-    pen: Pen<E>,
-    scene: Scene,
+    trace: TraceWriter<E>,
+    tracks: ProcessTracks,
     /// By process, the serial, track and name of each thread that has been written.
     past_threads: FxHashMap<usize, Vec<(u32, Track, Rc<str>)>>,
     file: &'a mut dyn Write,
@@ -116,15 +65,15 @@ fn step_name(event: &Event<'_>) -> Option<String> {
 
 impl<E: Encoder> Timeline<'_, E> {
     fn release_threads(&mut self) {
-        let Scene { process: Some(process), threads, .. } = std::mem::take(&mut self.scene) else { return };
+        let ProcessTracks { process: Some(process), threads, .. } = std::mem::take(&mut self.tracks) else { return };
         for thread in threads {
-            thread.ties.release(&mut self.pen.out);
+            thread.ties.release(&mut self.trace.out);
             self.past_threads.entry(process).or_default().push((thread.serial, thread.track, thread.name));
         }
     }
 
     fn flush(&mut self) {
-        for bytes in [self.pen.encoder.definitions(), &mut self.pen.out] {
+        for bytes in [self.trace.encoder.definitions(), &mut self.trace.out] {
             if self.result.is_ok() {
                 self.result = self.file.write_all(bytes).map_err(Into::into);
             }
@@ -152,27 +101,27 @@ impl<E: Encoder> Timeline<'_, E> {
 
     /// Draws a slice on its thread's own track.
     fn draw_nested(&mut self, event: &Event<'_>, mut slice: Slice<'_>) {
-        let Self { scene, pen, .. } = self;
-        let thread = scene.thread(pen, event);
+        let Self { tracks, trace, .. } = self;
+        let thread = tracks.thread(trace, event);
         slice.track = thread.track;
-        pen.draw_follows(thread.track, &mut slice);
+        trace.draw_follows(thread.track, &mut slice);
         if thread.is_free_of_ties(event) {
-            return pen.draw(&slice);
+            return trace.draw(&slice);
         }
         let (mut begin, mut end) = (Vec::with_capacity(256), Vec::with_capacity(32));
-        pen.encoder.begin(&mut begin, &slice);
-        pen.encoder.end(&mut end, &slice);
+        trace.encoder.begin(&mut begin, &slice);
+        trace.encoder.end(&mut end, &slice);
         let placement = thread.placement(event);
-        thread.ties.place(&mut pen.out, &placement, &begin, &end, slice.end_ns);
+        thread.ties.place(&mut trace.out, &placement, &begin, &end, slice.end_ns);
     }
 
     fn span(&mut self, span: &Span<'_>) {
         let (name, ids) = (step_name(span), self.arrow_ids(span));
         let is_endless = span.status() == Status::Open
-            && (E::IS_EXACT || !span.nests() || self.scene.thread(&mut self.pen, span).can_be_endless_in_json());
+            && (E::IS_EXACT || !span.nests() || self.tracks.thread(&mut self.trace, span).can_be_endless_in_json());
         let shape = if is_endless { Shape::Open } else { Shape::Closed };
         let slice = Slice {
-            track: self.scene.track,
+            track: self.tracks.track,
             name: name.as_deref().map_or(Label::name_of(span), Label::from),
             category: Some(span.category()),
             start_ns: span.start_ns(),
@@ -188,13 +137,13 @@ impl<E: Encoder> Timeline<'_, E> {
     }
 
     fn counter(&mut self, point: &Point<'_>, value: Value<'_>) -> bool {
-        let (Self { scene, pen, .. }, name) = (self, Label::name_of(point));
-        let track = scene.counters.get(name.text).copied().unwrap_or_else(|| {
-            let track = pen.numbering.other(scene.track);
-            pen.encoder.track(track, TrackKind::Counter(scene.track), name.text);
-            *scene.counters.entry(name.text.to_owned()).or_insert(track)
+        let (Self { tracks, trace, .. }, name) = (self, Label::name_of(point));
+        let track = tracks.counters.get(name.text).copied().unwrap_or_else(|| {
+            let track = trace.numbering.other(tracks.track);
+            trace.encoder.track(track, TrackKind::Counter(tracks.track), name.text);
+            *tracks.counters.entry(name.text.to_owned()).or_insert(track)
         });
-        pen.encoder.counter(&mut pen.out, track, name, point.time_ns().min(i64::MAX as u64), value)
+        trace.encoder.counter(&mut trace.out, track, name, point.time_ns().min(i64::MAX as u64), value)
     }
 
     fn point(&mut self, point: &Point<'_>) {
@@ -209,11 +158,11 @@ impl<E: Encoder> Timeline<'_, E> {
             category: Some(point.category()),
             details: Details { extra: extra.as_slice(), ..Details::of(**point) },
             arrows: ids.arrows(),
-            ..marks::instant(self.scene.track, "", at_ns, &[])
+            ..marks::instant(self.tracks.track, "", at_ns, &[])
         };
         if point.has_given_times() {
-            slice.track = self.scene.thread(&mut self.pen, point).track;
-            self.pen.draw(&slice);
+            slice.track = self.tracks.thread(&mut self.trace, point).track;
+            self.trace.draw(&slice);
         } else {
             self.draw_nested(point, slice);
         }
@@ -222,17 +171,17 @@ impl<E: Encoder> Timeline<'_, E> {
     /// Writes plain spans from `at` on, and returns the index of the first event that is not written.
     fn plain_spans(&mut self, batch: &Batch<'_>, mut at: usize, end: usize) -> usize {
         const NOT_PLAIN: Flags = Flags::HAS_FIELDS.union(Flags::HAS_OPTIONS).complement();
-        let Self { scene, pen, .. } = self;
-        let thread = scene.thread(pen, &batch.event(at));
-        while at < end && pen.out.len() < FLUSH_BYTES {
-            let (event, length) = (batch.event(at), pen.out.len());
+        let Self { tracks, trace, .. } = self;
+        let thread = tracks.thread(trace, &batch.event(at));
+        while at < end && trace.out.len() < FLUSH_BYTES {
+            let (event, length) = (batch.event(at), trace.out.len());
             let is_written = matches!(event.kind(), EventKind::Region | EventKind::Activity)
                 && !event.flags().intersects(NOT_PLAIN)
                 && !event.keys().intersects(RARE.union(LINK_KEYS))
                 && thread.is_free_of_ties(&event)
-                && pen.encoder.plain(&mut pen.out, &event);
+                && trace.encoder.plain(&mut trace.out, &event);
             if !is_written {
-                pen.out.truncate(length);
+                trace.out.truncate(length);
                 break;
             }
             at += 1;
@@ -246,8 +195,8 @@ impl<E: Encoder> Timeline<'_, E> {
             // A thread gets its track only once it has something on it.
             if matches!(batch.kinds()[events.start], EventKind::Region | EventKind::Activity) {
                 if !std::mem::replace(&mut has_entered, true) {
-                    let track = self.scene.thread(&mut self.pen, &batch.event(events.start)).track;
-                    self.pen.encoder.enter_stretch(track, step.map(|step| step.id));
+                    let track = self.tracks.thread(&mut self.trace, &batch.event(events.start)).track;
+                    self.trace.encoder.enter_stretch(track, step.map(|step| step.id));
                 }
                 events.start = self.plain_spans(batch, events.start, events.end);
             }
@@ -255,7 +204,7 @@ impl<E: Encoder> Timeline<'_, E> {
                 event.as_span().inspect(|span| self.span(span));
                 event.as_point().inspect(|point| self.point(point));
             }
-            if self.pen.out.len() >= FLUSH_BYTES {
+            if self.trace.out.len() >= FLUSH_BYTES {
                 self.flush();
             }
         }
@@ -264,8 +213,8 @@ impl<E: Encoder> Timeline<'_, E> {
 
 impl<E: Encoder> BatchSink for Timeline<'_, E> {
     fn batch(&mut self, batch: &Batch<'_>) {
-        if self.scene.process.is_none() {
-            self.scene = Scene::new(&mut self.pen, batch.process());
+        if self.tracks.process.is_none() {
+            self.tracks = ProcessTracks::new(&mut self.trace, batch.process());
         }
         batch.stretches().for_each(|stretch| self.stretch(batch, stretch));
     }
@@ -306,18 +255,30 @@ pub(super) fn write<E: Encoder>(
     let mut notes = links.map(transfer_notes).unwrap_or_default();
     notes.extend((shown.end().saturating_sub(*shown.start()) > E::EXACT_FOR_NS).then_some(Note::RoundedTimes));
 
-    let (pen, (scene, past_threads)) = (Pen::new(E::new(*shown.start().min(shown.end())), run), Default::default());
-    let mut timeline =
-        Timeline { run, selection, context, links, link_ends, shown, pen, scene, past_threads, file, result: Ok(()) };
+    let (trace, (tracks, past_threads)) =
+        (TraceWriter::new(E::new(*shown.start().min(shown.end())), run), Default::default());
+    let mut timeline = Timeline {
+        run,
+        selection,
+        context,
+        links,
+        link_ends,
+        shown,
+        trace,
+        tracks,
+        past_threads,
+        file,
+        result: Ok(()),
+    };
     let report = context.scan(run, selection, &mut timeline)?;
     std::mem::replace(&mut timeline.result, Ok(()))?;
     timeline.draw_marks(&report);
-    if let Some(step) = E::SHOWS_CRITICAL_PATH.then(|| critical_path::find(run, selection)).flatten() {
-        let process = timeline.pen.process(&run.processes()[step.longest_in.index]);
-        critical_path::draw(&mut timeline.pen, process, &step);
+    if let Some(step) = E::SHOWS_CRITICAL_PATH.then(|| critical_path::find(run, selection, context)).flatten() {
+        let process = timeline.trace.process(&run.processes()[step.longest_in.index]);
+        critical_path::draw(&mut timeline.trace, process, &step);
     }
     context.check()?;
-    timeline.pen.out.extend_from_slice(E::FOOTER);
+    timeline.trace.out.extend_from_slice(E::FOOTER);
     timeline.flush();
     timeline.result.map(|()| Exported { report, notes })
 }

@@ -1,4 +1,4 @@
-//! The tracks that have been declared so far.
+//! What has been written of a trace so far, and the tracks that it has declared.
 
 use std::rc::Rc;
 
@@ -11,14 +11,14 @@ use super::{Arrows, Encoder, Slice, Track, TrackKind};
 use crate::{process_name, thread_name};
 
 /// The encoder and what it has made.
-pub(super) struct Pen<E> {
+pub(super) struct TraceWriter<E> {
     pub(super) encoder: E,
     pub(super) out: Vec<u8>,
     pub(super) numbering: Numbering,
     processes: Vec<Option<Track>>,
 }
 
-impl<E: Encoder> Pen<E> {
+impl<E: Encoder> TraceWriter<E> {
     pub(super) fn new(encoder: E, run: &Run) -> Self {
         Self { encoder, out: Vec::new(), numbering: Numbering::new(run), processes: vec![None; run.processes().len()] }
     }
@@ -99,7 +99,7 @@ impl Thread {
 
 /// The tracks of the process that is being written.
 #[derive(Default)]
-pub(super) struct Scene {
+pub(super) struct ProcessTracks {
     pub(super) process: Option<usize>,
     pub(super) track: Track,
     has_wrapped: bool,
@@ -112,27 +112,27 @@ pub(super) struct Scene {
     last_place: usize,
 }
 
-impl Scene {
-    pub(super) fn new<E: Encoder>(pen: &mut Pen<E>, process: &Process) -> Self {
+impl ProcessTracks {
+    pub(super) fn new<E: Encoder>(trace: &mut TraceWriter<E>, process: &Process) -> Self {
         let has_wrapped = process.lost_events_during(0, u64::MAX);
-        Self { process: Some(process.index()), track: pen.process(process), has_wrapped, ..Self::default() }
+        Self { process: Some(process.index()), track: trace.process(process), has_wrapped, ..Self::default() }
     }
 
     #[inline]
-    pub(super) fn thread<E: Encoder>(&mut self, pen: &mut Pen<E>, event: &Event<'_>) -> &mut Thread {
+    pub(super) fn thread<E: Encoder>(&mut self, trace: &mut TraceWriter<E>, event: &Event<'_>) -> &mut Thread {
         if self.threads.get(self.last_place).is_none_or(|thread| thread.serial != event.thread_serial()) {
-            self.change_thread(pen, event);
+            self.change_thread(trace, event);
         }
         &mut self.threads[self.last_place]
     }
 
     #[cold]
-    fn change_thread<E: Encoder>(&mut self, pen: &mut Pen<E>, event: &Event<'_>) {
+    fn change_thread<E: Encoder>(&mut self, trace: &mut TraceWriter<E>, event: &Event<'_>) {
         let steptrace_decode::Thread { serial, os_id, name, .. } = event.thread();
         self.last_place = *self.places.entry(serial).or_insert_with(|| {
             let is_main = u64::from(os_id) == event.process().description().pid;
-            let (track, name) = (pen.numbering.thread(self.track, os_id, is_main), thread_name(name, os_id));
-            pen.encoder.track(track, TrackKind::Thread, &name);
+            let (track, name) = (trace.numbering.thread(self.track, os_id, is_main), thread_name(name, os_id));
+            trace.encoder.track(track, TrackKind::Thread, &name);
             let name = self.thread_names.get(&*name).cloned().unwrap_or_else(|| name.into());
             self.thread_names.insert(Rc::clone(&name));
             let (has_wrapped, (ties, lanes, first_ns, is_endless)) = (self.has_wrapped, Default::default());
