@@ -1,6 +1,5 @@
 //! Telling how an attempt ended, from the states of its ranks.
 
-use serde_json::{Value, json};
 use steptrace_decode::{AttemptEntry, Description, Role, State};
 
 use crate::units;
@@ -72,13 +71,4 @@ pub fn describe_ending(attempt: AttemptEntry<'_>) -> String {
     ];
     let clauses: Vec<_> = fates.into_iter().filter_map(clause).collect();
     if clauses.is_empty() { "no rank recorded".to_owned() } else { clauses.join(" and ") }
-}
-
-pub fn to_json(attempt: AttemptEntry<'_>) -> Value {
-    json!({
-        "attempt": attempt.number(),
-        "start_unix_ns": attempt.started_ns().to_string(),
-        "processes": attempt.processes().len(),
-        "state": Ending::of(attempt).as_str(),
-    })
 }

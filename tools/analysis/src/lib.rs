@@ -11,25 +11,20 @@ pub mod attempts;
 #[allow(missing_docs)]
 pub mod captured;
 mod coverage;
-#[allow(missing_docs)]
 pub mod diff;
 pub mod distribution;
 mod error;
 #[allow(missing_docs)]
 pub mod explain;
-mod join_keys;
+pub mod info;
 pub mod json;
 mod last_panic;
 #[allow(missing_docs)]
-pub mod links;
-#[allow(missing_docs)]
 pub mod loss;
 mod note;
-mod repeats;
 #[allow(missing_docs)]
 pub mod sampling;
 pub mod stacks;
-#[allow(missing_docs)]
 pub mod steps;
 pub mod summary;
 pub mod text;

@@ -2,16 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
 use steptrace_decode::Report;
 
 fn rules(report: &Report) -> BTreeSet<&str> {
     report.processes.iter().filter_map(|process| process.sampling.as_deref()).collect()
-}
-
-/// The processes' distinct rules, as every command's `--json` has them under `sampling`.
-pub fn json(report: &Report) -> Value {
-    rules(report).into_iter().collect()
 }
 
 pub fn rule_text(rule: &str) -> String {

@@ -1,7 +1,7 @@
 //! From the copy of a step's rings, and what remote workers sent, to its timeline.
 
+use steptrace_decode::Run;
 use steptrace_decode::stepstats::{RunMetadata, Step, StepStats, Steps};
-use steptrace_decode::{Run, Selection, StepChoice};
 use steptrace_format::reader::Image;
 
 use crate::graph::Ops;
@@ -10,11 +10,7 @@ use crate::options::TraceLevel;
 /// Decodes a step from `image` and lends it to `read`. It is `None` if nothing of it was captured.
 pub(crate) fn with_step<R>(image: Option<Image>, id: u64, serial: u64, read: impl FnOnce(Option<Step<'_>>) -> R) -> R {
     let Some(run) = image.and_then(|image| Run::from_images([image]).ok()) else { return read(None) };
-    let mut choice = StepChoice::new(id);
-    choice.serial = Some(serial);
-    let mut selection = Selection::default();
-    selection.step = Some(choice);
-    read(Steps::decode(&run, &selection).iter().next())
+    read(Steps::decode_occurrence(&run, id, serial).iter().next())
 }
 
 /// A step's timeline, with how it went.

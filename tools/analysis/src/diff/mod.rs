@@ -1,195 +1,395 @@
-//! What changed between two runs or two steps.
+//! What changed between two runs or two steps, apart from noise.
+//!
+//! The two are the *sides*, A and B. An *op* is any span but a step's own, by name.
 
 mod samples;
 mod statistics;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use steptrace_decode::{Category, EventKind, Report, Run, Selection};
+use serde::{Serialize, Serializer};
+use steptrace_decode::{Category, Context, EventKind, Report, Row, Run, Selection};
 
-use self::samples::{Ops, Plan, Samples, is_whole};
+use self::samples::{Busiest, Ops, Plan, Samples, Series};
 pub use self::statistics::{Change, Verdict};
 use self::statistics::{Judge, MOST_BATCHES};
-use super::steps::{Step, Steps, main_session};
-use super::summary::{NameTotals, Summary, Totals as Row, summary};
-use crate::{Error, Result};
-use steptrace_decode::Row as Key;
+use crate::Result;
+use crate::json::{self, Completeness};
+use crate::summary::{Summary, Totals, summary};
 
-/// The chance of a false alarm for the total, and again for all the ops and categories together.
+/// The chance of a false alarm for the total, again for all the ops and categories together, and again for
+/// all their busiest threads.
 const RISK: f64 = 0.005;
+/// The busiest thread decides an op's verdict only if it takes this much longer in B.
+const LEAST_SKEW: f64 = 0.25;
+
+/// How B differs from A.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Diff {
+    /// The baseline.
+    pub a: Side,
+    /// What is compared with it.
+    pub b: Side,
+    /// What the samples are.
+    pub basis: Basis,
+    /// What [`Self::fail_above`] found.
+    pub failed: bool,
+    /// The whole.
+    pub total: Total,
+    /// Real changes first, and then by the size of the change.
+    pub categories: Vec<CategoryChange>,
+    /// In the same order.
+    pub ops: Vec<OpChange>,
+}
+
+/// What was read for one side.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Side {
+    /// The id of its run.
+    pub run: String,
+    /// Its attempt.
+    pub attempt: usize,
+    /// The name of the session that gave the steps.
+    pub session: Option<String>,
+    /// The id of the step, if steps are compared.
+    #[serde(serialize_with = "json::optional_text")]
+    pub step: Option<u64>,
+    /// How many of the session's steps are whole.
+    pub steps: u64,
+    /// How many are open, failed or partly lost.
+    pub steps_left_out: u64,
+    /// How much of the run it rests on.
+    #[serde(flatten)]
+    pub completeness: Completeness,
+    /// What decoding found besides the events.
+    #[serde(skip)]
+    pub report: Report,
+}
 
 /// What the samples are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Basis {
     /// Batches of this many steps. Times are for one step of one process.
-    Batches(usize),
+    Batches(u64),
     /// One step on each side. Times are for one process.
     Steps,
     /// Single calls, since a side has no whole step. Times are the runs' totals.
     Calls,
 }
 
-/// One op or category.
-pub struct Line<K> {
-    pub key: K,
+impl Serialize for Basis {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(match self {
+            Self::Batches(_) => "runs",
+            Self::Steps => "steps",
+            Self::Calls => "calls",
+        })
+    }
+}
+
+/// What the total is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Measure {
+    /// The time of a step.
+    StepTime,
+    /// The self time of the selected spans.
+    SelfTime,
+}
+
+/// The change of the whole.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Total {
+    /// What was measured.
+    pub measure: Measure,
+    /// Whether the change is real.
+    pub verdict: Verdict,
+    /// The change.
+    #[serde(flatten)]
     pub change: Change,
-    pub calls: [u64; 2],
 }
 
-impl<K> Line<K> {
-    pub fn verdict(&self) -> Verdict {
-        match self.calls {
-            [0, _] => Verdict::Appeared,
-            [_, 0] => Verdict::Vanished,
-            _ => self.change.verdict(),
-        }
+/// The change of some spans' self time.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Line {
+    /// How many they are in A.
+    pub a_count: u64,
+    /// How many they are in B.
+    pub b_count: u64,
+    /// Whether the change is real.
+    pub verdict: Verdict,
+    /// The change.
+    #[serde(flatten)]
+    pub change: Change,
+}
+
+/// The change of a category.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct CategoryChange {
+    /// The category.
+    #[serde(serialize_with = "json::text")]
+    pub category: Category,
+    /// Its change.
+    #[serde(flatten)]
+    pub line: Line,
+}
+
+/// The change of an op.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct OpChange {
+    /// Its name, op type, kind and category.
+    #[serde(flatten, serialize_with = "crate::summary::row_keys")]
+    pub row: Row,
+    /// Its change, over all threads.
+    #[serde(flatten)]
+    pub line: Line,
+    /// Its change on the thread that had most of it in each step, if several threads run it.
+    pub busiest_thread: Option<ThreadChange>,
+}
+
+/// The change of an op on its busiest thread.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ThreadChange {
+    /// The thread that was busiest in B.
+    pub b_thread: Option<String>,
+    /// Its rank.
+    pub b_rank: Option<u64>,
+    /// Whether the change is real.
+    pub verdict: Verdict,
+    /// The change.
+    #[serde(flatten)]
+    pub change: Change,
+}
+
+impl Line {
+    fn new(change: Change, [a_count, b_count]: [u64; 2]) -> Self {
+        let verdict = match (a_count, b_count) {
+            (0, _) => Verdict::Appeared,
+            (_, 0) => Verdict::Vanished,
+            _ => change.verdict(),
+        };
+        Self { a_count, b_count, verdict, change }
     }
 
-    pub fn has_changed(&self) -> bool {
-        !matches!(self.verdict(), Verdict::Noise | Verdict::Unknown)
+    fn has_changed(&self) -> bool {
+        !matches!(self.verdict, Verdict::Noise | Verdict::Unknown)
     }
 }
 
-pub struct Diff {
-    pub basis: Basis,
-    pub total: Change,
-    /// Whether the total is the step's time, or else the self time of the selected spans.
-    pub is_step_time: bool,
-    /// Real changes first, and then by the size of the change.
-    pub ops: Vec<Line<Key>>,
-    pub categories: Vec<Line<Category>>,
-    /// How many steps of each side are whole, and how many are not.
-    pub steps: [[usize; 2]; 2],
-    pub reports: [Report; 2],
-}
-
-fn ranked<K>(lines: impl Iterator<Item = Line<K>>) -> Vec<Line<K>> {
-    let mut lines: Vec<_> = lines.filter(|line| line.calls != [0, 0]).collect();
-    lines.sort_by(|one, other| {
+/// Leaves out what never ran, and puts the rest in order.
+fn rank<T>(all: &mut Vec<T>, line: impl Fn(&T) -> &Line) {
+    all.retain(|one| line(one).a_count + line(one).b_count > 0);
+    all.sort_by(|one, other| {
+        let (one, other) = (line(one), line(other));
         let by_size = other.change.added_ns.abs().total_cmp(&one.change.added_ns.abs());
         other.has_changed().cmp(&one.has_changed()).then(by_size)
     });
-    lines
 }
 
-/// The ops of a summary. Those without a name of their own share one key for each kind and category.
-fn op_rows(summary: Summary) -> (BTreeMap<Key, Row>, Report) {
-    let mut rows = BTreeMap::<Key, Row>::new();
-    for NameTotals { row: mut key, totals: row } in
-        summary.names.into_iter().filter(|of| of.row.kind != EventKind::Step)
-    {
-        key.op_type = key.op_type.filter(|_| key.name.is_some());
-        rows.entry(key).or_default().merge(&row);
+/// The row that a name shares with the others of its kind and category, if it has none of its own.
+fn nameless(row: &Row) -> Row {
+    let mut row = row.clone();
+    (row.name, row.op_type) = (None, None);
+    row
+}
+
+/// The ops of a summary.
+fn totals(summary: Summary) -> (BTreeMap<Row, Totals>, Report) {
+    let mut ops = BTreeMap::<Row, Totals>::new();
+    for name in summary.names.into_iter().filter(|name| name.row.kind != EventKind::Step) {
+        ops.entry(if name.row.name.is_some() { name.row } else { nameless(&name.row) })
+            .or_default()
+            .merge(&name.totals);
     }
-    (rows, summary.report)
+    (ops, summary.report)
 }
 
-/// The steps of the chosen step's session, and its place among them. Without a choice, the main session's.
-fn session<'a>(steps: &'a Steps, selection: &Selection) -> Result<(Vec<Step<'a>>, Option<usize>)> {
-    let mut list = steps.list();
-    let main = main_session(&list);
-    let Some(choice) = &selection.step else {
-        list.retain(|step| step.session == main);
-        return Ok((list, None));
+impl Side {
+    fn new(run: &Run, selection: &Selection, series: &Series<'_>, report: Report) -> Self {
+        let (id, attempt) = run.processes().first().map_or(("", 0), |process| process.execution());
+        Self {
+            run: id.to_owned(),
+            attempt,
+            session: series.session.map(str::to_owned),
+            step: selection.step.as_ref().map(|choice| choice.id),
+            steps: series.whole,
+            steps_left_out: series.len() - series.whole,
+            completeness: (&report).into(),
+            report,
+        }
+    }
+
+    fn thread_name(&self, process: usize, serial: u32) -> Option<String> {
+        let threads = &self.report.processes.iter().find(|found| found.index == process)?.threads;
+        let thread = &threads[threads.binary_search_by_key(&serial, |thread| thread.serial).ok()?];
+        Some(if thread.name.is_empty() { format!("thread {}", thread.os_id) } else { thread.name.clone() })
+    }
+}
+
+/// Compares two steps if both selections name one, and otherwise two runs.
+pub fn diff(runs: [&Run; 2], selections: [&Selection; 2], context: &Context) -> Result<Diff> {
+    let of_spans = selections.map(|selection| {
+        let mut selection = selection.clone();
+        selection.step = None;
+        selection
+    });
+    let series = |side: usize| Series::new(context.steps(runs[side])?, selections[side]);
+    let (series, is_one_run) = ([series(0)?, series(1)?], std::ptr::eq(runs[0], runs[1]));
+    let (old, old_report) = totals(summary(runs[0], &of_spans[0], context)?);
+    let is_same = is_one_run && of_spans[0] == of_spans[1];
+    let (new, new_report) =
+        if is_same { (old.clone(), old_report.clone()) } else { totals(summary(runs[1], &of_spans[1], context)?) };
+    let rows: Vec<Row> = old.keys().chain(new.keys()).collect::<BTreeSet<_>>().into_iter().cloned().collect();
+    let comparisons = rows.len() + rows.iter().map(|row| row.category).collect::<BTreeSet<_>>().len();
+    let mut judge = Judge::new(RISK / comparisons.max(1) as f64);
+    let mut diff = Diff {
+        a: Side::new(runs[0], selections[0], &series[0], old_report),
+        b: Side::new(runs[1], selections[1], &series[1], new_report),
+        basis: Basis::Calls,
+        failed: false,
+        total: Total { measure: Measure::SelfTime, verdict: Verdict::Unknown, change: Change::default() },
+        categories: Vec::new(),
+        ops: Vec::new(),
     };
-    let matches = |step: &&Step<'_>| {
-        step.id == choice.id && (choice.session.is_none() || choice.session.as_deref() == step.session)
-    };
-    let found =
-        list.iter().filter(matches).max_by_key(|step| step.session == main).ok_or(Error::NoSuchStep(choice.id))?;
-    let session = found.session;
-    list.retain(|step| step.session == session);
-    let place = list.iter().rposition(|step| step.id == choice.id);
-    Ok((list, place))
+
+    let fewest = series[0].whole.min(series[1].whole);
+    if series.iter().all(|series| series.chosen.is_some()) {
+        diff.basis = Basis::Steps;
+    } else if fewest > 0 {
+        diff.basis = Basis::Batches((fewest / (MOST_BATCHES as u64 / 2)).max(1));
+    }
+    if diff.basis == Basis::Calls {
+        diff.compare_calls(&judge, rows, [&old, &new]);
+    } else {
+        drop((old, new));
+        let plans = [0, 1].map(|side| match diff.basis {
+            Basis::Batches(size) => Plan::batches(&series[side], size),
+            _ => Plan::single(&series[side], series[1 - side].chosen.filter(|_| is_one_run)),
+        });
+        let ops: Ops = rows.iter().cloned().zip(0..).collect();
+        let take = |side: usize| samples::take(runs[side], &of_spans[side], &plans[side], &ops, context);
+        let all = diff.compare_samples(&mut judge, runs[1], rows, [take(0)?, take(1)?]);
+        let chooses_spans =
+            |of: &Selection| of.names.len() + of.categories.len() + of.threads.len() > 0 || of.min_duration_ns > 0;
+        let is_step_time = !of_spans.iter().any(chooses_spans);
+        let [old, new] = [0, 1].map(|side| match is_step_time {
+            true => Samples { times_ns: plans[side].step_times(), ..Samples::default() },
+            false if all[side].times_ns.is_empty() => {
+                Samples { times_ns: vec![0.0; plans[side].samples()], ..Samples::default() }
+            }
+            false => all[side].clone(),
+        });
+        diff.total.change = diff.basis.compare(&mut Judge::new(RISK), [&old, &new]);
+        diff.total.measure = if is_step_time { Measure::StepTime } else { Measure::SelfTime };
+    }
+    diff.total.verdict = diff.total.change.verdict();
+    rank(&mut diff.ops, |op| &op.line);
+    rank(&mut diff.categories, |category| &category.line);
+    Ok(diff)
+}
+
+impl Basis {
+    fn judge(self, judge: &mut Judge, times_ns: [&[f64]; 2]) -> Change {
+        if self == Self::Steps { judge.steps(times_ns) } else { judge.batches(times_ns) }
+    }
+
+    fn compare(self, judge: &mut Judge, sides: [&Samples; 2]) -> Change {
+        let change = self.judge(judge, sides.map(|side| &*side.times_ns));
+        let with_it = |side: &Samples| side.times_ns.iter().filter(|&&ns| ns > 0.0).count();
+        let is_rare = |side: &&Samples| side.mean_ns > 0.0 && with_it(side) <= side.times_ns.len() / 2;
+        if self == Self::Steps || !sides.iter().any(is_rare) {
+            return change;
+        }
+        // The median of something rare is 0.
+        let (before_ns, added_ns) = (sides[0].mean_ns, sides[1].mean_ns - sides[0].mean_ns);
+        let is_seen = sides.iter().all(|side| with_it(side) > 0);
+        let interval_ns =
+            change.interval_ns.filter(|_| is_seen).map(|[low, high]| [low.min(added_ns), high.max(added_ns)]);
+        Change { before_ns, added_ns, interval_ns }
+    }
 }
 
 impl Diff {
-    /// Compares two steps if both selections name one, and otherwise two runs.
-    pub fn of(runs: [&Run; 2], selections: [&Selection; 2]) -> Result<Self> {
-        let of_spans = selections.map(|selection| {
-            let mut selection = selection.clone();
-            selection.step = None;
-            selection
-        });
-        let of_steps = of_spans.clone().map(|mut selection| {
-            (selection.names, selection.categories, selection.threads, selection.min_duration_ns) = Default::default();
-            selection
-        });
-        let found = [0, 1].map(|side| Steps::of(runs[side], &of_steps[side]));
-        let sessions = [session(&found[0], selections[0])?, session(&found[1], selections[1])?];
-        let whole = sessions.each_ref().map(|(steps, _)| steps.iter().filter(|step| is_whole(step)).count());
-        let steps = [0, 1].map(|side| [whole[side], sessions[side].0.len() - whole[side]]);
-        let [old, new] = [0, 1].map(|side| summary(runs[side], &of_spans[side], &Default::default()).map(op_rows));
-        let ((old, old_report), (new, new_report)) = (old?, new?);
-        let keys: Vec<Key> = old.keys().chain(new.keys()).collect::<BTreeSet<_>>().into_iter().cloned().collect();
-        let comparisons = keys.len() + keys.iter().map(|key| key.category).collect::<BTreeSet<_>>().len();
-        let mut judge = Judge::new(RISK / comparisons.max(1) as f64);
-
-        let (basis, plans) = match (sessions[0].1, sessions[1].1, whole[0].min(whole[1])) {
-            (Some(first), Some(second), _) => {
-                let (chosen, is_one_run) = ([first, second], std::ptr::eq(runs[0], runs[1]));
-                let plan =
-                    |side: usize| Plan::single(&sessions[side].0, chosen[side], is_one_run.then_some(chosen[1 - side]));
-                (Basis::Steps, [0, 1].map(plan))
-            }
-            (.., 0) => return Ok(Self::by_calls(&judge, keys, [&old, &new], steps, [old_report, new_report])),
-            (.., fewest) => {
-                let size = (fewest / (MOST_BATCHES / 2)).max(1);
-                (Basis::Batches(size), sessions.each_ref().map(|(steps, _)| Plan::batches(steps, size)))
-            }
+    /// Returns the sums over all ops.
+    fn compare_samples(
+        &mut self,
+        judge: &mut Judge,
+        b: &Run,
+        rows: Vec<Row>,
+        [old, new]: [Vec<(Samples, Busiest)>; 2],
+    ) -> [Samples; 2] {
+        let (mut by_category, mut all) = (BTreeMap::<_, [Samples; 2]>::new(), <[Samples; 2]>::default());
+        let basis = self.basis;
+        let line = |judge: &mut Judge, sides: [&Samples; 2]| {
+            Line::new(basis.compare(judge, sides), sides.map(|side| side.calls))
         };
-        let compare = |judge: &mut Judge, sides: [&[f64]; 2]| {
-            if basis == Basis::Steps { judge.steps(sides) } else { judge.batches(sides) }
-        };
-        let numbers: Ops = keys.iter().cloned().zip(0..).collect();
-        let gathered = [0, 1].map(|side| samples::gather(runs[side], &of_spans[side], &plans[side], &numbers));
-        let zeros = || plans.each_ref().map(|plan| Samples::zeros(plan.samples));
-        let (mut by_category, mut all, mut ops) = (BTreeMap::new(), zeros(), Vec::new());
-        for (key, (old, new)) in keys.into_iter().zip(gathered[0].iter().zip(&gathered[1])) {
-            for sums in [&mut all, by_category.entry(key.category).or_insert_with(zeros)] {
-                sums[0].add(old);
-                sums[1].add(new);
+        for (row, ((old, old_busiest), (new, new_busiest))) in rows.into_iter().zip(old.into_iter().zip(new)) {
+            for sums in [&mut all, by_category.entry(row.category).or_default()] {
+                sums[0].add(&old);
+                sums[1].add(&new);
             }
-            let change = compare(&mut judge, [&old.times_ns, &new.times_ns]);
-            ops.push(Line { key, change, calls: [old.calls, new.calls] });
+            let mut line = line(judge, [&old, &new]);
+            let busiest = [&old_busiest, &new_busiest];
+            let has_run = |side: &&Busiest| side.thread.is_some();
+            let busiest_thread =
+                (busiest.iter().any(|side| side.is_shared) && busiest.iter().all(has_run)).then(|| {
+                    let (change, thread) =
+                        (basis.judge(judge, busiest.map(|side| &*side.times_ns)), new_busiest.thread);
+                    ThreadChange {
+                        b_thread: thread.and_then(|(process, serial)| self.b.thread_name(process, serial)),
+                        b_rank: thread.and_then(|(process, _)| b.processes()[process].description().rank),
+                        verdict: change.verdict(),
+                        change,
+                    }
+                });
+            let has_grown = |ThreadChange { verdict, change, .. }: &ThreadChange| {
+                *verdict == Verdict::Slower && change.added_ns >= LEAST_SKEW * change.before_ns
+            };
+            if matches!(line.verdict, Verdict::Noise | Verdict::Faster)
+                && busiest_thread.as_ref().is_some_and(has_grown)
+            {
+                line.verdict = Verdict::Skewed;
+            }
+            self.ops.push(OpChange { row, line, busiest_thread });
         }
-        let categories = ranked(by_category.into_iter().map(|(key, [old, new])| Line {
-            key,
-            change: compare(&mut judge, [&old.times_ns, &new.times_ns]),
-            calls: [old.calls, new.calls],
-        }));
-        let is_step_time = of_steps == of_spans;
-        let [old, new] =
-            if is_step_time { plans.each_ref().map(Plan::step_times) } else { all.map(|all| all.times_ns) };
-        let (total, ops) = (compare(&mut Judge::new(RISK), [&old, &new]), ranked(ops.into_iter()));
-        Ok(Self { basis, total, is_step_time, ops, categories, steps, reports: [old_report, new_report] })
+        let categories = by_category.into_iter();
+        self.categories = categories
+            .map(|(category, sums)| CategoryChange { category, line: line(judge, sums.each_ref()) })
+            .collect();
+        all
     }
 
-    fn by_calls(
-        judge: &Judge,
-        keys: Vec<Key>,
-        rows: [&BTreeMap<Key, Row>; 2],
-        steps: [[usize; 2]; 2],
-        reports: [Report; 2],
-    ) -> Self {
-        let nothing = Row::default();
-        let ops = ranked(keys.into_iter().map(|key| {
-            let rows = rows.map(|rows| rows.get(&key).unwrap_or(&nothing));
-            let change = judge.calls(rows.map(|row| (row.self_ns as f64, &row.durations)));
-            Line { key, change, calls: rows.map(|row| row.durations.count()) }
-        }));
-        let categories = ranked(Category::ALL.iter().map(|&key| {
-            let members = || ops.iter().filter(move |line| line.key.category == key);
-            let calls = [0, 1].map(|side| members().map(|line| line.calls[side]).sum());
-            Line { key, change: Change::sum(members().map(|line| &line.change)), calls }
-        }));
-        let total = Change::sum(ops.iter().map(|line| &line.change));
-        Self { basis: Basis::Calls, total, is_step_time: false, ops, categories, steps, reports }
+    fn compare_calls(&mut self, judge: &Judge, rows: Vec<Row>, sides: [&BTreeMap<Row, Totals>; 2]) {
+        let nothing = Totals::default();
+        for row in rows {
+            let sides = sides.map(|ops| ops.get(&row).unwrap_or(&nothing));
+            let change = judge.calls(sides.map(|op| (op.self_ns as f64, &op.durations)));
+            self.ops.push(OpChange {
+                row,
+                line: Line::new(change, sides.map(|op| op.durations.count())),
+                busiest_thread: None,
+            });
+        }
+        for &category in Category::ALL {
+            let lines = || self.ops.iter().filter(move |op| op.row.category == category).map(|op| &op.line);
+            let counts = [lines().map(|line| line.a_count).sum(), lines().map(|line| line.b_count).sum()];
+            let line = Line::new(Change::sum(lines().map(|line| &line.change)), counts);
+            self.categories.push(CategoryChange { category, line });
+        }
+        self.total.change = Change::sum(self.ops.iter().map(|op| &op.line.change));
     }
 
-    /// Whether the total grew by more than `percent`. With too few samples to know the noise, growth counts.
-    pub fn exceeds(&self, percent: f64) -> bool {
-        matches!(self.total.verdict(), Verdict::Slower | Verdict::Unknown)
-            && self.total.added_ns > self.total.before_ns * percent / 100.0
+    /// Sets `failed` if the total grew by more than `percent`. With too few samples to know the noise, growth counts.
+    pub fn fail_above(&mut self, percent: f64) {
+        let Total { verdict, change, .. } = &self.total;
+        self.failed = matches!(verdict, Verdict::Slower | Verdict::Unknown)
+            && change.added_ns > change.before_ns * percent / 100.0;
     }
 }

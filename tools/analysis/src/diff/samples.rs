@@ -1,162 +1,316 @@
 //! Which steps stand for a side, and the time of each op in them.
+//!
+//! A *sample* is one step, or a batch of steps in a row. Sums are integers, so that they do not depend on the
+//! order in which threads add them up.
+
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use steptrace_decode::{EventKind, Process, Run, Selection, Sink, Span, Status};
+use steptrace_decode::index::{Step, StepNumber, Steps};
+use steptrace_decode::packed::{Record, Sorter, Table};
+use steptrace_decode::{Batch, BatchSink, Context, Event, EventKind, Flags, Row, Run, Selection, Split, record};
 
 use super::statistics::MOST_BATCHES;
-use crate::steps::Step;
-use steptrace_decode::Row as Key;
+use crate::steps::step_within;
+use crate::{Error, Result};
 
-/// Gives each step of a session its slot: the sample that it is a part of.
-pub(super) struct Plan<'a> {
-    /// In the order of their starts.
-    steps: &'a [Step<'a>],
-    slots: Vec<Option<usize>>,
-    /// The places of the steps whose ids are unique.
-    places: FxHashMap<u64, usize>,
+/// Sums of shares of a nanosecond have this many bits below the point.
+const FRACTION_BITS: u32 = 10;
+/// Threads are told apart in the first steps of each sample, up to about this many events in all.
+const EVENTS_BY_THREAD: u64 = 1 << 20;
+
+record! {
+    /// One of a side's steps. `whole` counts the whole steps up to and with it, and is 0 if it is none.
+    struct Member { number, whole, processes }
+}
+
+record! {
+    /// An op's self time on one thread in one step.
+    struct ThreadTime { sample, place, op, process, thread, ns }
+}
+
+impl Record for ThreadTime {
+    fn absorb(&mut self, next: &Self) -> bool {
+        let is_same = Self { ns: next.ns, ..*self } == *next;
+        is_same.then(|| self.ns = self.ns.saturating_add(next.ns)).is_some()
+    }
+}
+
+/// The steps of one side: those of its session that the selection has.
+pub(super) struct Series<'a> {
+    steps: &'a Steps,
+    selection: &'a Selection,
+    pub(super) session: Option<&'a str>,
+    members: Table<Member>,
+    /// How many are neither open, failed nor partly lost.
+    pub(super) whole: u64,
+    /// The step that the selection names.
+    pub(super) chosen: Option<StepNumber>,
+    events: u64,
     end_ns: u64,
-    pub(super) samples: usize,
-    /// Whether only the first slot is compared, and the others show the spread.
-    is_single: bool,
 }
 
-pub(super) fn is_whole(step: &Step<'_>) -> bool {
-    !(step.is_open() || step.has_failed() || step.is_incomplete)
+impl<'a> Series<'a> {
+    pub(super) fn new(steps: &'a Steps, selection: &'a Selection) -> Result<Self> {
+        let (session, chosen) = (steps.session(selection), steps.chosen(selection).first().copied());
+        let name = session.and_then(|session| session.name.as_deref());
+        let mut series =
+            Self { steps, selection, session: name, members: Table::default(), whole: 0, chosen, events: 0, end_ns: 0 };
+        let all = session.into_iter().flat_map(|session| steps.in_session(session.number));
+        for step in all.filter_map(|step| step_within(step, selection)) {
+            let is_whole = !(step.is_open() || step.has_failed() || step.is_incomplete);
+            series.whole += u64::from(is_whole);
+            (series.events, series.end_ns) = (series.events + step.events(), series.end_ns.max(step.end_ns()));
+            let (number, processes) = (step.number.index() as u64, step.processes().count() as u64);
+            series.members.push(Member { number, whole: if is_whole { series.whole } else { 0 }, processes });
+        }
+        match &selection.step {
+            Some(choice) if chosen.and_then(|number| series.place_of(number)).is_none() => {
+                Err(Error::NoSuchStep(choice.id))
+            }
+            _ => Ok(series),
+        }
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.members.len() as u64
+    }
+
+    fn place_of(&self, number: StepNumber) -> Option<usize> {
+        let place = self.members.partition_point(|member| member.number < number.index() as u64);
+        self.members.get(place).filter(|member| member.number == number.index() as u64).map(|_| place)
+    }
+
+    /// The place of the latest step to begin by this time, and the times for which that is so.
+    fn place_at(&self, at_ns: u64) -> (Option<usize>, Range<u64>) {
+        let start_ns = |member: Member| self.steps.start_of(StepNumber::new(member.number as usize));
+        if at_ns > self.end_ns {
+            return (None, self.end_ns + 1..u64::MAX);
+        }
+        let next = self.members.partition_point(|&member| start_ns(member) <= at_ns);
+        let [from_ns, until_ns] = [next.wrapping_sub(1), next].map(|place| self.members.get(place).map(start_ns));
+        (next.checked_sub(1), from_ns.unwrap_or(0)..until_ns.unwrap_or(self.end_ns))
+    }
+
+    fn step(&self, member: Member) -> Option<Step<'a>> {
+        self.steps.get(StepNumber::new(member.number as usize)).within(&self.selection.processes)
+    }
 }
 
-/// At most [`MOST_BATCHES`] of the items, evenly spaced.
-fn spread<T: Copy>(items: &[T]) -> impl Iterator<Item = T> {
-    let count = items.len().min(MOST_BATCHES);
-    (0..count).map(move |index| items[index * items.len() / count])
+/// Gives each step of a series the sample that it is a part of.
+pub(super) struct Plan<'a> {
+    series: &'a Series<'a>,
+    /// For each sample but that of a chosen step, the count of whole steps at its first.
+    firsts: Vec<u64>,
+    /// How many steps each has, and in how many of those threads are told apart.
+    size: u64,
+    size_by_thread: u64,
+    /// The step that is the first sample. The others then only show the spread.
+    chosen: Option<StepNumber>,
+}
+
+/// At most [`MOST_BATCHES`] of the numbers below `count`, evenly spaced.
+fn spread(count: u64) -> impl Iterator<Item = u64> {
+    let kept = count.min(MOST_BATCHES as u64);
+    (0..kept).map(move |index| index * count / kept)
 }
 
 impl<'a> Plan<'a> {
-    fn new<'b>(steps: &'a [Step<'a>], samples: impl Iterator<Item = &'b [usize]>, is_single: bool) -> Self {
-        let (mut slots, mut places, mut count) = (vec![None; steps.len()], FxHashMap::default(), 0);
-        for sample in samples {
-            sample.iter().for_each(|&place| slots[place] = Some(count));
-            count += 1;
-        }
-        places.extend(steps.iter().zip(0..).filter(|(step, _)| !step.is_repeated).map(|(step, at)| (step.id, at)));
-        let end_ns = steps.iter().flat_map(|step| step.parts).map(|part| part.end_ns).max().unwrap_or(0);
-        Self { steps, slots, places, end_ns, samples: count, is_single }
-    }
-
     /// Batches of `size` whole steps in a row. What is left over is the first steps, which warm up.
-    pub(super) fn batches(steps: &'a [Step<'a>], size: usize) -> Self {
-        let whole: Vec<_> = (0..steps.len()).filter(|&place| is_whole(&steps[place])).collect();
-        Self::new(steps, spread(&whole.rchunks_exact(size).collect::<Vec<_>>()), false)
-    }
-
-    /// The step at `chosen`, and then others but for the one at `rival`.
-    pub(super) fn single(steps: &'a [Step<'a>], chosen: usize, rival: Option<usize>) -> Self {
-        let is_other = |&place: &usize| place != chosen && Some(place) != rival && is_whole(&steps[place]);
-        let others: Vec<_> = (0..steps.len()).filter(is_other).collect();
-        let places: Vec<_> = [chosen].into_iter().chain(spread(&others)).collect();
-        Self::new(steps, places.chunks(1), true)
-    }
-
-    /// The mean of `value` over the steps of each slot.
-    fn means(&self, value: impl Fn(&Step<'_>) -> f64) -> Vec<f64> {
-        let mut sums = vec![(0.0, 0.0); self.samples];
-        for (step, slot) in self.steps.iter().zip(&self.slots) {
-            if let Some(slot) = *slot {
-                sums[slot] = (sums[slot].0 + value(step), sums[slot].1 + 1.0);
-            }
+    pub(super) fn batches(series: &'a Series<'a>, size: u64) -> Self {
+        let mut firsts: Vec<_> =
+            spread(series.whole / size).map(|from_end| series.whole + 1 - (from_end + 1) * size).collect();
+        firsts.reverse();
+        let events_in_one_of_each = (series.events / series.len() + 1) * firsts.len() as u64;
+        Self {
+            series,
+            firsts,
+            size,
+            size_by_thread: (EVENTS_BY_THREAD / events_in_one_of_each).clamp(1, size),
+            chosen: None,
         }
-        sums.into_iter().map(|(sum, count)| sum / count).collect()
     }
 
+    /// The chosen step, and then others but for `rival`.
+    pub(super) fn single(series: &'a Series<'a>, rival: Option<StepNumber>) -> Self {
+        let count_at = |number| series.members.get(series.place_of(number)?).map(|member| member.whole);
+        let mut skipped: Vec<_> =
+            series.chosen.into_iter().chain(rival).filter_map(count_at).filter(|&count| count > 0).collect();
+        skipped.sort_unstable();
+        skipped.dedup();
+        let past_skipped = |index: u64| skipped.iter().fold(index + 1, |count, &gap| count + u64::from(gap <= count));
+        let firsts = spread(series.whole - skipped.len() as u64).map(past_skipped).collect();
+        Self { series, firsts, size: 1, size_by_thread: 1, chosen: series.chosen }
+    }
+
+    pub(super) fn samples(&self) -> usize {
+        self.firsts.len() + usize::from(self.chosen.is_some())
+    }
+
+    fn is_chosen(&self, member: Member) -> bool {
+        self.chosen.is_some_and(|number| number.index() as u64 == member.number)
+    }
+
+    /// A step's sample, and how many of that sample's steps come before it.
+    fn sample_of(&self, member: Member) -> Option<(usize, u64)> {
+        if self.is_chosen(member) {
+            return Some((0, 0));
+        }
+        let at = self.firsts.partition_point(|&first| first <= member.whole).checked_sub(1)?;
+        Some((at + usize::from(self.chosen.is_some()), member.whole - self.firsts[at]))
+            .filter(|found| found.1 < self.size)
+    }
+
+    /// The mean time of the steps of each sample.
     pub(super) fn step_times(&self) -> Vec<f64> {
-        self.means(|step| step.longest().duration_ns() as f64)
-    }
-
-    /// The place of the span's own step or, if it has none here, of the latest one to begin before it.
-    fn place(&self, span: &Span<'_>, starts_ns: &[u64]) -> Option<usize> {
-        let own = span.step().filter(|step| step.session == self.steps[0].session);
-        match own.and_then(|step| self.places.get(&step.id)) {
-            Some(&place) => Some(place),
-            None if span.start_ns() > self.end_ns => None,
-            None => starts_ns.partition_point(|&ns| ns <= span.start_ns()).checked_sub(1),
+        let mut sums_ns = vec![0.0; self.samples()];
+        for (member, (sample, _)) in
+            self.series.members.iter().filter_map(|member| Some((member, self.sample_of(member)?)))
+        {
+            sums_ns[sample] += self.series.step(member).map_or(0, |step| step.duration_ns()) as f64;
         }
+        sums_ns.into_iter().map(|ns| ns / self.size as f64).collect()
     }
 }
 
-/// The ops to tell apart. The names of all others share the keys that have none.
-pub(super) type Ops = FxHashMap<Key, usize>;
+/// The ops to tell apart, with their numbers. All other names share the rows that have none.
+pub(super) type Ops = FxHashMap<Row, usize>;
 
+/// The times of an op or a category on one side.
 #[derive(Clone, Default)]
 pub(super) struct Samples {
-    /// By slot, the self time in one step of one process.
+    /// By sample, the self time in one step of one process.
     pub(super) times_ns: Vec<f64>,
-    /// In the run's whole steps, or in the one step.
+    /// The same over all whole steps, or in the chosen one.
+    pub(super) mean_ns: f64,
+    /// In those steps.
     pub(super) calls: u64,
 }
 
 impl Samples {
-    pub(super) fn zeros(slots: usize) -> Self {
-        Self { times_ns: vec![0.0; slots], calls: 0 }
-    }
-
     pub(super) fn add(&mut self, other: &Self) {
+        self.times_ns.resize(other.times_ns.len(), 0.0);
         self.times_ns.iter_mut().zip(&other.times_ns).for_each(|(sum, ns)| *sum += ns);
-        self.calls += other.calls;
+        (self.mean_ns, self.calls) = (self.mean_ns + other.mean_ns, self.calls + other.calls);
     }
 }
 
-struct Gatherer<'a> {
+/// An op on the thread that had most of it in each step.
+#[derive(Clone, Default)]
+pub(super) struct Busiest {
+    /// By sample, that thread's self time in one step.
+    pub(super) times_ns: Vec<f64>,
+    /// The process and the serial of the busiest thread in the chosen step, or else in the one where it had most.
+    pub(super) thread: Option<(usize, u32)>,
+    /// Whether several threads ran it in one step.
+    pub(super) is_shared: bool,
+}
+
+/// One thread's share of the sums.
+struct Adder<'a> {
     plan: &'a Plan<'a>,
-    starts_ns: &'a [u64],
-    /// By step, what a nanosecond adds to its slot's mean, and whether its calls count.
-    weights: &'a [(f64, bool)],
     ops: &'a Ops,
-    /// By the indexes of a name and an op type in the current process, a kind and a category.
-    known: FxHashMap<((u32, u32), u8, u8), Option<usize>>,
-    samples: Vec<Samples>,
+    /// By row, once it is known.
+    op_of_row: Vec<Option<Option<usize>>>,
+    /// For each op: its calls, its total, and its sum in each sample.
+    sums: Vec<u64>,
+    by_thread: Sorter<ThreadTime>,
 }
 
-fn find(ops: &Ops, span: &Span<'_>) -> Option<usize> {
-    let (name, op_type) = (Some(span.name().into()), span.op_type().map(Box::from));
-    let key = Key { name, op_type, kind: span.kind(), category: span.category(), is_point: false };
-    ops.get(&key).copied().or_else(|| ops.get(&Key { name: None, op_type: None, ..key }).copied())
+const CALLS: usize = 0;
+const TOTAL: usize = 1;
+const FIRST_SAMPLE: usize = 2;
+
+impl Adder<'_> {
+    fn op_of(&mut self, batch: &Batch<'_>, event: &Event<'_>) -> Option<usize> {
+        let index = event.row().index();
+        self.op_of_row.resize(self.op_of_row.len().max(index + 1), None);
+        *self.op_of_row[index].get_or_insert_with(|| {
+            let row = batch.row(event.row());
+            self.ops.get(row).or_else(|| self.ops.get(&super::nameless(row))).copied()
+        })
+    }
+
+    /// Adds events of one thread that count with the step at `place`.
+    fn add(&mut self, batch: &Batch<'_>, events: Range<usize>, place: usize) {
+        let (plan, width) = (self.plan, FIRST_SAMPLE + self.plan.samples());
+        let Some(member) = plan.series.members.get(place) else { return };
+        let counts = if plan.chosen.is_some() { plan.is_chosen(member) } else { member.whole > 0 };
+        let (sample, process) = (plan.sample_of(member), batch.process().index() as u64);
+        for event in
+            events.map(|at| batch.event(at)).filter(|event| !event.flags().intersects(Flags::POINT | Flags::INCOMPLETE))
+        {
+            let Some(op) = self.op_of(batch, &event).filter(|_| event.kind() != EventKind::Step) else { continue };
+            let (sums, ns) = (&mut self.sums[op * width..][..width], batch.self_ns()[event.index()]);
+            let share = ns.saturating_mul(1 << FRACTION_BITS) / member.processes;
+            if counts {
+                (sums[CALLS], sums[TOTAL]) = (sums[CALLS] + 1, sums[TOTAL].saturating_add(share));
+            }
+            let Some((sample, earlier)) = sample else { continue };
+            sums[FIRST_SAMPLE + sample] = sums[FIRST_SAMPLE + sample].saturating_add(share);
+            if earlier < plan.size_by_thread {
+                let (sample, place, op, thread) =
+                    (sample as u64, place as u64, op as u64, event.thread_serial().into());
+                self.by_thread.push(ThreadTime { sample, place, op, process, thread, ns });
+            }
+        }
+    }
 }
 
-impl Sink for Gatherer<'_> {
-    fn span(&mut self, span: &Span<'_>) {
-        if span.kind() == EventKind::Step || span.status() != Status::Complete {
-            return;
-        }
-        let Some(place) = self.plan.place(span, self.starts_ns) else { return };
-        let op = match span.indexes().map(|indexes| (indexes, span.kind() as u8, span.category() as u8)) {
-            Some(tag) => *self.known.entry(tag).or_insert_with(|| find(self.ops, span)),
-            None => find(self.ops, span),
-        };
-        let (Some(op), (weight, counts)) = (op, self.weights[place]) else { return };
-        self.samples[op].calls += u64::from(counts);
-        if let Some(slot) = self.plan.slots[place] {
-            self.samples[op].times_ns[slot] += span.self_ns() as f64 * weight;
-        }
+impl BatchSink for Adder<'_> {
+    fn batch(&mut self, batch: &Batch<'_>) {
+        let (series, mut latest) = (self.plan.series, (None, 0..0));
+        series.steps.split(batch, |events, _, number| match number.and_then(|number| series.place_of(number)) {
+            Some(place) => self.add(batch, events, place),
+            None => {
+                for at in events {
+                    if !latest.1.contains(&batch.start_ns()[at]) {
+                        latest = series.place_at(batch.start_ns()[at]);
+                    }
+                    latest.0.into_iter().for_each(|place| self.add(batch, at..at + 1, place));
+                }
+            }
+        });
     }
+}
 
-    fn share_done(&mut self, _: &Process, _: usize) {
-        self.known.clear();
+fn busiest(plan: &Plan<'_>, ops: usize, times: impl Iterator<Item = ThreadTime>) -> Vec<Busiest> {
+    let mut all = vec![(Busiest { times_ns: vec![0.0; plan.samples()], ..Busiest::default() }, 0); ops];
+    let mut times = times.peekable();
+    while let Some(mut most) = times.next() {
+        let (found, most_ns) = &mut all[most.op as usize];
+        while let Some(next) = times.next_if(|next| (next.place, next.op) == (most.place, most.op)) {
+            (most, found.is_shared) = (if next.ns > most.ns { next } else { most }, true);
+        }
+        found.times_ns[most.sample as usize] += most.ns as f64 / plan.size_by_thread as f64;
+        if most.ns > *most_ns && (plan.chosen.is_none() || most.sample == 0) {
+            (found.thread, *most_ns) = (Some((most.process as usize, most.thread as u32)), most.ns);
+        }
     }
+    all.into_iter().map(|(found, _)| found).collect()
 }
 
 /// The samples of each of `ops`, by its number.
-pub(super) fn gather(run: &Run, selection: &Selection, plan: &Plan<'_>, ops: &Ops) -> Vec<Samples> {
-    let size = plan.slots.iter().flatten().count() / plan.samples;
-    let weight = |(step, slot): (&Step<'_>, &Option<usize>)| {
-        (1.0 / (size * step.parts.len()) as f64, if plan.is_single { *slot == Some(0) } else { is_whole(step) })
-    };
-    let weights: Vec<_> = plan.steps.iter().zip(&plan.slots).map(weight).collect();
-    let starts_ns: Vec<_> = plan.steps.iter().map(Step::start_ns).collect();
-    let mut all = vec![Samples::zeros(plan.samples); ops.len()];
-    let (starts_ns, weights) = (&starts_ns[..], &weights[..]);
-    let new = || Gatherer { plan, starts_ns, weights, ops, known: FxHashMap::default(), samples: all.clone() };
-    let (gatherers, _) = steptrace_decode::Context::default().decode_parallel(run, selection, new);
-    for gatherer in gatherers {
-        all.iter_mut().zip(&gatherer.samples).for_each(|(sum, part)| sum.add(part));
+pub(super) fn take(
+    run: &Run,
+    selection: &Selection,
+    plan: &Plan<'_>,
+    ops: &Ops,
+    context: &Context,
+) -> Result<Vec<(Samples, Busiest)>> {
+    let width = FIRST_SAMPLE + plan.samples();
+    let new =
+        || Adder { plan, ops, op_of_row: Vec::new(), sums: vec![0; ops.len() * width], by_thread: Sorter::default() };
+    let mut all = new();
+    for adder in context.scan_parallel(run, selection, Split::Batches, new)?.0 {
+        all.sums.iter_mut().zip(adder.sums).for_each(|(sum, more)| *sum = sum.saturating_add(more));
+        all.by_thread.append(adder.by_thread);
     }
-    all
+    let mean = |sum: u64, steps: u64| sum as f64 / (steps << FRACTION_BITS) as f64;
+    let samples = all.sums.chunks(width).map(|sums| Samples {
+        times_ns: sums[FIRST_SAMPLE..].iter().map(|&sum| mean(sum, plan.size)).collect(),
+        mean_ns: mean(sums[TOTAL], if plan.chosen.is_some() { 1 } else { plan.series.whole }),
+        calls: sums[CALLS],
+    });
+    Ok(samples.zip(busiest(plan, ops.len(), all.by_thread.sorted())).collect())
 }

@@ -1,6 +1,7 @@
 //! Telling a change from noise. docs/report.md describes the methods.
 
 use rustc_hash::FxHashMap;
+use serde::Serialize;
 
 use crate::distribution::Distribution;
 
@@ -9,22 +10,34 @@ pub(super) const MOST_BATCHES: usize = 64;
 /// A change counts only if all of its interval is beyond this share of the time before.
 const LEAST_CHANGE: f64 = 0.01;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Whether a change is real.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Verdict {
+    /// It takes longer in B.
     Slower,
+    /// It takes less time in B.
     Faster,
+    /// It takes no longer over all threads, but does on the busiest.
+    Skewed,
+    /// It ran only in B.
     Appeared,
+    /// It ran only in A.
     Vanished,
+    /// The change is within the noise.
     Noise,
     /// There are too few samples to tell.
     Unknown,
 }
 
 impl Verdict {
+    /// Its name in the tool's output.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Slower => "slower",
             Self::Faster => "faster",
+            Self::Skewed => "skewed",
             Self::Appeared => "appeared",
             Self::Vanished => "vanished",
             Self::Noise => "noise",
@@ -34,24 +47,55 @@ impl Verdict {
 }
 
 /// How a time differs between the two sides.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[serde(into = "RoundedChange")]
+#[non_exhaustive]
 pub struct Change {
+    /// The time in A.
     pub before_ns: f64,
+    /// What B adds to it.
     pub added_ns: f64,
     /// The bounds of `added_ns`, if there are enough samples for any.
     pub interval_ns: Option<[f64; 2]>,
 }
 
+#[derive(Serialize)]
+struct RoundedChange {
+    a_ns: u64,
+    b_ns: u64,
+    change_ns: i64,
+    change_low_ns: Option<i64>,
+    change_high_ns: Option<i64>,
+    change_percent: Option<f64>,
+}
+
+impl From<Change> for RoundedChange {
+    fn from(change: Change) -> Self {
+        let ([a_ns, b_ns], bound) =
+            (change.rounded_ns(), |end: usize| change.interval_ns.map(|bounds| bounds[end].round() as i64));
+        let (change_ns, change_percent) =
+            (change.added_ns.round() as i64, change.percent().map(|percent| (percent * 100.0).round() / 100.0));
+        Self { a_ns, b_ns, change_ns, change_low_ns: bound(0), change_high_ns: bound(1), change_percent }
+    }
+}
+
 impl Change {
+    /// The times in A and in B. One that is not nothing is at least 1.
+    pub fn rounded_ns(&self) -> [u64; 2] {
+        [self.before_ns, self.after_ns()].map(|ns| (ns.round() as u64).max((ns > 0.0).into()))
+    }
+
+    /// The time in B.
     pub fn after_ns(&self) -> f64 {
         (self.before_ns + self.added_ns).max(0.0)
     }
 
+    /// What B adds, as a percentage of A.
     pub fn percent(&self) -> Option<f64> {
         (self.before_ns > 0.0).then(|| 100.0 * (self.added_ns / self.before_ns).max(-1.0))
     }
 
-    pub fn verdict(&self) -> Verdict {
+    pub(super) fn verdict(&self) -> Verdict {
         let least_ns = self.before_ns * LEAST_CHANGE;
         match self.interval_ns {
             None => Verdict::Unknown,

@@ -119,7 +119,7 @@ pub struct Overlap {
     pub estimated: bool,
 }
 
-fn row_keys<S: Serializer>(row: &Row, out: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn row_keys<S: Serializer>(row: &Row, out: S) -> Result<S::Ok, S::Error> {
     let op_type = (!row.is_point).then_some(("op_type", row.op_type.as_deref()));
     let class = [("kind", Some(row.kind.as_str())), ("category", Some(row.category.as_str()))];
     out.collect_map([("name", row.name.as_deref())].into_iter().chain(op_type).chain(class))

@@ -15,10 +15,10 @@ use crate::{count, instructions};
 const ROUNDS: usize = 3;
 
 #[derive(Clone, Copy)]
-struct Cost {
-    cpu_ns: f64,
+pub struct Cost {
+    pub cpu_ns: f64,
     wall_ns: f64,
-    peak_mib: f64,
+    pub peak_mib: f64,
 }
 
 /// The first of the processors that this process may use.
@@ -49,7 +49,7 @@ pub fn command_on(program: &str, cores: usize) -> Command {
 
 /// Runs the tool while `read` takes its output.
 #[expect(clippy::zombie_processes, reason = "wait4 reaps it, and also tells what it used")]
-fn run(words: &[&str], dir: &Path, cores: usize, read: impl FnOnce(&mut dyn BufRead) -> u64) -> (u64, Cost) {
+pub fn run(words: &[&str], dir: &Path, cores: usize, read: impl FnOnce(&mut dyn BufRead) -> u64) -> (u64, Cost) {
     let mut command = command_on(env!("CARGO_BIN_EXE_steptrace"), cores);
     let start = Instant::now();
     let mut child = command.args(words).arg(dir).stdout(Stdio::piped()).spawn().expect("the tool starts");
@@ -163,11 +163,15 @@ pub fn main() {
         ref words => {
             let names: Vec<_> = words.iter().filter(|text| text.starts_with(char::is_alphabetic)).collect();
             let is_wanted = |name: &str| names.is_empty() || names.contains(&&name);
-            if names != [&"steps"] {
+            if names.is_empty() || names.iter().any(|name| !["steps", "memory"].contains(name)) {
                 [size / 10, size].into_iter().for_each(|spans| measure(spans, is_wanted));
             }
             if is_wanted("steps") {
                 measure_steps(size / 10);
+            }
+            if names.contains(&&"memory") {
+                let scratch = tempfile::tempdir().expect("a temporary folder");
+                crate::memory::measure(&written(&scratch, "steps", size / 10), size / 10, scratch.path());
             }
         }
     }

@@ -1,6 +1,5 @@
 //! What the tool prints and writes. Results go to stdout; notes and progress go to stderr.
 
-pub(crate) mod captures;
 pub(crate) mod draft;
 pub(crate) mod file;
 pub(crate) mod folder;
@@ -48,46 +47,6 @@ pub(crate) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     print(|out| {
         serde_json::to_writer_pretty(&mut *out, value)?;
         writeln!(out)
-    })
-}
-
-/// Prints the object `head` with one more key, whose items are made and printed one by one.
-pub(crate) fn print_json_with_list(
-    head: &serde_json::Value,
-    key: &str,
-    items: impl Iterator<Item = serde_json::Value>,
-) -> io::Result<()> {
-    print(|out| {
-        write_json_with_list(out, 0, head, key, items, |out, item| write!(out, "{item}"))?;
-        writeln!(out)
-    })
-}
-
-/// Does as [`print_json_with_list`], for an object that is inside `depth` such lists.
-pub(crate) fn write_json_with_list<T>(
-    out: &mut dyn Write,
-    depth: usize,
-    head: &serde_json::Value,
-    key: &str,
-    items: impl Iterator<Item = T>,
-    mut write_item: impl FnMut(&mut dyn Write, T) -> io::Result<()>,
-) -> io::Result<()> {
-    let (head, line) = (format!("{head:#}"), format!("\n{:1$}", "", 4 * depth));
-    write!(out, "{},{line}  \"{key}\": [", head.strip_suffix("\n}").unwrap_or(&head).replace('\n', &line))?;
-    for (index, item) in items.enumerate() {
-        write!(out, "{}{line}    ", if index == 0 { "" } else { "," })?;
-        write_item(out, item)?;
-    }
-    write!(out, "{line}  ]{line}}}")
-}
-
-/// The loss equation, as every command's `--json` has it under `events`.
-pub(crate) fn events_json(events: steptrace_decode::EventCounts) -> serde_json::Value {
-    serde_json::json!({
-        "written": events.written,
-        "decoded": events.decoded,
-        "overwritten": events.overwritten,
-        "dropped": events.dropped,
     })
 }
 

@@ -118,6 +118,17 @@ fn one_huge_step_is_no_change_but_a_frequent_or_a_rare_op_is() {
 }
 
 #[test]
+fn a_rare_op_shows_its_mean_time_in_a_step() {
+    let once = Job { percent: |step, op| if op == 1 && step != 30 { 0 } else { 100 }, ..PLAIN };
+    let never = Job { percent: |_, op| if op == 1 { 0 } else { 100 }, ..PLAIN };
+    for (a, b, key) in [(once, PLAIN, "a_ns"), (never, once, "b_ns"), (once, once, "b_ns")] {
+        let found = compare(a, b);
+        let expected_ns = (0..2).map(|rank| once.op_ns(rank, 30, 1)).sum::<u64>() / 2 / once.steps;
+        assert!(item(&found["ops"], "name", "op1")[key].as_u64().unwrap().abs_diff(expected_ns) <= 1, "{found:#}");
+    }
+}
+
+#[test]
 fn fail_above_judges_the_step_or_the_chosen_ops() {
     let (a, b) = (PLAIN.write(), Job { seed: 2, percent: |_, op| if op == 1 { 400 } else { 100 }, ..PLAIN }.write());
     for limit in ["5", "5%", "5 %", " 7.5% "] {

@@ -1,7 +1,9 @@
 //! Tests of the real `steptrace` binary.
 
+mod agreement;
 mod archive;
 mod captures;
+mod cases;
 mod clean;
 mod completions;
 mod control;

@@ -62,7 +62,7 @@ fn filters_choose_whole_steps_or_what_is_counted() {
 }
 
 #[test]
-fn repeats_are_marked_and_not_joined_but_sessions_and_runs_are_no_repeats() {
+fn repeats_are_marked_and_joined_by_their_times_but_sessions_and_runs_are_no_repeats() {
     let dir = tempdir().unwrap();
     for (run, rank) in [("job", 0), ("job", 1), ("other", 0)] {
         Process::new().run(run).rank(rank).write(&dir, |recording| {
@@ -78,9 +78,10 @@ fn repeats_are_marked_and_not_joined_but_sessions_and_runs_are_no_repeats() {
         });
     }
     let steps = &json(&["steps", "--run", "job"], &dir)["steps"];
-    assert_eq!(column(steps, "session"), json!(["eval", null, null, null]));
-    assert_eq!(column(steps, "repeated"), json!([false, true, true, true]));
-    assert_has(&steps[3], json!({"event_count": 1, "duration_ns": 30}));
+    assert_eq!(column(steps, "session"), json!(["eval", null, null]));
+    assert_eq!(column(steps, "repeated"), json!([false, true, true]));
+    assert_eq!(items(&steps[1]["processes"]).len(), 2);
+    assert_has(&steps[2], json!({"event_count": 1, "duration_ns": 30}));
     let latest = &json(&["steps", "--run", "job", "--step", "5", "--process", "1"], &dir)["steps"];
     assert_eq!((column(latest, "duration_ns"), column(latest, "repeated")), (json!([30]), json!([true])));
     assert_eq!(items(&json(&["steps", "--all-runs", "--step", "eval:5"], &dir)["steps"]).len(), 2);

@@ -132,7 +132,6 @@ impl CostModel {
     }
 
     /// Forgets all but the first `ops` that were added. Inputs from the others then name no op.
-    #[doc(hidden)]
     pub fn truncate(&mut self, ops: usize) {
         if ops < self.ops.len() {
             self.ops.truncate(ops);

@@ -12,7 +12,7 @@ use crate::wire::{Wire, write_large};
 
 /// Writes what `encode_to_vec` would, byte for byte.
 #[derive(Debug, Default)]
-pub struct Encoder {
+pub(super) struct Encoder {
     /// By site, name and op type: where the name and the label of a plain op are in `texts`, and where they end.
     places: FxHashMap<(u32, TextId, TextId), [usize; 3]>,
     texts: Vec<u8>,

@@ -1,182 +1,160 @@
-//! The sink that files a run's events under their steps.
+//! Turning the ops, transfers and device work of batches into nodes.
+
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use steptrace_format::layout::{StepState, ThreadState};
+use steptrace_format::layout::ThreadState;
 use steptrace_format::{EventKind, key};
 
 use super::label;
-use super::store::{Fact, Node, Part, Site, Store, TextId, Thread, signed};
-use crate::event::{Event, Point, Sink, Span, SpanId, Status};
-use crate::names::Text;
+use super::packed::Piece;
+use super::store::{Fact, Node, OUTSIDE, Site, Store, TextId, Thread, signed};
+use crate::batch::{Batch, BatchSink, Flags};
+use crate::context::{Cancelled, Context};
+use crate::event::{Event, Span};
+use crate::index;
+use crate::packed::{Record, Sorter};
+use crate::process::Process;
+use crate::record;
+use crate::report::Report;
+use crate::run::Run;
 use crate::selection::{Matcher, Selection};
 use crate::value::Value;
 
-/// Where an event belongs, as far as it can tell by itself.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Home {
-    Part(usize),
-    /// It named its step by id, at this time.
-    ById {
-        id: u64,
-        recorded_ns: u64,
-    },
-    /// In a step that was not asked for.
-    Elsewhere,
+/// About what one release, or one piece's entry and its step's, takes in memory.
+const ENTRY_BYTES: u64 = 40;
+
+record! {
+    /// What one step has. `bytes` is about what it takes in a [`Store`], and `failure` is one more than a text's id.
+    pub(super) struct Tally { step, nodes, invalid, bytes, failure }
 }
 
-pub(super) struct Launch {
-    pub(super) recorded_ns: u64,
-    pub(super) home: Home,
-    /// The innermost annotation, and the tag of all the open ones.
-    pub(super) annotation: Option<(SpanId, TextId)>,
-}
-
-/// A node whose step is known only once all events have been seen.
-pub(super) struct Loose {
-    pub(super) process: usize,
-    pub(super) home: Home,
-    pub(super) recorded_ns: u64,
-    pub(super) correlation: Option<u64>,
-    pub(super) node: Node,
-}
-
-#[derive(Default)]
-pub(super) struct Gathered {
-    pub(super) store: Store,
-    pub(super) loose: Vec<Loose>,
-    /// Those of the loose nodes, and then of the node that is being made.
-    pub(super) facts: Vec<Fact>,
-    /// By process and correlation id, which can be used again.
-    pub(super) launches: FxHashMap<(usize, u64), Vec<Launch>>,
-    /// The name and op type of each annotation.
-    pub(super) annotations: FxHashMap<(usize, SpanId), (TextId, TextId)>,
+impl Record for Tally {
+    fn absorb(&mut self, next: &Self) -> bool {
+        if self.step == next.step {
+            (self.nodes, self.invalid, self.bytes) =
+                (self.nodes + next.nodes, self.invalid + next.invalid, self.bytes + next.bytes);
+            self.failure = if self.failure == 0 { next.failure } else { self.failure };
+        }
+        self.step == next.step
+    }
 }
 
 /// What has been looked up for the process that is being read.
-#[derive(Default)]
-struct Known {
-    texts: Vec<Option<TextId>>,
-    /// By address.
-    sites: FxHashMap<usize, u32>,
-    /// By the index of a name: the site's address and the op type's index, and the last plain op with those.
-    ops: Vec<Option<((usize, u32), Node)>>,
+struct Known<'a> {
+    /// For nodes only: a filter must not hide the releases and the steps that they join.
+    matcher: Matcher<'a>,
+    /// By the index of a site, its place in the store.
+    sites: Vec<Option<u32>>,
     threads: FxHashMap<[u32; 3], u32>,
-    last_thread: Option<(ThreadState, u32)>,
-    parts: FxHashMap<u64, usize>,
-    last_part: Option<(u64, usize)>,
 }
 
-/// The place and the key in [`Known::ops`] of an op that adds nothing to its names and its site.
-#[inline(always)]
-fn plain_op(span: &Span<'_>) -> Option<(usize, (usize, u32))> {
-    let (name, op_type) = span
-        .indexes()
-        .filter(|_| span.kind() == EventKind::Activity && !span.flags().contains(crate::Flags::HAS_OPTIONS))?;
-    Some((name as usize, (std::ptr::from_ref(span.site()).addr(), op_type)))
-}
-
-pub(super) struct Gatherer<'a, P> {
-    /// For nodes only: a filter must not hide the launches, releases and steps that they join.
+/// Fills a [`Store`] from one scan.
+pub(super) struct NodeCollector<'a> {
+    run: &'a Run,
+    steps: &'a index::Steps,
     filters: &'a Selection,
-    matcher: Option<(usize, Matcher<'a>)>,
-    step_id: Option<u64>,
-    progress: P,
-    known: Known,
-    pub(super) gathered: Gathered,
+    /// The numbers of the steps to take, with [`OUTSIDE`].
+    wanted: Range<u64>,
+    serial: Option<u64>,
+    /// How many more bytes the store may take. Past that, nodes are only counted.
+    room: Option<u64>,
+    known: Option<Known<'a>>,
+    /// By row, the name and the op type.
+    names: Vec<Option<(TextId, TextId)>>,
+    facts: Vec<Fact>,
+    pieces: Sorter<Piece>,
+    tallies: Sorter<Tally>,
+    store: Store,
 }
 
-impl<'a, P> Gatherer<'a, P> {
-    pub(super) fn new(filters: &'a Selection, step_id: Option<u64>, progress: P) -> Self {
-        Self { filters, matcher: None, step_id, progress, known: Known::default(), gathered: Gathered::default() }
-    }
+/// What one scan found.
+pub(super) struct Collected {
+    pub(super) store: Store,
+    /// If not, the store has only its texts.
+    pub(super) has_nodes: bool,
+    pub(super) tallies: Sorter<Tally>,
+}
 
-    #[inline]
-    fn enter_process(&mut self, event: &Event<'_>) {
-        if self.matcher.as_ref().is_none_or(|(process, _)| *process != event.process().index) {
-            self.matcher = Some((event.process().index, Matcher::new(self.filters, event.process())));
-            self.known = Known::default();
+impl<'a> NodeCollector<'a> {
+    pub(super) fn new(run: &'a Run, filters: &'a Selection, wanted: Range<u64>, room: u64) -> Self {
+        let (known, names, facts, pieces, tallies, store) = Default::default();
+        Self {
+            run,
+            steps: run.steps(),
+            filters,
+            wanted,
+            serial: None,
+            room: Some(room),
+            known,
+            names,
+            facts,
+            pieces,
+            tallies,
+            store,
         }
     }
 
-    #[inline(always)]
-    fn text(&mut self, text: Text<'_>) -> TextId {
-        self.known.texts.get(text.index as usize).copied().flatten().unwrap_or_else(|| self.add_text(text))
+    /// Leaves out the other occurrences of the steps.
+    pub(super) fn only(self, serial: Option<u64>) -> Self {
+        Self { serial, ..self }
     }
 
-    #[cold]
-    fn add_text(&mut self, text: Text<'_>) -> TextId {
-        let (index, id) = (text.index as usize, self.gathered.store.texts.intern(text.text));
-        if index != 0 {
-            self.known.texts.resize(self.known.texts.len().max(index + 1), None);
-            self.known.texts[index] = Some(id);
-        }
-        id
+    pub(super) fn collect(mut self, context: &Context) -> Result<(Collected, Report), Cancelled> {
+        let Selection { step, session, steps, processes, .. } = self.filters.clone();
+        let report = context.scan(
+            self.run,
+            &Selection { step, session, steps, processes, ..Selection::default() },
+            &mut self,
+        )?;
+        let store = Store { pieces: self.pieces.sorted().collect(), ..self.store };
+        Ok((Collected { store, has_nodes: self.room.is_some(), tallies: self.tallies }, report))
+    }
+
+    /// An event that gives only an id is not of an occurrence that began after it.
+    fn is_of_occurrence(&self, event: &Event<'_>, step: Option<index::StepNumber>, serial: u64) -> bool {
+        let has_begun =
+            |found: &index::Occurrence| found.serial == Some(serial) && found.start_ns <= event.recorded_ns().0;
+        let by_id = || step.is_some_and(|number| self.steps.get(number).occurrences.iter().any(has_begun));
+        event.step().and_then(|step| step.serial).map_or_else(by_id, |own| own == serial)
     }
 
     /// The event's name and op type.
     #[inline(always)]
     fn names(&mut self, event: &Event<'_>) -> (TextId, TextId) {
-        (self.text(event.indexed_name()), event.indexed_op_type().map(|op_type| self.text(op_type)).unwrap_or_default())
+        self.names.get(event.row().index()).copied().flatten().unwrap_or_else(|| self.add_names(event))
     }
 
-    #[inline]
-    fn home(&mut self, event: &Event<'_>) -> Home {
-        let StepState { id, serial, .. } = *event.step_state();
-        if self.step_id.is_some_and(|wanted| wanted != id || serial == 0) {
-            return Home::Elsewhere;
+    #[cold]
+    fn add_names(&mut self, event: &Event<'_>) -> (TextId, TextId) {
+        let (row, texts) = (event.row(), &mut self.store.texts);
+        let names = (texts.intern(event.name()), texts.intern(event.op_type().unwrap_or("")));
+        if self.run.row(row).name.is_some() {
+            self.names.resize(self.names.len().max(row.index() + 1), None);
+            self.names[row.index()] = Some(names);
         }
-        if serial == StepState::BY_ID {
-            return Home::ById { id, recorded_ns: event.recorded_ns().0 };
-        }
-        if let Some((_, part)) = self.known.last_part.filter(|&(last, _)| last == serial) {
-            return Home::Part(part);
-        }
-        let Store { parts, texts, .. } = &mut self.gathered.store;
-        let part = *self.known.parts.entry(serial).or_insert_with(|| {
-            let step = event.step();
-            let session = step.and_then(|step| step.session).map(|session| texts.intern(session));
-            parts.push(Part::new(event.process().index, step.map(|step| step.id), step.map(|_| serial), session));
-            parts.len() - 1
-        });
-        self.known.last_part = Some((serial, part));
-        Home::Part(part)
+        names
     }
 
-    #[inline]
-    fn thread(&mut self, event: &Event<'_>) -> u32 {
-        let state = *event.thread_state();
-        if let Some((_, index)) = self.known.last_thread.filter(|(last, _)| *last == state) {
-            return index;
-        }
-        let Store { threads, texts, .. } = &mut self.gathered.store;
-        let index = *self.known.threads.entry([state.serial, state.name, state.device]).or_insert_with(|| {
-            let device = event.process().names.text(state.device).unwrap_or(event.process().default_device());
+    fn thread(&mut self, known: &mut Known<'_>, event: &Event<'_>) -> u32 {
+        let (ThreadState { serial, os_id, name, device }, process) = (*event.thread_state(), event.process());
+        let Store { threads, texts, .. } = &mut self.store;
+        *known.threads.entry([serial, name, device]).or_insert_with(|| {
+            let device = texts.intern(process.names.text(device).unwrap_or(process.default_device()));
             threads.push(Thread {
-                process: event.process().index,
-                serial: state.serial,
-                os_id: state.os_id,
+                process: process.index,
+                serial,
+                os_id,
                 name: texts.intern(event.thread().name),
-                device: texts.intern(device),
+                device,
             });
             threads.len() as u32 - 1
-        });
-        self.known.last_thread = Some((state, index));
-        index
-    }
-
-    #[inline]
-    fn site(&mut self, event: &Event<'_>, name: TextId, op_type: TextId) -> u32 {
-        let address = std::ptr::from_ref(event.site()).addr();
-        self.known.sites.get(&address).copied().unwrap_or_else(|| {
-            let index = self.add_site(event, name, op_type);
-            self.known.sites.insert(address, index);
-            index
         })
     }
 
     #[cold]
     fn add_site(&mut self, event: &Event<'_>, name: TextId, op_type: TextId) -> u32 {
-        let Store { sites, texts, .. } = &mut self.gathered.store;
+        let Store { sites, texts, .. } = &mut self.store;
         let mut of_site = |wanted| {
             let found = event.resolved(&event.site().attributes).filter(|&(key, _)| key == wanted);
             found.filter_map(|(_, value)| Some(texts.intern(value.as_str()?))).collect::<Vec<_>>()
@@ -190,7 +168,7 @@ impl<'a, P> Gatherer<'a, P> {
 
     /// Keeps the attributes that a message has room for, and returns the device among them.
     fn add_facts(&mut self, span: &Span<'_>) -> Option<TextId> {
-        let Gathered { facts, store: Store { texts, .. }, .. } = &mut self.gathered;
+        let (facts, texts) = (&mut self.facts, &mut self.store.texts);
         let device_key = if span.kind() == EventKind::Transfer { key::TO } else { key::DEVICE };
         let mut device = None;
         for (key, value) in span.resolved(span.own_attributes()) {
@@ -217,144 +195,114 @@ impl<'a, P> Gatherer<'a, P> {
         device
     }
 
-    #[inline]
-    fn node(&mut self, span: &Span<'_>) -> Node {
+    /// Its facts are left in `self.facts`.
+    #[inline(always)]
+    fn node(&mut self, known: &mut Known<'_>, span: &Span<'_>, thread: u32) -> Node {
         let (name, op_type) = self.names(span);
-        let (thread, site) = (self.thread(span), self.site(span, name, op_type));
-        let site_device = self.gathered.store.sites[site as usize].device;
-        let first_fact = self.gathered.facts.len();
-        let device = if span.flags().contains(crate::Flags::HAS_OPTIONS) {
-            self.add_facts(span).or(site_device)
-        } else {
-            site_device
-        };
-        Node {
+        let site = &mut known.sites[span.process().names.site_index(span.head().subject())];
+        let site = *site.get_or_insert_with(|| self.add_site(span, name, op_type));
+        self.facts.clear();
+        let own_device = if span.flags().contains(Flags::HAS_OPTIONS) { self.add_facts(span) } else { None };
+        let device = own_device.or(self.store.sites[site as usize].device);
+        let mut node = Node {
             start_ns: signed(span.start_ns()),
             end_ns: signed(span.end_ns()),
-            facts: first_fact..self.gathered.facts.len(),
+            facts: 0..0,
             name,
             op_type,
-            device: device.unwrap_or(self.gathered.store.threads[thread as usize].device),
+            device: device.unwrap_or(self.store.threads[thread as usize].device),
             thread,
             site,
             kind: span.kind(),
             has_own_device: device.is_some(),
             is_invalid: span.is_invalid(),
-            is_unfinished: span.status() != Status::Complete,
+            is_unfinished: span.flags().intersects(Flags::INCOMPLETE),
+        };
+        if node.kind == EventKind::DeviceWork {
+            (node.name, node.device) = self.describe_device_work(span, node.device);
         }
+        node
     }
 
-    fn step(&mut self, span: &Span<'_>) {
-        let Home::Part(part) = self.home(span) else { return };
-        let Store { parts, texts, .. } = &mut self.gathered.store;
-        let part = &mut parts[part];
-        part.cover(span.recorded_ns().0, span.recorded_ns().1);
-        (part.span_ns, part.is_open) = (Some((span.start_ns(), span.end_ns())), span.status() == Status::Open);
-        part.failure = span.failure().map(|reason| texts.intern(reason));
+    /// Returns its name and its stream's device. Its label is its only fact.
+    fn describe_device_work(&mut self, work: &Span<'_>, device: TextId) -> (TextId, TextId) {
+        let (texts, annotation) =
+            (&mut self.store.texts, self.run.launch_of(work).and_then(|launch| launch.annotation));
+        let op = annotation.map(|op| (op.name, op.op_type)).filter(|&op| op != ("", ""));
+        let (name, label) = label::device_work(work.name(), op, annotation.map(|op| op.tag));
+        self.facts.clear();
+        self.facts.push(Fact { key: key::LABEL, value: texts.intern(&label).0.into() });
+        (texts.intern(&name), texts.intern(&label::stream_device(&texts[device], work.stream())))
     }
 
-    #[inline]
-    fn work(&mut self, span: &Span<'_>) {
-        let (process, home, is_device_work) =
-            (span.process().index, self.home(span), span.kind() == EventKind::DeviceWork);
-        if span.kind() == EventKind::Annotation && !matches!(home, Home::Elsewhere) {
-            let names = self.names(span);
-            self.gathered.annotations.insert((process, span.id()), names);
-        }
-        let is_selected = self.matcher.as_ref().is_some_and(|(_, matcher)| matcher.allows(span));
-        if !is_selected || matches!(home, Home::Elsewhere) && !is_device_work {
-            return;
-        }
-        let (mut node, recorded_ns) = (self.node(span), span.recorded_ns().0);
-        if let Some((name, key)) = plain_op(span).filter(|_| span.status() == Status::Complete && !span.is_invalid()) {
-            self.known.ops.resize(self.known.ops.len().max(name + 1), None);
-            self.known.ops[name] = Some((key, node.clone()));
-        }
-        let Gathered { facts, store: Store { parts, texts, sites, .. }, .. } = &mut self.gathered;
-        match home {
-            Home::Part(part) if !is_device_work => {
-                parts[part].cover(recorded_ns, span.recorded_ns().1);
-                parts[part].nodes.push(&node, &facts[node.facts.clone()], sites);
-                facts.truncate(node.facts.start);
-            }
-            _ => {
-                if is_device_work {
-                    node.device = texts.intern(&label::stream_device(&texts[node.device], span.stream()));
-                }
-                let correlation = span.correlation().filter(|_| is_device_work);
-                self.gathered.loose.push(Loose { process, home, recorded_ns, correlation, node });
-            }
-        }
-    }
-
-    fn launch(&mut self, point: &Point<'_>) {
-        let Some(correlation) = point.correlation() else { return };
-        let home = self.home(point);
-        let annotation = point.annotation().map(|(id, tag)| (id, self.gathered.store.texts.intern(tag)));
-        let launch = Launch { recorded_ns: point.recorded_ns().0, home, annotation };
-        self.gathered.launches.entry((point.process().index, correlation)).or_default().push(launch);
-    }
-
-    fn release(&mut self, point: &Point<'_>) {
-        if self.step_id.is_none_or(|wanted| wanted == point.step_state().id)
-            && let Some(Value::Uint(link)) = point.attribute(key::ALLOCATION_LINK)
-        {
+    fn release(&mut self, point: &Event<'_>) {
+        if let Some(Value::Uint(link)) = point.attribute(key::ALLOCATION_LINK).filter(|_| self.room.is_some()) {
             // An allocation is `Copy`, so it can be released twice.
-            let at = signed(point.time_ns());
-            let released = self.gathered.store.releases.entry((point.process().index, link as i64)).or_insert(at);
+            let at = signed(point.start_ns());
+            let released = self.store.releases.entry((point.process().index, link as i64)).or_insert(at);
             *released = at.min(*released);
+        }
+    }
+
+    /// Takes events of one thread and one step.
+    fn take(&mut self, known: &mut Known<'_>, batch: &Batch<'_>, events: Range<usize>, step: u64) {
+        let (mut tally, mut piece) = (Tally { step, ..Tally::default() }, None);
+        for event in events.map(|at| batch.event(at)) {
+            match (event.kind(), event.as_span()) {
+                (
+                    EventKind::Activity | EventKind::Annotation | EventKind::Transfer | EventKind::DeviceWork,
+                    Some(span),
+                ) if known.matcher.allows(&event) => {
+                    let cursor = piece.get_or_insert_with(|| {
+                        let thread = self.thread(known, &event);
+                        self.store.nodes.begin_piece(step, thread, signed(event.end_ns()))
+                    });
+                    let node = self.node(known, &span, cursor.thread());
+                    self.store.nodes.push(cursor, &node, &self.facts, &self.store.sites);
+                    (tally.nodes, tally.invalid) = (tally.nodes + 1, tally.invalid + u64::from(node.is_invalid));
+                }
+                (EventKind::Step, Some(span)) => {
+                    tally.failure = span.failure().map_or(0, |reason| u64::from(self.store.texts.intern(reason).0) + 1);
+                }
+                (EventKind::Release, None) => {
+                    self.release(&event);
+                    tally.bytes += ENTRY_BYTES;
+                }
+                _ => {}
+            }
+        }
+        if let Some(piece) = piece.map(|cursor| self.store.nodes.end_piece(cursor)) {
+            tally.bytes += piece.bytes + ENTRY_BYTES;
+            self.pieces.push(piece);
+        }
+        self.room = self.room.and_then(|room| room.checked_sub(tally.bytes));
+        if tally.bytes + tally.failure > 0 {
+            self.tallies.push(tally);
         }
     }
 }
 
-impl<P: FnMut(u64)> Sink for Gatherer<'_, P> {
-    #[inline(always)]
-    fn try_span(&mut self, span: &Span<'_>) -> bool {
-        let (Store { parts, threads, sites, .. }, known) = (&mut self.gathered.store, &self.known);
-        let is_elsewhere = self.step_id.is_some_and(|wanted| wanted != span.step_state().id);
-        if span.kind() == EventKind::Region || span.kind() == EventKind::Activity && is_elsewhere {
-            return true;
-        }
-        if self
-            .matcher
-            .as_ref()
-            .is_some_and(|(process, matcher)| *process == span.process().index && matcher.allows_all)
-            && let Some((name, key)) = plain_op(span)
-            && let Some(Some((known_key, like))) = known.ops.get(name)
-            && let (Some((serial, part)), Some((state, thread))) = (known.last_part, known.last_thread)
-            && (*known_key, serial, state) == (key, span.step_state().serial, *span.thread_state())
-        {
-            let device = if like.has_own_device { like.device } else { threads[thread as usize].device };
-            let (start_ns, end_ns) = (signed(span.start_ns()), signed(span.end_ns()));
-            parts[part].cover(span.recorded_ns().0, span.recorded_ns().1);
-            parts[part].nodes.push(&Node { start_ns, end_ns, thread, device, ..like.clone() }, &[], sites);
-            return true;
-        }
-        false
-    }
-
-    #[inline(never)]
-    fn span(&mut self, span: &Span<'_>) {
-        self.enter_process(span);
-        match span.kind() {
-            EventKind::Activity | EventKind::Annotation | EventKind::Transfer | EventKind::DeviceWork => {
-                self.work(span)
+impl BatchSink for NodeCollector<'_> {
+    fn batch(&mut self, batch: &Batch<'_>) {
+        let mut known = self.known.take().unwrap_or_else(|| Known {
+            matcher: Matcher::new(self.filters, batch.process()),
+            sites: vec![None; batch.process().names.sites().len()],
+            threads: FxHashMap::default(),
+        });
+        self.steps.split(batch, |events, _, number| {
+            let step = number.map_or(OUTSIDE, |number| number.index() as u64);
+            let is_of = |serial| self.is_of_occurrence(&batch.event(events.start), number, serial);
+            if self.wanted.contains(&step) && self.serial.is_none_or(is_of) {
+                self.take(&mut known, batch, events, step);
             }
-            EventKind::Step => self.step(span),
-            _ => {}
+        });
+        self.known = Some(known);
+        if self.room.is_none() {
+            (self.store.nodes, self.store.releases, self.pieces) = Default::default();
         }
     }
 
-    fn point(&mut self, point: &Point<'_>) {
-        self.enter_process(point);
-        match point.kind() {
-            EventKind::Launch => self.launch(point),
-            EventKind::Release => self.release(point),
-            _ => {}
-        }
-    }
-
-    fn progress(&mut self, bytes: u64) {
-        (self.progress)(bytes);
+    fn leave_process(&mut self, _: &Process) {
+        self.known = None;
     }
 }

@@ -83,7 +83,6 @@ pub(super) fn stream_device(device: &str, stream: Option<Value<'_>>) -> String {
 
 impl NodeExecStats {
     /// What stands in for a missing label, given the op's node in the graph.
-    #[doc(hidden)]
     pub fn detail_text(&self, node: &NodeDef) -> String {
         let buffers = self.output.iter().filter_map(|output| output.tensor_description.as_ref());
         let sizes = buffers.filter_map(|tensor| Some(tensor.allocation_description.as_ref()?.requested_bytes));
@@ -96,7 +95,6 @@ impl NodeExecStats {
     }
 
     /// Whether it has the form of a transfer: a label with both ends, and one output that is only a size.
-    #[doc(hidden)]
     pub fn is_transfer(&self) -> bool {
         let [output] = &self.output[..] else { return false };
         output.tensor_description.as_ref().is_some_and(|tensor| tensor.dtype == 0 && tensor.shape.is_none())

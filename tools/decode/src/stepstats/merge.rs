@@ -28,7 +28,6 @@ impl StepStats {
 
 impl DeviceStepStats {
     /// Whether it is a stream of a device, which holds device work rather than ops.
-    #[doc(hidden)]
     pub fn is_stream(&self) -> bool {
         label::is_stream_device(&self.device)
     }

@@ -15,21 +15,17 @@ mod cost;
 mod encode;
 mod gather;
 mod graph;
-mod join;
 mod label;
 mod merge;
 mod node;
 mod packed;
 mod proto;
-#[doc(hidden)]
 pub mod reflect;
 mod steps;
 mod store;
 mod timeline;
 
 pub use cost::CostModel;
-#[doc(hidden)]
-pub use encode::Encoder;
 pub use prost::Message;
 pub use proto::*;
 pub use steps::{Step, Steps};

@@ -4,13 +4,15 @@ use steptrace_format::{EventKind, key};
 
 use super::store::{Fact, Node, Site, TextId};
 use crate::numbers::{Bytes, put, put_change};
+use crate::packed::Record;
+use crate::record;
 
 /// A node starts with a byte of these flags, above its kind.
 const KIND: u8 = 7;
 const OWN_DEVICE: u8 = 1 << 3;
 const INVALID: u8 = 1 << 4;
 const UNFINISHED: u8 = 1 << 5;
-/// Its thread or its device is not that of the node before it.
+/// Its device is not that of the node before it.
 const MOVED: u8 = 1 << 6;
 const HAS_FACTS: u8 = 1 << 7;
 
@@ -21,22 +23,32 @@ pub(super) struct Nodes {
     pub(super) facts: Vec<Fact>,
 }
 
-/// What the next node is told apart from.
-#[derive(Clone, Copy, Debug, Default)]
-struct Previous {
+record! {
+    /// Nodes of one thread and one step that lie together. The first one's end is stored relative to `end_ns`.
+    pub(super) struct Piece { step, first_byte, bytes, thread, end_ns }
+}
+
+impl Record for Piece {}
+
+/// A piece that is being written or read, and what its next node is told apart from.
+pub(super) struct Cursor {
+    piece: Piece,
     end_ns: u64,
-    place: (u32, TextId),
+    device: TextId,
+}
+
+impl Cursor {
+    fn new(piece: Piece) -> Self {
+        Self { piece, end_ns: piece.end_ns, device: TextId::default() }
+    }
+
+    pub(super) fn thread(&self) -> u32 {
+        self.piece.thread as u32
+    }
 }
 
 #[derive(Debug, Default)]
-pub(super) struct PackedNodes {
-    bytes: Vec<u8>,
-    previous: Previous,
-    pub(super) count: usize,
-    pub(super) invalid: usize,
-    /// The first start and the last end.
-    pub(super) extent: Option<(u64, u64)>,
-}
+pub(super) struct PackedNodes(Vec<u8>);
 
 /// What a fact's value is stored relative to.
 fn base(key: u32, start_ns: u64) -> u64 {
@@ -44,13 +56,23 @@ fn base(key: u32, start_ns: u64) -> u64 {
 }
 
 impl PackedNodes {
+    pub(super) fn begin_piece(&self, step: u64, thread: u32, end_ns: i64) -> Cursor {
+        Cursor::new(Piece {
+            step,
+            first_byte: self.0.len() as u64,
+            bytes: 0,
+            thread: thread.into(),
+            end_ns: end_ns as u64,
+        })
+    }
+
     /// `facts` are the node's own.
     #[inline(always)]
-    pub(super) fn push(&mut self, node: &Node, facts: &[Fact], sites: &[Site]) {
-        let (out, site, place) = (&mut self.bytes, &sites[node.site as usize], (node.thread, node.device));
+    pub(super) fn push(&mut self, previous: &mut Cursor, node: &Node, facts: &[Fact], sites: &[Site]) {
+        let (out, site) = (&mut self.0, &sites[node.site as usize]);
         let (start_ns, end_ns) = (node.start_ns as u64, node.end_ns as u64);
         let (has_moved, has_own_names) =
-            (place != self.previous.place, (node.name, node.op_type) != (site.name, site.op_type));
+            (node.device != previous.device, (node.name, node.op_type) != (site.name, site.op_type));
         let flag = |is_set: bool, flag: u8| u8::from(is_set) * flag;
         out.push(
             node.kind as u8
@@ -61,13 +83,13 @@ impl PackedNodes {
                 | flag(!facts.is_empty(), HAS_FACTS),
         );
         put(out, u64::from(node.site) << 1 | u64::from(has_own_names));
-        put_change(out, self.previous.end_ns, end_ns);
+        put_change(out, previous.end_ns, end_ns);
         put(out, end_ns - start_ns);
         if has_own_names {
             [node.name.0, node.op_type.0].into_iter().for_each(|number| put(out, number.into()));
         }
         if has_moved {
-            [node.thread, node.device.0].into_iter().for_each(|number| put(out, number.into()));
+            put(out, node.device.0.into());
         }
         if !facts.is_empty() {
             put(out, facts.len() as u64);
@@ -76,15 +98,16 @@ impl PackedNodes {
                 put_change(out, base(fact.key, start_ns), fact.value as u64);
             }
         }
-        let (first_ns, last_ns) = self.extent.unwrap_or((start_ns, end_ns));
-        (self.previous, self.extent) =
-            (Previous { end_ns, place }, Some((first_ns.min(start_ns), last_ns.max(end_ns))));
-        self.count += 1;
-        self.invalid += usize::from(node.is_invalid);
+        (previous.end_ns, previous.device) = (end_ns, node.device);
     }
 
-    pub(super) fn unpack_into(&self, out: &mut Nodes, sites: &[Site]) {
-        let (mut bytes, mut previous) = (Bytes(&self.bytes), Previous::default());
+    pub(super) fn end_piece(&self, cursor: Cursor) -> Piece {
+        Piece { bytes: self.0.len() as u64 - cursor.piece.first_byte, ..cursor.piece }
+    }
+
+    pub(super) fn unpack_into(&self, piece: &Piece, out: &mut Nodes, sites: &[Site]) {
+        let (mut bytes, mut previous) =
+            (Bytes(&self.0[piece.first_byte as usize..][..piece.bytes as usize]), Cursor::new(*piece));
         while let Some(node) = next_node(&mut bytes, &mut previous, &mut out.facts, sites) {
             out.nodes.push(node);
         }
@@ -92,7 +115,7 @@ impl PackedNodes {
 }
 
 #[inline(always)]
-fn next_node(bytes: &mut Bytes<'_>, previous: &mut Previous, facts: &mut Vec<Fact>, sites: &[Site]) -> Option<Node> {
+fn next_node(bytes: &mut Bytes<'_>, previous: &mut Cursor, facts: &mut Vec<Fact>, sites: &[Site]) -> Option<Node> {
     let (flags, site_and_names) = (bytes.byte()?, bytes.number()?);
     let (site, first_fact) = ((site_and_names >> 1) as u32, facts.len());
     previous.end_ns = bytes.changed(previous.end_ns)?;
@@ -102,7 +125,7 @@ fn next_node(bytes: &mut Bytes<'_>, previous: &mut Previous, facts: &mut Vec<Fac
         _ => (TextId(bytes.small()?), TextId(bytes.small()?)),
     };
     if flags & MOVED != 0 {
-        previous.place = (bytes.small()?, TextId(bytes.small()?));
+        previous.device = TextId(bytes.small()?);
     }
     if flags & HAS_FACTS != 0 {
         for _ in 0..bytes.number()? {
@@ -116,8 +139,8 @@ fn next_node(bytes: &mut Bytes<'_>, previous: &mut Previous, facts: &mut Vec<Fac
         facts: first_fact..facts.len(),
         name,
         op_type,
-        device: previous.place.1,
-        thread: previous.place.0,
+        device: previous.device,
+        thread: previous.thread(),
         site,
         kind: EventKind::ALL[usize::from(flags & KIND)],
         has_own_device: flags & OWN_DEVICE != 0,

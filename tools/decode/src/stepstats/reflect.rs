@@ -1,8 +1,8 @@
-//! The fields of a message by name, for the tool's text and JSON. It can change in any release.
-#![allow(missing_docs)]
+//! The fields of a message by name, for writing it as text or JSON.
 
 use std::collections::BTreeMap;
 
+/// A message.
 pub trait Reflect {
     /// The fields that do not have their default values, by number.
     fn fields(&self) -> Vec<(&'static str, Field<'_>)>;
@@ -10,20 +10,29 @@ pub trait Reflect {
 
 /// Messages that together could fill the memory.
 pub trait MadeOnDemand {
+    /// Makes them, one at a time.
     fn messages(&self) -> Box<dyn Iterator<Item = Box<dyn Reflect>> + '_>;
 }
 
+/// The value of a field.
 pub enum Field<'a> {
+    /// A message that is not there.
     Absent,
+    /// A boolean.
     Bool(bool),
     /// An integer of 32 bits.
     Narrow(i64),
     /// An integer of 64 bits.
     Wide(i128),
+    /// A string.
     Text(&'a str),
+    /// A message.
     Message(&'a dyn Reflect),
+    /// A repeated field.
     List(Vec<Field<'a>>),
+    /// A repeated field of many messages.
     Messages(&'a dyn MadeOnDemand),
+    /// A map from numbers to strings.
     Map(&'a BTreeMap<u32, String>),
 }
 

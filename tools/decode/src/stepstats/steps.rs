@@ -1,31 +1,50 @@
 //! A run's steps, and the messages of each.
 
 use std::io;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use prost::Message;
 
 use super::cost::CostModel;
-use super::encode::{Encoder, too_large};
-use super::gather::Gatherer;
+use super::encode::too_large;
+use super::gather::{Collected, NodeCollector, Tally};
+use super::graph;
 use super::node::{self, Execution};
 use super::packed::Nodes;
 use super::proto::*;
 use super::reflect::{Field, Reflect};
-use super::store::{Part, Store};
+use super::store::{OUTSIDE, Store, TextId};
 use super::timeline::Timeline;
-use super::{graph, join};
+use crate::context::{Cancelled, Context};
+use crate::index::{self, StepNumber};
+use crate::packed::Table;
 use crate::report::Report;
 use crate::run::Run;
-use crate::selection::Selection;
+use crate::selection::{Selection, StepChoice};
 use crate::wire::{LARGEST_MESSAGE, Wire};
 
+/// The nodes that are held at once take about this much, unless one step has more.
+const WINDOW_BYTES: u64 = 48 << 20;
+
 /// The steps of a run, each merged over its processes.
+///
+/// If their nodes do not all fit in memory, it holds those of a *window* of neighbouring steps, and reads
+/// the run again for another.
 #[derive(Debug)]
 pub struct Steps<'a> {
     run: &'a Run,
-    store: Store,
-    steps: Vec<Vec<usize>>,
-    outside: Vec<usize>,
+    selection: Selection,
+    /// That of the only occurrence, if one was asked for.
+    serial: Option<u64>,
+    /// Of each selected step, in order.
+    tallies: Table<Tally>,
+    outside: Tally,
+    /// From the first scan. It has the texts of the tallies, and all nodes if there are no windows.
+    first: Arc<Store>,
+    /// The number of the first step of each.
+    windows: Vec<u64>,
+    loaded: Mutex<Option<(Range<u64>, Arc<Store>)>>,
     report: Report,
 }
 
@@ -33,34 +52,92 @@ impl<'a> Steps<'a> {
     /// Decodes the selected ops, transfers and device work. If `selection` names a step, there is at
     /// most that one.
     pub fn decode(run: &'a Run, selection: &Selection) -> Self {
-        Self::decode_with_progress(run, selection, |_| {})
+        Self::decode_with(run, selection, &Context::default().with_threads(1)).expect("nobody can cancel this context")
     }
 
-    /// Does as [`Self::decode`], and calls `progress` as [`Sink::progress`](crate::Sink::progress) is.
-    pub fn decode_with_progress(run: &'a Run, selection: &Selection, progress: impl FnMut(u64)) -> Self {
-        let (filters, choice) = (Selection { step: None, ..selection.clone() }, selection.step.as_ref());
-        let mut gatherer = Gatherer::new(&filters, choice.map(|choice| choice.id), progress);
-        let report =
-            run.decode(&Selection { processes: filters.processes.clone(), ..Default::default() }, &mut gatherer);
-        let mut store = join::settle(gatherer.gathered, choice);
-        let steps = join::group(run, &mut store, choice);
-        let outside = (0..store.parts.len()).filter(|&index| store.parts[index].id.is_none()).collect();
-        Self { run, store, steps, outside, report }
+    /// Does as [`Self::decode`], with a context.
+    pub fn decode_with(run: &'a Run, selection: &Selection, context: &Context) -> Result<Self, Cancelled> {
+        Self::decode_within(run, selection, None, context, WINDOW_BYTES)
+    }
+
+    /// Decodes one [occurrence](index::Occurrence) of a step, without those of other threads that opened its id.
+    pub fn decode_occurrence(run: &'a Run, id: u64, serial: u64) -> Self {
+        let selection =
+            Selection { step: Some(StepChoice { id, session: None, serial: Some(serial) }), ..Selection::default() };
+        let context = Context::default().with_threads(1);
+        Self::decode_within(run, &selection, Some(serial), &context, u64::MAX).expect("nobody can cancel this context")
+    }
+
+    fn decode_within(
+        run: &'a Run,
+        selection: &Selection,
+        serial: Option<u64>,
+        context: &Context,
+        window_bytes: u64,
+    ) -> Result<Self, Cancelled> {
+        let (index, mut selection) = (context.steps(run)?, selection.clone());
+        if selection.step.is_some() {
+            selection.steps = index.chosen(&selection).into_iter().take(1).collect();
+        }
+        let (Collected { store, has_nodes, tallies }, report) =
+            NodeCollector::new(run, &selection, 0..u64::MAX, window_bytes).only(serial).collect(context)?;
+        let (mut found, mut listed) = (tallies.sorted().peekable(), selection.steps.clone());
+        listed.sort_unstable();
+        let is_selected = |&number: &StepNumber| {
+            (selection.step.is_none() && listed.is_empty() || listed.binary_search(&number).is_ok())
+                && selection.session.as_ref().is_none_or(|name| index.session_of(number).is_named(name))
+                && (selection.processes.is_empty() || index.get(number).within(&selection.processes).is_some())
+        };
+        let mut tally = |step| found.next_if(|tally| tally.step == step).unwrap_or(Tally { step, ..Tally::default() });
+        let tallies: Table<_> =
+            index.numbers().filter(is_selected).map(|number| tally(number.index() as u64)).collect();
+        let (outside, mut windows, mut room) = (tally(OUTSIDE), Vec::new(), 0);
+        for tally in tallies.iter().filter(|_| !has_nodes) {
+            room = u64::checked_sub(room, tally.bytes.max(1)).unwrap_or_else(|| {
+                windows.push(tally.step);
+                window_bytes.saturating_sub(tally.bytes)
+            });
+        }
+        windows.extend((!has_nodes).then_some(OUTSIDE));
+        Ok(Self {
+            run,
+            selection,
+            serial,
+            tallies,
+            outside,
+            first: Arc::new(store),
+            windows,
+            loaded: Mutex::default(),
+            report,
+        })
     }
 
     /// The steps, in the order in which they began.
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Step<'_>> + ExactSizeIterator {
-        self.steps.iter().map(|parts| self.step(parts.clone()))
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Step<'_>> + ExactSizeIterator + Clone {
+        (0..self.tallies.len()).map(|at| {
+            let tally = self.tallies.get(at).unwrap_or_default();
+            let mut step = self.run.steps().get(StepNumber::new(tally.step as usize));
+            if self.serial.is_some() {
+                step.occurrences.retain(|found| found.serial == self.serial);
+                step.is_incomplete = step.occurrences.iter().any(|found| found.is_incomplete);
+            }
+            let joined = step.within(&self.selection.processes);
+            Step { all: self, numbers: tally.step..tally.step + 1, tally, joined }
+        })
     }
 
     /// What was recorded outside any step, as a step without an id.
     pub fn outside(&self) -> Step<'_> {
-        self.step(self.outside.clone())
+        Step { all: self, numbers: OUTSIDE..OUTSIDE + 1, tally: self.outside, joined: None }
     }
 
     /// All the steps and what is outside them, as a step without an id.
     pub fn merged(&self) -> Step<'_> {
-        Step { is_merged: true, ..self.step(self.steps.iter().flatten().chain(&self.outside).copied().collect()) }
+        let add = |all: Tally, one: Tally| {
+            let failure = if all.failure == 0 { one.failure } else { all.failure };
+            Tally { nodes: all.nodes + one.nodes, invalid: all.invalid + one.invalid, failure, ..all }
+        };
+        Step { all: self, numbers: 0..OUTSIDE + 1, tally: self.tallies.iter().fold(self.outside, add), joined: None }
     }
 
     /// The loss and damage that decoding found.
@@ -68,128 +145,161 @@ impl<'a> Steps<'a> {
         &self.report
     }
 
-    fn step(&self, parts: Vec<usize>) -> Step<'_> {
-        Step { run: self.run, store: &self.store, parts, is_merged: false }
+    /// A store with the nodes of these steps.
+    fn store(&self, numbers: &Range<u64>) -> Arc<Store> {
+        if self.windows.is_empty() {
+            return Arc::clone(&self.first);
+        }
+        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        loaded.take_if(|(held, _)| numbers.start < held.start || held.end < numbers.end);
+        let (_, store) = loaded.get_or_insert_with(|| {
+            let before = |number: u64| self.windows.partition_point(|&first| first <= number);
+            let end = self.windows.get(before(numbers.end - 1)).map_or(u64::MAX, |&next| next);
+            let window = self.windows[before(numbers.start).saturating_sub(1)].min(numbers.start)..end;
+            let mut selection = self.selection.clone();
+            if end <= OUTSIDE {
+                let places =
+                    [window.start, end].map(|number| self.tallies.partition_point(|tally| tally.step < number));
+                let filled = self.tallies.range(places[0]..places[1]).filter(|tally| tally.bytes > 0);
+                selection.steps = filled.map(|tally| StepNumber::new(tally.step as usize)).collect();
+            }
+            let collected = NodeCollector::new(self.run, &selection, window.clone(), u64::MAX)
+                .collect(&Context::default().with_threads(1));
+            (window, Arc::new(collected.map(|(collected, _)| collected.store).unwrap_or_default()))
+        });
+        Arc::clone(store)
     }
 }
 
 /// One step. Each of its messages is built when it is asked for.
 #[derive(Clone)]
 pub struct Step<'a> {
-    run: &'a Run,
-    store: &'a Store,
-    parts: Vec<usize>,
-    is_merged: bool,
+    all: &'a Steps<'a>,
+    /// Of the steps whose nodes it has.
+    numbers: Range<u64>,
+    tally: Tally,
+    joined: Option<index::Step<'a>>,
 }
 
 impl<'a> Step<'a> {
-    fn parts(&self) -> impl Iterator<Item = &'a Part> {
-        self.parts.iter().map(|&index| &self.store.parts[index])
+    fn with_executions<T>(&self, then: impl FnOnce(&Store, &[Execution<'_>]) -> T) -> T {
+        let store = if self.node_count() == 0 { Arc::clone(&self.all.first) } else { self.all.store(&self.numbers) };
+        let mut nodes = Nodes { nodes: Vec::with_capacity(self.node_count()), facts: Vec::new() };
+        let places =
+            [self.numbers.start, self.numbers.end].map(|step| store.pieces.partition_point(|piece| piece.step < step));
+        store
+            .pieces
+            .range(places[0]..places[1])
+            .for_each(|piece| store.nodes.unpack_into(&piece, &mut nodes, &store.sites));
+        then(&store, &node::executions(&store, &nodes))
     }
 
-    fn with_executions<T>(&self, then: impl FnOnce(&[Execution<'_>]) -> T) -> T {
-        let mut nodes = Nodes { nodes: Vec::with_capacity(self.node_count()), facts: Vec::new() };
-        self.parts().for_each(|part| part.nodes.unpack_into(&mut nodes, &self.store.sites));
-        then(&node::executions(self.store, &nodes))
+    /// The step as the index has it: its threads, its marks and its session. `None` if it has no id.
+    pub fn joined(&self) -> Option<&index::Step<'a>> {
+        self.joined.as_ref()
+    }
+
+    /// Itself, or all the steps that it merges.
+    fn members(&self) -> impl Iterator<Item = index::Step<'a>> + use<'a> {
+        let merged = (self.numbers.end - self.numbers.start > 1).then_some(self.all);
+        self.joined
+            .clone()
+            .into_iter()
+            .chain(merged.into_iter().flat_map(|all| all.iter().filter_map(|step| step.joined)))
     }
 
     /// The program's id for it.
     pub fn id(&self) -> Option<u64> {
-        self.parts().next().filter(|_| !self.is_merged)?.id
+        self.joined.as_ref().map(|step| step.id)
     }
 
     /// Its session.
     pub fn session(&self) -> Option<&'a str> {
-        self.parts().find_map(|part| part.session).filter(|_| !self.is_merged).map(|session| &self.store.texts[session])
+        self.joined.as_ref()?.session.name.as_deref()
     }
 
-    fn intervals(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.parts().filter_map(|part| part.span_ns.or(part.nodes.extent))
+    fn extent_ns(&self) -> (u64, u64) {
+        let of_node = |found: &Execution<'_>| (found.node.start_ns as u64, found.node.end_ns as u64);
+        let widen = |all: (u64, u64), one: (u64, u64)| (all.0.min(one.0), all.1.max(one.1));
+        let of_nodes = || self.with_executions(|_, all| all.iter().map(of_node).reduce(widen));
+        let of_steps = self.members().map(|step| (step.start_ns(), step.end_ns()));
+        of_steps.chain(self.joined.is_none().then(of_nodes).flatten()).reduce(widen).unwrap_or_default()
     }
 
     /// When it began in any process, in Unix nanoseconds.
     pub fn start_ns(&self) -> u64 {
-        self.intervals().map(|(start_ns, _)| start_ns).min().unwrap_or(0)
+        self.extent_ns().0
     }
 
     /// When it had ended in all.
     pub fn end_ns(&self) -> u64 {
-        self.intervals().map(|(_, end_ns)| end_ns).max().unwrap_or(0)
+        self.extent_ns().1
     }
 
     /// Why it failed, if it did in any process.
     pub fn failure(&self) -> Option<&'a str> {
-        self.parts().find_map(|part| part.failure).map(|reason| &self.store.texts[reason])
+        self.tally.failure.checked_sub(1).map(|reason| &self.all.first.texts[TextId(reason as u32)])
     }
 
     /// Whether it had not ended in some process.
     pub fn is_open(&self) -> bool {
-        self.parts().any(|part| part.is_open)
+        self.members().any(|step| step.is_open())
     }
 
     /// Whether some of its events may have been overwritten, or dropped by a full ring.
     pub fn is_incomplete(&self) -> bool {
-        let processes = self.run.processes();
-        self.parts()
-            .any(|part| processes[part.process].lost_events_during(part.first_recorded_ns, part.last_recorded_ns))
+        let has_lost =
+            |found: &crate::ProcessReport| self.all.run.processes()[found.index].lost_events_during(0, u64::MAX);
+        self.joined.as_ref().map_or_else(|| self.all.report.processes.iter().any(has_lost), |step| step.is_incomplete)
     }
 
-    /// Whether only helpers have a part in it, and no rank.
-    pub fn is_helpers(&self) -> bool {
-        self.parts().all(|part| self.run.processes()[part.process].description().role == crate::Role::Helper)
-    }
-
-    /// Whether one of its processes has another step with the same session and id.
+    /// Whether another step has the same session and id.
     pub fn is_repeated(&self) -> bool {
-        self.parts().any(|part| part.is_repeated)
+        self.members().any(|step| step.is_repeated)
     }
 
     /// How many ops, transfers and pieces of device work were recorded in it.
     pub fn node_count(&self) -> usize {
-        self.parts().map(|part| part.nodes.count).sum()
+        self.tally.nodes as usize
     }
 
     /// How many of those were given a negative size or time, or an end before their start.
     pub fn invalid_count(&self) -> usize {
-        self.parts().map(|part| part.nodes.invalid).sum()
+        self.tally.invalid as usize
     }
 
     /// Its timeline: one entry for each device, with the nodes by start.
     pub fn step_stats(&self) -> StepStats {
-        self.with_executions(|executions| Timeline::new(self.store, executions).into_message())
+        self.with_executions(|store, executions| Timeline::new(store, executions).into_message())
     }
 
-    /// Writes its timeline as protobuf, faster and in less memory than through [`Self::step_stats`]. An
-    /// encoder serves the steps of one [`Steps`].
-    #[doc(hidden)]
-    pub fn write_step_stats(&self, encoder: &mut Encoder, out: &mut dyn io::Write) -> io::Result<()> {
-        self.with_executions(|all| Timeline::new(self.store, all).write(encoder, out, LARGEST_MESSAGE).map(drop))
+    /// Writes its timeline as protobuf, faster and in less memory than through [`Self::step_stats`].
+    pub fn write_step_stats(&self, out: &mut dyn io::Write) -> io::Result<()> {
+        self.with_executions(|store, all| Timeline::new(store, all).write(out, LARGEST_MESSAGE).map(drop))
     }
 
     /// Does as [`Self::write_step_stats`] for [`Self::run_metadata`].
-    #[doc(hidden)]
-    pub fn write_run_metadata(&self, encoder: &mut Encoder, out: &mut dyn io::Write) -> io::Result<()> {
+    pub fn write_run_metadata(&self, out: &mut dyn io::Write) -> io::Result<()> {
         const LONGEST_HEAD: usize = 6;
-        self.with_executions(|executions| {
-            let (timeline, graphs) = (Timeline::new(self.store, executions), self.graphs(executions));
+        self.with_executions(|store, executions| {
+            let (timeline, graphs) = (Timeline::new(store, executions), self.graphs(store, executions));
             let room = (LARGEST_MESSAGE - LONGEST_HEAD).checked_sub(graphs.encoded_len()).ok_or_else(too_large)?;
             let mut head = Vec::new();
-            head.head(1, timeline.write(encoder, &mut io::sink(), room)?);
+            head.head(1, timeline.write(&mut io::sink(), room)?);
             out.write_all(&head)?;
-            timeline.write(encoder, out, room)?;
+            timeline.write(out, room)?;
             out.write_all(&graphs.encode_to_vec())
         })
     }
 
     /// Shows `print` the fields of [`Self::step_stats`], or of [`Self::run_metadata`], in less memory.
-    #[doc(hidden)]
     pub fn reflect<T>(&self, as_run_metadata: bool, print: impl FnOnce(Vec<(&'static str, Field<'_>)>) -> T) -> T {
-        self.with_executions(|executions| {
-            let timeline = Timeline::new(self.store, executions);
+        self.with_executions(|store, executions| {
+            let timeline = Timeline::new(store, executions);
             if !as_run_metadata {
                 return print(timeline.fields());
             }
-            let graphs = self.graphs(executions);
+            let graphs = self.graphs(store, executions);
             print([("step_stats", Field::Message(&timeline))].into_iter().chain(graphs.fields()).collect())
         })
     }
@@ -197,36 +307,38 @@ impl<'a> Step<'a> {
     /// The graph of each device: the ops that are registered for the step's session, and any others
     /// that ran in it.
     pub fn partition_graphs(&self) -> Vec<GraphDef> {
-        self.with_executions(|executions| self.partition(executions))
+        self.with_executions(|store, executions| self.partition(store, executions))
     }
 
-    fn partition(&self, executions: &[Execution<'_>]) -> Vec<GraphDef> {
-        let mut owners: Vec<_> = self.parts().map(|part| (part.process, part.session)).collect();
-        owners.sort_unstable();
-        owners.dedup();
+    fn partition(&self, store: &Store, executions: &[Execution<'_>]) -> Vec<GraphDef> {
+        let (run, mut owners) = (self.all.run, std::collections::BTreeSet::new());
+        for step in self.members() {
+            owners.extend(step.occurrences.iter().map(|found| (found.process, step.session.name.as_deref())));
+        }
+        if self.numbers.contains(&OUTSIDE) {
+            owners.extend(store.processes_outside().map(|process| (process, None)));
+        }
         let registered = owners.into_iter().flat_map(|(process, session)| {
-            let session = session.map(|id| &self.store.texts[id]);
-            graph::registered(&self.run.processes()[process], session).map(move |node| (process, node))
+            graph::registered(&run.processes()[process], session).map(move |node| (process, node))
         });
-        graph::partition(self.run, self.store, registered.collect(), executions)
+        graph::partition(run, store, registered.collect(), executions)
     }
 
     /// Does as [`Self::partition_graphs`] for one process whose graph is known. An op without a device
     /// goes where it ran.
-    #[doc(hidden)]
     pub fn partition_graphs_of(&self, ops: &[NodeDef]) -> Vec<GraphDef> {
         let registered = ops.iter().map(|op| (0, op.clone())).collect();
-        self.with_executions(|executions| graph::partition(self.run, self.store, registered, executions))
+        self.with_executions(|store, executions| graph::partition(self.all.run, store, registered, executions))
     }
 
     /// Adds the costs of its ops to `model`.
     pub fn add_costs_to(&self, model: &mut CostModel) {
-        self.with_executions(|executions| add_costs(model, executions));
+        self.with_executions(|_, executions| add_costs(model, executions));
     }
 
     /// Its `RunMetadata` without the timeline.
-    fn graphs(&self, executions: &[Execution<'_>]) -> RunMetadata {
-        let (partition_graphs, mut costs) = (self.partition(executions), CostModel::new());
+    fn graphs(&self, store: &Store, executions: &[Execution<'_>]) -> RunMetadata {
+        let (partition_graphs, mut costs) = (self.partition(store, executions), CostModel::new());
         costs.add_graphs(&partition_graphs);
         add_costs(&mut costs, executions);
         RunMetadata { step_stats: None, cost_graph: Some(costs.cost_graph()), partition_graphs }
@@ -234,9 +346,9 @@ impl<'a> Step<'a> {
 
     /// Its timeline, its cost graph and its partition graphs.
     pub fn run_metadata(&self) -> RunMetadata {
-        self.with_executions(|executions| RunMetadata {
-            step_stats: Some(Timeline::new(self.store, executions).into_message()),
-            ..self.graphs(executions)
+        self.with_executions(|store, executions| RunMetadata {
+            step_stats: Some(Timeline::new(store, executions).into_message()),
+            ..self.graphs(store, executions)
         })
     }
 }
@@ -254,5 +366,36 @@ fn add_costs(model: &mut CostModel, executions: &[Execution<'_>]) {
 impl std::fmt::Debug for Step<'_> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_struct("Step").field("session", &self.session()).field("id", &self.id()).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use steptrace_testkit::synthetic::{Process, Site, StepState};
+
+    use super::*;
+
+    #[test]
+    fn windows_give_the_same_messages() {
+        let dir = tempfile::tempdir().unwrap();
+        Process::new().write(&dir, |recording| {
+            let mut main = recording.thread("main");
+            for (id, at) in (0..40).map(|id| (id, id * 1000)) {
+                let op = |n: u64| (format!("op{}", id * n % 7), at + n * 10..at + n * 10 + id % 10);
+                main.step(id % 30, at..at + 900, |main| {
+                    (0..id % 9).map(op).for_each(|(name, during)| main.span(Site::activity(&name, "Op"), during, &[]));
+                });
+                main.enter(StepState::NONE);
+                main.span(Site::activity("between", "Op"), at + 900..at + 950, &[]);
+            }
+        });
+        let run = crate::Catalog::open([&dir]).unwrap().load_newest();
+        let [whole, windowed] = [u64::MAX, 300].map(|bytes| {
+            let steps = Steps::decode_within(&run, &Selection::default(), None, &Context::default(), bytes).unwrap();
+            assert_eq!(steps.windows.len() > 5, bytes == 300);
+            let all = steps.iter().chain([steps.outside(), steps.merged()]).chain(steps.iter().rev());
+            all.map(|step| step.run_metadata()).collect::<Vec<_>>()
+        });
+        assert_eq!(whole, windowed);
     }
 }

@@ -1,12 +1,14 @@
 //! A run's nodes in compact form. Messages are many times larger, so they are made a step at a time.
 
 use std::ops::{Index, Range};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 use steptrace_format::EventKind;
 
-use super::packed::PackedNodes;
+use super::encode::Encoder;
+use super::packed::{PackedNodes, Piece};
+use crate::packed::Table;
 
 /// Equal ids mean equal texts, in all processes. The default is the empty text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -107,57 +109,28 @@ pub(super) struct Thread {
     pub(super) device: TextId,
 }
 
-/// One process's share of one step, or of what is outside all steps.
-#[derive(Debug)]
-pub(super) struct Part {
-    pub(super) process: usize,
-    pub(super) id: Option<u64>,
-    /// `None` if the process only named the step by its id.
-    pub(super) serial: Option<u64>,
-    pub(super) session: Option<TextId>,
-    /// When its first event was recorded, whatever times the caller gave.
-    pub(super) first_recorded_ns: u64,
-    pub(super) last_recorded_ns: u64,
-    /// The times of the step's own span.
-    pub(super) span_ns: Option<(u64, u64)>,
-    pub(super) failure: Option<TextId>,
-    pub(super) is_open: bool,
-    pub(super) is_repeated: bool,
-    pub(super) nodes: PackedNodes,
-}
-
-impl Part {
-    pub(super) fn new(process: usize, id: Option<u64>, serial: Option<u64>, session: Option<TextId>) -> Self {
-        Self {
-            process,
-            id,
-            serial,
-            session,
-            first_recorded_ns: u64::MAX,
-            last_recorded_ns: 0,
-            span_ns: None,
-            failure: None,
-            is_open: false,
-            is_repeated: false,
-            nodes: PackedNodes::default(),
-        }
-    }
-
-    #[inline]
-    pub(super) fn cover(&mut self, first_ns: u64, last_ns: u64) {
-        self.first_recorded_ns = self.first_recorded_ns.min(first_ns);
-        self.last_recorded_ns = self.last_recorded_ns.max(last_ns);
-    }
-}
+/// Stands for the step of what is in none. It is above all steps' numbers.
+pub(super) const OUTSIDE: u64 = 1 << u32::BITS;
 
 #[derive(Debug, Default)]
 pub(super) struct Store {
     pub(super) texts: Texts,
     pub(super) threads: Vec<Thread>,
     pub(super) sites: Vec<Site>,
-    pub(super) parts: Vec<Part>,
+    pub(super) nodes: PackedNodes,
+    /// By step.
+    pub(super) pieces: Table<Piece>,
     /// When each allocation was released, by process and link.
     pub(super) releases: FxHashMap<(usize, i64), i64>,
+    pub(super) encoder: Mutex<Encoder>,
+}
+
+impl Store {
+    /// The process of each piece that is in no step.
+    pub(super) fn processes_outside(&self) -> impl Iterator<Item = usize> {
+        let pieces = self.pieces.iter().rev().take_while(|piece| piece.step == OUTSIDE);
+        pieces.map(|piece| self.threads[piece.thread as usize].process)
+    }
 }
 
 /// Protobuf has signed times and sizes, and none of ours may turn negative.

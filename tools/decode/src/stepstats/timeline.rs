@@ -1,10 +1,10 @@
 //! A step's executions by device. Its nodes become messages one at a time, so it can be written in little memory.
 
 use std::io::{self, Write};
+use std::sync::PoisonError;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::encode::Encoder;
 use super::node::Execution;
 use super::proto::{DeviceStepStats, StepStats};
 use super::reflect::{Field, MadeOnDemand, Reflect};
@@ -17,7 +17,10 @@ struct Device<'a> {
 }
 
 /// What becomes a `StepStats`.
-pub(super) struct Timeline<'a>(Vec<Device<'a>>);
+pub(super) struct Timeline<'a> {
+    store: &'a Store,
+    devices: Vec<Device<'a>>,
+}
 
 fn bare_device(store: &Store, device: &str, executions: &[&Execution<'_>]) -> DeviceStepStats {
     // A thread that was renamed has its latest name.
@@ -38,7 +41,7 @@ fn bare_device(store: &Store, device: &str, executions: &[&Execution<'_>]) -> De
 }
 
 impl<'a> Timeline<'a> {
-    pub(super) fn new(store: &Store, executions: &'a [Execution<'a>]) -> Self {
+    pub(super) fn new(store: &'a Store, executions: &'a [Execution<'a>]) -> Self {
         let mut devices = FxHashMap::default();
         for run in executions.chunk_by(|one, other| one.device_id() == other.device_id()) {
             devices.entry(run[0].device_id()).or_insert_with(|| (run[0].device(), Vec::new())).1.extend(run);
@@ -47,7 +50,7 @@ impl<'a> Timeline<'a> {
         devices.sort_by_key(|&(name, _)| name);
         let device =
             |(name, executions): (_, Vec<_>)| Device { bare: bare_device(store, name, &executions), executions };
-        Self(devices.into_iter().map(device).collect())
+        Self { store, devices: devices.into_iter().map(device).collect() }
     }
 
     pub(super) fn into_message(self) -> StepStats {
@@ -55,12 +58,13 @@ impl<'a> Timeline<'a> {
             node_stats: device.executions.iter().map(|execution| execution.to_stats()).collect(),
             ..device.bare
         };
-        StepStats { dev_stats: self.0.into_iter().map(with_nodes).collect() }
+        StepStats { dev_stats: self.devices.into_iter().map(with_nodes).collect() }
     }
 
     /// Writes the message, and returns its length. It fails if that is more than `room`.
-    pub(super) fn write(&self, encoder: &mut Encoder, out: &mut dyn Write, room: usize) -> io::Result<usize> {
-        self.0.iter().try_fold(0, |written, device| {
+    pub(super) fn write(&self, out: &mut dyn Write, room: usize) -> io::Result<usize> {
+        let mut encoder = self.store.encoder.lock().unwrap_or_else(PoisonError::into_inner);
+        self.devices.iter().try_fold(0, |written, device| {
             Ok(written + encoder.device(out, room - written, device.bare.clone(), &device.executions)?)
         })
     }
@@ -68,7 +72,7 @@ impl<'a> Timeline<'a> {
 
 impl Reflect for Timeline<'_> {
     fn fields(&self) -> Vec<(&'static str, Field<'_>)> {
-        let devices = Field::List(self.0.iter().map(|device| Field::Message(device)).collect());
+        let devices = Field::List(self.devices.iter().map(|device| Field::Message(device)).collect());
         Vec::from_iter((!devices.is_default()).then_some(("dev_stats", devices)))
     }
 }

@@ -112,7 +112,7 @@ fn each_occurrence_of_a_repeated_id_is_a_step_of_its_own() {
     let outline = |steps: steptrace_decode::stepstats::Steps<'_>| -> Vec<_> {
         steps.iter().map(|step| (names(&step.step_stats()).join(" "), step.is_repeated())).collect()
     };
-    let each = [("first after_first", true), ("retry after_retry", true), ("steady", false)];
+    let each = [("first after_first steady", true), ("retry after_retry", true)];
     assert_eq!(outline(all_steps(&run)), each.map(|(names, is_repeated)| (names.to_owned(), is_repeated)));
-    assert_eq!(outline(step_with_id(&run, 7)), [("retry after_retry steady".to_owned(), true)]);
+    assert_eq!(outline(step_with_id(&run, 7)), [("retry after_retry".to_owned(), true)]);
 }

@@ -7,7 +7,7 @@ mod nodes;
 mod replay;
 mod steps;
 
-use steptrace_decode::stepstats::{Encoder, Message, NodeExecStats, RunMetadata, StepStats, Steps};
+use steptrace_decode::stepstats::{Message, NodeExecStats, RunMetadata, StepStats, Steps};
 use steptrace_decode::{Run, Selection, StepChoice};
 use steptrace_testkit::Scenario;
 
@@ -45,10 +45,10 @@ fn metadata_of(body: impl FnOnce()) -> RunMetadata {
     let steps = all_steps(&run);
     assert_eq!(steps.iter().len(), 1);
     let (step, mut direct) = (steps.iter().next().unwrap(), Vec::new());
-    step.write_step_stats(&mut Encoder::default(), &mut direct).unwrap();
+    step.write_step_stats(&mut direct).unwrap();
     assert_eq!(direct, step.step_stats().encode_to_vec());
     direct.clear();
-    step.write_run_metadata(&mut Encoder::default(), &mut direct).unwrap();
+    step.write_run_metadata(&mut direct).unwrap();
     assert_eq!(direct, step.run_metadata().encode_to_vec());
     step.run_metadata()
 }

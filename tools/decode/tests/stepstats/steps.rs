@@ -33,18 +33,18 @@ fn processes_join_on_session_and_id() {
     let devices = [0, 1].map(|rank| format!("/job:localhost/replica:0/task:{rank}/device:CPU:0"));
     assert_eq!(device_names(&steps.merged().step_stats()), devices);
     assert_eq!((steps.merged().id(), steps.merged().node_count()), (None, 6));
-    assert_eq!(node_names(&step_with_id(&run, ID)), ["input input"]);
+    assert_eq!(node_names(&step_with_id(&run, ID)), ["train train"]);
     let mut selection = Selection::default();
-    selection.step.insert(steptrace_decode::StepChoice::new(ID)).session = Some("train".to_owned());
-    assert_eq!(node_names(&Steps::decode(&run, &selection)), ["train train"]);
+    selection.step.insert(steptrace_decode::StepChoice::new(ID)).session = Some("input".to_owned());
+    assert_eq!(node_names(&Steps::decode(&run, &selection)), ["input input"]);
     assert_eq!(step_with_id(&run, 3).iter().len(), 0);
 }
 
 #[test]
 fn different_runs_do_not_join() {
     let dir = tempfile::tempdir().unwrap();
-    for run in ["one", "other"] {
-        Process::new().run(run).write(&dir, |recording| {
+    for (started_ns, run) in [(0, "one"), (50, "other")] {
+        Process::new().run(run).started_ns(started_ns).write(&dir, |recording| {
             recording.thread("main").step(7, 100..900, |main| main.span(Site::activity(run, "Op"), 200..300, &[]));
         });
     }

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use super::html::{self, percent};
 use steptrace_analysis::explain::StepExplanation;
-use steptrace_analysis::steps::Step;
 use steptrace_analysis::units::{self, duration};
+use steptrace_decode::index::Step;
 
 const MOST_BARS: usize = 300;
 
@@ -49,7 +49,7 @@ pub(super) fn write(out: &mut dyn Write, steps: &[Step<'_>], explained: &[StepEx
             _ => ("plain", ""),
         };
         let is_here = |found: &StepExplanation| {
-            found.name.session.as_deref() == step.session && group.iter().any(|step| step.id == found.name.id)
+            found.name.session == step.session.name && group.iter().any(|step| step.id == found.name.id)
         };
         let link = explained.iter().position(is_here).map_or_else(String::new, |at| format!(" href=#slow-{at}"));
         let (id, time, height) = (step.id, duration(time_ns(step)), percent(time_ns(step), top_ns));

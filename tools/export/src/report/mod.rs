@@ -16,7 +16,7 @@ use steptrace_decode::{Process, Report, Run, Selection};
 use self::html::{name, prose};
 use steptrace_analysis::distribution::Distribution;
 use steptrace_analysis::explain::{self, Explanation, Finding, Options};
-use steptrace_analysis::steps::{Step, Steps, main_session};
+use steptrace_analysis::steps::step_within;
 use steptrace_analysis::summary::summary;
 use steptrace_analysis::units;
 
@@ -83,13 +83,9 @@ fn write_steps(
     explanation: &Explanation,
     report: &Report,
 ) -> io::Result<()> {
-    let mut around = Selection::default();
-    (around.processes, around.from_ns, around.to_ns) =
-        (selection.processes.clone(), selection.from_ns, selection.to_ns);
-    let found = Steps::of(run, &around);
-    let all = found.list();
-    let session = explanation.steps.first().map_or_else(|| main_session(&all), |step| step.name.session.as_deref());
-    let (steps, others): (Vec<Step<'_>>, Vec<_>) = all.into_iter().partition(|step| step.session == session);
+    let session = run.steps().session(selection);
+    let all = run.steps().iter().filter_map(|step| step_within(step, selection));
+    let (steps, others): (Vec<_>, Vec<_>) = all.partition(|step| Some(step.session) == session);
     let mut times = Distribution::default();
     steps.iter().filter(|step| !step.is_open()).for_each(|step| _ = times.add(step.longest().duration_ns()));
     let time = |percent| times.percentile_ns(percent).map_or_else(|| "–".to_owned(), units::duration);

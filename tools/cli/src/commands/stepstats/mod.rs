@@ -3,13 +3,15 @@
 mod print;
 mod tensorboard;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use steptrace_decode::StepChoice;
-use steptrace_decode::stepstats::{Encoder, Step, Steps};
+use indicatif::ProgressBar;
+use steptrace_decode::index::Session;
+use steptrace_decode::stepstats::{Step, Steps};
+use steptrace_decode::{Run, Selection, StepChoice};
 
 use crate::input::{self, Input};
 use crate::output::file::write_whole;
@@ -76,18 +78,21 @@ impl Stepstats {
             self.filters.step = steptrace_analysis::captured::step(&run);
         }
         let selection = self.filters.resolve(&run)?;
-        let bar = output::progress_bar("decoding", run.bytes(&selection));
-        let steps = Steps::decode_with_progress(&run, &selection, move |bytes| bar.inc(bytes));
-        let chosen = self.choose(&steps).inspect_err(|_| _ = input::conclude(steps.report()))?;
-        let names = names(&chosen);
+        let steps = Steps::decode_with(&run, &selection, &input::context())?;
+        let only = self.choose(&run, &selection, &steps).inspect_err(|_| _ = input::conclude(steps.report()))?;
+        let all = only.is_none().then(|| steps.iter().chain([steps.outside()]).filter(|step| step.node_count() > 0));
+        let chosen = only.iter().cloned().chain(all.into_iter().flatten());
+        let mut names = Names::new(run.steps().sessions());
+        let named = chosen.clone().map(|step| (names.next(&step), step));
+        let bar = || output::progress_bar("writing", chosen.clone().map(|step| work(&step)).sum());
         if format == Format::Tensorboard {
-            write_whole(&event_file(path)?, |out| tensorboard::write(out, &chosen, &names))?;
-        } else if self.each {
-            self.write_each(path, format, &chosen, &names)?;
+            write_whole(&event_file(path)?, |out| tensorboard::write(out, named, &bar()))?;
+        } else if let Some(step) = only.as_ref().filter(|_| !self.each) {
+            write_whole(path, |out| self.write(out, format, step))?;
         } else {
-            write_whole(path, |out| self.write(out, format, &chosen[0], &mut Encoder::default()))?;
+            self.write_each(path, format, named, &bar())?;
         }
-        mention_flaws(&chosen);
+        mention_flaws(chosen);
         Ok(input::conclude(steps.report()))
     }
 
@@ -101,61 +106,64 @@ impl Stepstats {
         self.format.unwrap_or_else(|| self.output.as_deref().filter(|path| *path != "-").map_or(Format::Text, by_name))
     }
 
-    /// The steps to write, which are at least one.
-    fn choose<'a>(&self, steps: &'a Steps<'_>) -> Result<Vec<Step<'a>>> {
+    /// The one step to write, or `None` for each that has a node.
+    fn choose<'a>(&self, run: &Run, selection: &Selection, steps: &'a Steps<'_>) -> Result<Option<Step<'a>>> {
         if let Some(StepChoice { id, session, .. }) = &self.filters.step {
             let wanted = session.as_ref().map_or_else(|| id.to_string(), |session| format!("{session}:{id}"));
             let missing = || format!("the run has no step {wanted}; `steptrace steps` lists them");
-            return Ok(vec![steps.iter().next().with_context(missing)?]);
+            return steps.iter().next().with_context(missing).map(Some);
         }
-        let (mut filled, outside): (Vec<_>, _) =
-            (steps.iter().filter(|step| step.node_count() > 0).collect(), steps.outside());
+        let (filled, outside) = (steps.iter().filter(|step| step.node_count() > 0), steps.outside());
         ensure!(
-            !filled.is_empty() || outside.node_count() > 0,
+            filled.clone().next().is_some() || outside.node_count() > 0,
             "no op or transfer is selected; StepStats are made of what activity!, annotation! and transfer! record"
         );
-        if self.merged {
-            return Ok(vec![steps.merged()]);
+        if self.merged || self.each {
+            return Ok(self.merged.then(|| steps.merged()));
         }
-        if self.each || filled.is_empty() {
-            filled.extend(Some(outside).filter(|outside| outside.node_count() > 0));
-            return Ok(filled);
-        }
-        let chosen = latest(&filled).clone();
-        if filled.len() > 1 {
-            let count = units::count(filled.len() as u64);
-            note(format_args!("using step {} of {count} steps; see --step, --each and --merged", title(&chosen)));
+        let main = run.steps().session(selection);
+        let preference = |step: &Step<'_>| {
+            step.joined()
+                .map(|step| (Some(step.session) == main, !step.is_helpers(), !step.is_open(), !step.is_incomplete))
+        };
+        let mut count = 0;
+        let Some(latest) = filled.inspect(|_| count += 1).max_by_key(preference) else { return Ok(Some(outside)) };
+        if count > 1 {
+            let count = units::count(count);
+            note(format_args!("using step {} of {count} steps; see --step, --each and --merged", title(&latest)));
         }
         if outside.node_count() > 0 {
             let count = units::count(outside.node_count() as u64);
             note(format_args!("ops and transfers outside any step: {count}; --each and --merged include them"));
         }
-        Ok(vec![chosen])
+        Ok(Some(latest))
     }
 
-    fn write(&self, out: &mut dyn Write, format: Format, step: &Step<'_>, encoder: &mut Encoder) -> Result<()> {
+    fn write(&self, out: &mut dyn Write, format: Format, step: &Step<'_>) -> Result<()> {
         Ok(match format {
             Format::Text => step.reflect(self.run_metadata, |fields| print::text(out, &fields)),
             Format::Json => step.reflect(self.run_metadata, |fields| print::json(out, &fields)),
-            Format::Pb | Format::Tensorboard if self.run_metadata => step.write_run_metadata(encoder, out),
-            Format::Pb | Format::Tensorboard => step.write_step_stats(encoder, out),
+            Format::Pb | Format::Tensorboard if self.run_metadata => step.write_run_metadata(out),
+            Format::Pb | Format::Tensorboard => step.write_step_stats(out),
         }?)
     }
 
-    fn write_each(&self, folder: &Path, format: Format, steps: &[Step<'_>], names: &[String]) -> Result<()> {
+    fn write_each<'a>(
+        &self,
+        folder: &Path,
+        format: Format,
+        steps: impl Iterator<Item = (String, Step<'a>)>,
+        bar: &ProgressBar,
+    ) -> Result<()> {
         create_folder(folder)?;
         let extension = match format {
             Format::Text => "pbtxt",
             Format::Json => "json",
             Format::Pb | Format::Tensorboard => "pb",
         };
-        let bar = output::progress_bar("writing", steps.iter().map(work).sum());
-        let mut encoder = Encoder::default();
-        for (step, name) in steps.iter().zip(names) {
-            write_whole(&folder.join(format!("{name}.{extension}")), |out| {
-                self.write(out, format, step, &mut encoder)
-            })?;
-            bar.inc(work(step));
+        for (name, step) in steps {
+            write_whole(&folder.join(format!("{name}.{extension}")), |out| self.write(out, format, &step))?;
+            bar.inc(work(&step));
         }
         Ok(())
     }
@@ -176,53 +184,65 @@ fn event_file(path: &Path) -> Result<PathBuf> {
     create_folder(path).map(|()| path.join(tensorboard::file_name()))
 }
 
-/// The latest whole step of the busiest session, which is not that of an input pipeline.
-fn latest<'a, 'b>(steps: &'b [Step<'a>]) -> &'b Step<'a> {
-    let mut sessions: HashMap<_, usize> = HashMap::new();
-    steps.iter().for_each(|step| *sessions.entry(step.session()).or_default() += step.node_count());
-    let rank =
-        |step: &&Step<'a>| (!step.is_helpers(), sessions[&step.session()], !step.is_open(), !step.is_incomplete());
-    steps.iter().max_by_key(rank).expect("the caller has a step")
-}
-
 /// A step as `--step` takes it.
 fn title(step: &Step<'_>) -> String {
-    let id = step.id().unwrap_or(0);
-    step.session().map_or_else(|| id.to_string(), |session| format!("{session}:{id}"))
+    step.joined().map_or_else(String::new, |step| step.label())
 }
 
-/// A name for each step that is safe in a path, and unique even where letter case makes no difference.
-fn names(steps: &[Step<'_>]) -> Vec<String> {
-    const LONGEST_SESSION: usize = 48;
-    let (mut taken, mut repeats) = (HashSet::new(), HashMap::new());
-    let name = |step: &Step<'_>| {
-        let safe = |c: char| if c.is_alphanumeric() { c } else { '_' };
-        let session: String = step.session().unwrap_or("step").chars().map(safe).take(LONGEST_SESSION).collect();
-        let first = step.id().map_or_else(|| "ops".to_owned(), |id| format!("{session}-{id}"));
-        if taken.insert(first.to_lowercase()) {
-            return first;
-        }
-        let repeat: &mut u64 = repeats.entry(first.to_lowercase()).or_insert(1);
-        *repeat += 1;
-        format!("{first}.{repeat}")
-    };
-    steps.iter().map(name).collect()
+/// Gives steps names that are safe in a path, and unique even where letter case makes no difference.
+struct Names {
+    /// How many sessions have each prefix, in lower case.
+    sessions: HashMap<String, u64>,
+    /// How often each name was given, but for those that are sure to be unique.
+    given: HashMap<String, u64>,
 }
 
-fn mention_flaws(steps: &[Step<'_>]) {
-    let mention = |test: &dyn Fn(&Step<'_>) -> bool, flaw: &str| {
-        let flawed: Vec<_> = steps.iter().filter(|step| step.id().is_some() && test(step)).collect();
-        match flawed[..] {
-            [] => {}
-            [only] => note(format_args!("step {} {flaw}", title(only))),
-            [first, ..] => note(format_args!("step {} {flaw}, as did {} more", title(first), flawed.len() - 1)),
+fn prefix(session: &Session) -> String {
+    const LONGEST: usize = 48;
+    let safe = |c: char| if c.is_alphanumeric() { c } else { '_' };
+    session.name.as_deref().unwrap_or("step").chars().map(safe).take(LONGEST).collect()
+}
+
+impl Names {
+    fn new(all: &[Session]) -> Self {
+        let mut sessions = HashMap::new();
+        all.iter().for_each(|session| *sessions.entry(prefix(session).to_lowercase()).or_default() += 1);
+        Self { sessions, given: HashMap::new() }
+    }
+
+    fn next(&mut self, step: &Step<'_>) -> String {
+        let Some(step) = step.joined() else { return "ops".to_owned() };
+        let prefix = prefix(step.session);
+        let name = format!("{prefix}-{}", step.id);
+        if !step.is_repeated && self.sessions[&prefix.to_lowercase()] == 1 {
+            return name;
         }
-    };
-    mention(&|step| step.is_open(), "did not end");
-    mention(&|step| step.is_incomplete(), "may have lost events");
-    mention(&|step| step.is_repeated(), "shared its id with another step of its process");
-    match steps.iter().map(Step::invalid_count).sum::<usize>() {
-        0 => {}
-        count => note(format_args!("nodes with a negative size or time, whose labels end in [invalid]: {count}")),
+        let count = self.given.entry(name.to_lowercase()).or_default();
+        *count += 1;
+        if *count == 1 { name } else { format!("{name}.{count}") }
+    }
+}
+
+fn mention_flaws<'a>(steps: impl Iterator<Item = Step<'a>>) {
+    let flaws = ["did not end", "may have lost events", "shared its id with another step of its session"];
+    let (mut found, mut invalid) = (flaws.map(|_| None), 0);
+    for step in steps {
+        invalid += step.invalid_count();
+        let Some(joined) = step.joined() else { continue };
+        for (found, has) in found.iter_mut().zip([joined.is_open(), joined.is_incomplete, joined.is_repeated]) {
+            if has {
+                found.get_or_insert_with(|| (joined.label(), 0)).1 += 1;
+            }
+        }
+    }
+    for (flaw, found) in flaws.into_iter().zip(found) {
+        match found {
+            None => {}
+            Some((only, 1)) => note(format_args!("step {only} {flaw}")),
+            Some((first, count)) => note(format_args!("step {first} {flaw}, as did {} more", count - 1)),
+        }
+    }
+    if invalid > 0 {
+        note(format_args!("nodes with a negative size or time, whose labels end in [invalid]: {invalid}"));
     }
 }

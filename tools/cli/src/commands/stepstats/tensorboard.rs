@@ -7,10 +7,10 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
-use steptrace_decode::stepstats::{Encoder, GraphDef, Message, NodeDef, Step};
+use indicatif::ProgressBar;
+use steptrace_decode::stepstats::{GraphDef, Message, NodeDef, Step};
 
 use super::work;
-use crate::output;
 
 /// TensorFlow's `Event`. It holds one of the last three fields.
 #[derive(prost::Message)]
@@ -74,16 +74,22 @@ fn add_placeholders(graph: &mut GraphDef, names: &HashSet<String>) {
     }
 }
 
-pub(super) fn write(out: &mut dyn Write, steps: &[Step<'_>], tags: &[String]) -> Result<()> {
+/// `steps` has each step with its tag.
+pub(super) fn write<'a>(
+    out: &mut dyn Write,
+    steps: impl Iterator<Item = (String, Step<'a>)>,
+    bar: &ProgressBar,
+) -> Result<()> {
     let at = |step: &Step<'_>| Event { wall_time: step.start_ns() as f64 / 1e9, ..Event::default() };
-    let first = || steps.first().map(at).unwrap_or_default();
+    let mut steps = steps.peekable();
+    let wall_time = steps.peek().map_or(0.0, |(_, step)| at(step).wall_time);
+    let first = || Event { wall_time, ..Event::default() };
     write_event(out, &Event { file_version: Some("brain.Event:2".to_owned()), ..first() })?;
     // Names are unique in a graph, so ranks that run the same op share its node.
-    let (mut graph, mut names, mut encoder) = (GraphDef::default(), HashSet::new(), Encoder::default());
-    let bar = output::progress_bar("writing", steps.iter().map(work).sum());
-    for (step, tag) in steps.iter().zip(tags) {
-        let mut tagged = TaggedRunMetadata { tag: tag.clone(), run_metadata: Vec::new() };
-        step.write_run_metadata(&mut encoder, &mut tagged.run_metadata)?;
+    let (mut graph, mut names) = (GraphDef::default(), HashSet::new());
+    for (tag, ref step) in steps {
+        let mut tagged = TaggedRunMetadata { tag, run_metadata: Vec::new() };
+        step.write_run_metadata(&mut tagged.run_metadata)?;
         let number = step.id().and_then(|id| id.try_into().ok()).unwrap_or(0);
         write_event(out, &Event { step: number, tagged_run_metadata: Some(tagged), ..at(step) })?;
         let nodes = step.partition_graphs().into_iter().flat_map(|partition| partition.node);

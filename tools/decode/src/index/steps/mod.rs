@@ -347,6 +347,11 @@ impl Steps {
         self.packed(number).id
     }
 
+    /// When a step's first occurrence began, which is cheaper to get than the step.
+    pub fn start_of(&self, number: StepNumber) -> u64 {
+        self.packed(number).start_ns
+    }
+
     pub(super) fn is_repeated(&self, number: StepNumber) -> bool {
         let first = self.occurrences.get(self.packed(number).first_occurrence as usize);
         first.is_some_and(|first| first.marks & mark::REPEATED != 0)
