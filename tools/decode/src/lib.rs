@@ -63,8 +63,6 @@ pub use error::{Damage, Error};
 pub use event::{Collective, Event, FieldName, Point, Sink, Span, SpanId, Status, StepRef, Thread, Transfer};
 pub use left_out::LeftOutStep;
 pub use names::GraphNode;
-#[doc(hidden)]
-pub use names::Text;
 pub use process::{Process, SettingsChange};
 pub use report::{EventCounts, Gap, GapCause, LostForks, ProcessReport, Report, ThreadReport};
 pub use run::Run;

@@ -10,17 +10,6 @@ use crate::batch::Keys;
 /// Stands for a name that the table lacks.
 pub(crate) const UNKNOWN: &str = "(unknown)";
 
-/// A name, with a number that makes it cheap to aggregate by.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Text<'a> {
-    /// The text.
-    pub text: &'a str,
-    /// Within one process, equal indexes mean equal texts, and indexes are small. It is 0 for a text
-    /// that is not in the table, and one text can have several indexes.
-    pub index: u32,
-}
-
 /// A call site. Its texts are indexes.
 #[derive(Debug)]
 pub(crate) struct Site {

@@ -1,7 +1,6 @@
 //! One event of a batch, and the sink that takes them one at a time.
 
 mod attributes;
-mod old;
 mod parts;
 mod sink;
 mod span;

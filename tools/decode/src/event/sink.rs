@@ -2,7 +2,6 @@
 
 use super::{Point, Span};
 use crate::batch::{Batch, BatchSink, Split};
-use crate::process::Process;
 use crate::report::Report;
 use crate::run::Run;
 use crate::selection::Selection;
@@ -15,17 +14,10 @@ use crate::selection::Selection;
 pub trait Sink {
     /// Takes a span.
     fn span(&mut self, _span: &Span<'_>) {}
-    #[doc(hidden)]
-    fn try_span(&mut self, span: &Span<'_>) -> bool {
-        self.span(span);
-        true
-    }
     /// Takes an event without duration.
     fn point(&mut self, _point: &Point<'_>) {}
     /// Hears that this many more of [`Run::bytes`] are done.
     fn progress(&mut self, _bytes: u64) {}
-    #[doc(hidden)]
-    fn share_done(&mut self, _process: &Process, _shares: usize) {}
 }
 
 pub(crate) struct OneAtATime<'s, S>(pub(crate) &'s mut S);
@@ -33,10 +25,6 @@ pub(crate) struct OneAtATime<'s, S>(pub(crate) &'s mut S);
 impl<S: Sink> BatchSink for OneAtATime<'_, S> {
     fn batch(&mut self, batch: &Batch<'_>) {
         batch.feed(self.0);
-    }
-
-    fn leave_process(&mut self, process: &Process) {
-        self.0.share_done(process, 1);
     }
 
     fn progress(&mut self, bytes: u64) {
