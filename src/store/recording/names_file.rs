@@ -73,11 +73,11 @@ impl Recording {
         self.names.as_ref()?.inherited.as_ref()
     }
 
-    #[allow(clippy::type_complexity, reason = "a closure's type has no name")]
     pub(super) fn is_fork(&self) -> bool {
         self.inherited().is_some()
     }
 
+    #[allow(clippy::type_complexity, reason = "a closure's type has no name")]
     fn packer<'a>(&'a self) -> Option<Packer<'a, AtomicU64, impl Fn(usize) -> Option<&'a [AtomicU64]>>> {
         let Inherited { kept, allotted, .. } = self.inherited()?;
         Some(Packer { table: names::table(), kept, allotted, reserve: |words| self.reserve_names(words) })
