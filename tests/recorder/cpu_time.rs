@@ -94,7 +94,9 @@ fn a_stopped_process_did_not_run_and_a_busy_thread_did() {
         std::thread::spawn(|| GO_ON.store(std::io::stdin().lines().count() == 0, Relaxed));
         let (_step, _op) = (step!(1), region!("spin"));
         println!("\nready");
-        while !GO_ON.load(Relaxed) {}
+        while !GO_ON.load(Relaxed) {
+            std::hint::spin_loop();
+        }
     });
     running.wait_for("ready");
     let live = steptrace_decode::Catalog::open([running.dir()]).unwrap().load_newest();

@@ -144,7 +144,9 @@ fn finding(mismatch: Mismatch, step: Option<u64>) -> Finding {
     let (rarest, text) = (mismatch.calls[0].clone(), wording::mismatch(&mismatch, step));
     let is_rarest = rarest.processes < mismatch.calls[1].processes;
     let mut finding = Finding::new(Cause::Mismatch, Confidence::Shown, Details::Mismatch(mismatch));
-    finding.culprit = is_rarest.then(|| (&rarest.first).into()).unwrap_or_default();
+    if is_rarest {
+        finding.culprit = (&rarest.first).into();
+    }
     (finding.name, finding.step, finding.text) = (Some(rarest.name), step, text);
     finding
 }
