@@ -229,6 +229,18 @@ fn a_thread_that_is_a_member_is_named_though_its_process_waits_too() {
 }
 
 #[test]
+fn the_receivers_of_one_tensor_share_a_sentence() {
+    let dir = job(3, |number, main| {
+        enter_last_step(main);
+        match number {
+            1 => hang(main, "dense"),
+            _ => _ = main.begin(Site::transfer("x"), LAST_NS, &route(sender_device(), &format!("gpu{number}"))),
+        }
+    });
+    assert_says(&dir, "task:1/device:CPU:0, for which rank 0 and rank 2 waited");
+}
+
+#[test]
 fn a_receive_that_is_always_posted_holds_nobody_up() {
     let dir = job(2, |number, main| {
         main.begin(Site::transfer("command"), 0, &route("controller", &format!("gpu{number}")));

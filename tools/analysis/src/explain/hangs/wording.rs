@@ -1,5 +1,7 @@
 //! Stalls in plain words. The sentences hold users' names as they are, so each output must escape them.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use steptrace_decode::State;
 use steptrace_decode::index::MissingCause;
 
@@ -79,18 +81,45 @@ pub(super) fn in_brief(scene: &Scene<'_>, case: &Case<'_>) -> String {
     }
 }
 
-fn have_all_died(scene: &Scene<'_>, case: &Case<'_>, meeting: (Tie, usize)) -> bool {
-    scene.waiting(case, meeting).into_iter().all(|process| scene.job.state(process) == State::Died)
+/// The meetings of a case that read alike, such as the sends of one tensor to several ranks.
+struct Mention<'a> {
+    tie: Tie,
+    awaited: &'a Awaited,
+    waiting: BTreeSet<usize>,
+    waited_ns: u64,
+}
+
+impl<'a> Mention<'a> {
+    fn all(scene: &'a Scene<'_>, case: &Case<'_>) -> Vec<Self> {
+        let (mut all, mut places) = (Vec::new(), BTreeMap::new());
+        for &(tie, at) in &case.meetings {
+            let awaited = &scene.meeting(at).awaited;
+            let place = *places.entry((tie, awaited)).or_insert_with(|| {
+                all.push(Self { tie, awaited, waiting: BTreeSet::new(), waited_ns: 0 });
+                all.len() - 1
+            });
+            all[place].waiting.extend(scene.waiting(case, (tie, at)));
+            all[place].waited_ns = all[place].waited_ns.max(scene.meeting(at).waited_ns());
+        }
+        all
+    }
+
+    fn who(&self, scene: &Scene<'_>) -> String {
+        several(scene, self.waiting.iter().copied())
+    }
+
+    fn have_all_died(&self, scene: &Scene<'_>) -> bool {
+        self.waiting.iter().all(|&process| scene.job.state(process) == State::Died)
+    }
 }
 
 /// What became of the culprit.
-fn state(scene: &Scene<'_>, case: &Case<'_>) -> String {
+fn state(scene: &Scene<'_>, case: &Case<'_>, is_job_dead: bool) -> String {
     let (who, place) = (capital(&culprit(scene, case)), place(scene, case));
     let time = case.doing.as_ref().map(|doing| duration(doing.innermost.duration_ns()));
     let (has, unknown) =
         if case.alike.is_empty() { ("has", "where in it") } else { ("have", "which of them stopped first") };
     let unsampled = format!("Sampling left that step out, so the recording cannot say {unknown}.");
-    let is_job_dead = case.meetings.first().is_some_and(|&first| have_all_died(scene, case, first));
     match (case.cause, case.left_out_step(), time) {
         (Cause::Died, Some(step), _) => format!("{who} hung or died in step {step}. {unsampled}"),
         (Cause::Panicked, Some(step), _) => format!("{who} panicked in step {step}. {unsampled}"),
@@ -107,6 +136,7 @@ fn state(scene: &Scene<'_>, case: &Case<'_>) -> String {
                 if case.alike.is_empty() { "was" } else { "were" }
             )
         }
+        (Cause::Exited, _, Some(time)) => format!("{who} had been {place} for {time} when it exited."),
         (Cause::Exited, ..) => format!("{who} has exited."),
         (Cause::NoRecording, ..) => format!("{who} has no recording."),
         (Cause::Unknown, ..) => {
@@ -119,14 +149,12 @@ fn state(scene: &Scene<'_>, case: &Case<'_>) -> String {
 }
 
 /// One meeting that waits for the culprit.
-fn omission(scene: &Scene<'_>, case: &Case<'_>, (tie, at): (Tie, usize)) -> String {
-    let meeting = scene.meeting(at);
-    let is_measured = !have_all_died(scene, case, (tie, at)) || meeting.waited_ns() >= LEAST_MEASURED_NS;
-    let time = if is_measured { format!(" at least {}", duration(meeting.waited_ns())) } else { String::new() };
-    let (what, waiting, who) =
-        (awaited(&meeting.awaited), several(scene, scene.waiting(case, (tie, at))), culprit(scene, case));
+fn omission(scene: &Scene<'_>, case: &Case<'_>, meeting: &Mention<'_>) -> String {
+    let is_measured = !meeting.have_all_died(scene) || meeting.waited_ns >= LEAST_MEASURED_NS;
+    let time = if is_measured { format!(" at least {}", duration(meeting.waited_ns)) } else { String::new() };
+    let (tie, what, waiting, who) = (meeting.tie, awaited(meeting.awaited), meeting.who(scene), culprit(scene, case));
     let hidden_by = (case.is_unsampled.then_some("sampling hides")).or(case.missing.map(|_| "missing events hide"));
-    let verb = match (&meeting.awaited, hidden_by) {
+    let verb = match (meeting.awaited, hidden_by) {
         (Awaited::Span { .. }, _) if tie == Tie::Guessed => {
             return format!("{} waited{time} in {what}, likely for it.", capital(&waiting));
         }
@@ -149,15 +177,17 @@ fn omission(scene: &Scene<'_>, case: &Case<'_>, (tie, at): (Tie, usize)) -> Stri
 
 pub(super) fn stall(scene: &Scene<'_>, case: &Case<'_>, is_shown: bool) -> String {
     const MOST_TOLD: usize = 3;
-    let mut sentences = vec![state(scene, case)];
+    let meetings = Mention::all(scene, case);
+    let is_job_dead = meetings.first().is_some_and(|first| first.have_all_died(scene));
+    let mut sentences = vec![state(scene, case, is_job_dead)];
     if case.party.is_some_and(|party| scene.job.is_stopped(party.process)) && case.alike.is_empty() {
         sentences.push("Its process is stopped, by a signal or a debugger.".to_owned());
     }
-    let direct = case.meetings.iter().take_while(|(tie, _)| *tie != Tie::Behind).count();
-    let (told, rest) = case.meetings.split_at(direct.clamp(1, MOST_TOLD).min(case.meetings.len()));
-    sentences.extend(told.iter().map(|&meeting| omission(scene, case, meeting)));
-    let held_up = |&(tie, at): &(Tie, usize)| {
-        let (who, what) = (several(scene, scene.waiting(case, (tie, at))), &scene.meeting(at).awaited);
+    let direct = meetings.iter().take_while(|meeting| meeting.tie != Tie::Behind).count();
+    let (told, rest) = meetings.split_at(direct.clamp(1, MOST_TOLD).min(meetings.len()));
+    sentences.extend(told.iter().map(|meeting| omission(scene, case, meeting)));
+    let held_up = |meeting: &Mention<'_>| {
+        let (who, what) = (meeting.who(scene), meeting.awaited);
         match what {
             Awaited::Transfer { .. } => format!("{who} for {}", awaited(what)),
             Awaited::Send { name, device } => format!("{who} to send {name} to {device}"),
@@ -174,10 +204,7 @@ pub(super) fn stall(scene: &Scene<'_>, case: &Case<'_>, is_shown: bool) -> Strin
     sentences.extend(case.missing.map(missing));
     if !is_shown && matches!(case.root, Root::Worker(_)) {
         sentences.push("It has a wait of its own pending, so this is likely, and not shown.".to_owned());
-    } else if !is_shown
-        && case.cause == Cause::Deadlock
-        && told.iter().all(|&meeting| have_all_died(scene, case, meeting))
-    {
+    } else if !is_shown && case.cause == Cause::Deadlock && is_job_dead {
         sentences.push("A job that is killed in the middle of communicating can look the same.".to_owned());
     }
     sentences.join(" ")
@@ -195,16 +222,15 @@ pub(super) fn missing(cause: MissingCause) -> String {
 }
 
 pub(super) fn idle(scene: &Scene<'_>, case: &Case<'_>) -> String {
-    let wait = |&(tie, at): &(Tie, usize)| {
-        let (who, meeting) = (capital(&several(scene, scene.waiting(case, (tie, at)))), scene.meeting(at));
-        format!(" {who} waited {} for {}.", duration(meeting.waited_ns()), awaited(&meeting.awaited))
+    let wait = |first: &Mention<'_>| {
+        format!(" {} waited {} for {}.", capital(&first.who(scene)), duration(first.waited_ns), awaited(first.awaited))
     };
     let place = case.doing.as_ref().map_or_else(String::new, |_| format!(", {}", place(scene, case)));
     let lead = case.party.map(|_| format!(" {} is between steps{place}.", capital(&culprit(scene, case))));
     format!(
         "The job is likely idle.{}{}",
         lead.unwrap_or_default(),
-        case.meetings.first().map(wait).unwrap_or_default()
+        Mention::all(scene, case).first().map(wait).unwrap_or_default()
     )
 }
 
