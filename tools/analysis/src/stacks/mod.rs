@@ -192,7 +192,7 @@ fn is_selected(step: &LeftOutStep<'_>, process: &ProcessReport, selection: &Sele
     let names_thread = |glob: &String| {
         thread.is_some_and(|thread| glob_matches(glob, &thread.name) || glob.parse() == Ok(thread.os_id))
     };
-    let session = choice.as_ref().and_then(|choice| choice.session.as_deref());
+    let session = choice.as_ref().and_then(|choice| choice.session.as_deref()).or(selection.session.as_deref());
     choice.as_ref().is_none_or(|choice| choice.id == step.id)
         && session.is_none_or(|session| session == step.session.unwrap_or(""))
         && from_ns.is_none_or(|from_ns| end_ns >= from_ns)

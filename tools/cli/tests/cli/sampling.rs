@@ -106,6 +106,11 @@ fn detached_steps_and_threads_without_a_ring_are_known_and_ended_steps_are_not()
     assert_eq!(column(&stacks["processes"][0]["threads"][0]["open"], "session"), json!([null, "inner"]));
     let chosen = json(&["stacks", "--step", "serve:3"], &killed.dir);
     assert_eq!(column(&chosen["processes"][0]["pending"], "step"), json!(["3"]));
+    let of_session = &json(&["stacks", "--session", "inner"], &killed.dir)["processes"][0];
+    assert_eq!(
+        (&of_session["pending"], column(&of_session["threads"][0]["open"], "step")),
+        (&json!([]), json!(["12"]))
+    );
     assert_has(&findings(&killed.dir)[0], json!({"cause": "died", "step": "1"}));
 }
 

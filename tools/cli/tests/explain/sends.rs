@@ -103,6 +103,7 @@ fn a_send_that_is_a_span_is_joined_and_its_bytes_count_once() {
         );
     }
     assert!(tool::steptrace(&["summary"], &job.dir).stdout.lines().any(|line| line.starts_with("Send ")));
+    assert_eq!(column(&tool::json(&["steps"], &job.dir)["steps"], "bytes"), json!([128, 128, 128]));
     let nodes = tool::steptrace(&["stepstats", "--step", "1"], &job.dir).exits(0).stdout;
     assert_eq!(nodes.matches("halo from").count(), 2, "{nodes}");
     let exported = tool::steptrace(&["export", "-f", "chrome", "-o", "-"], &job.dir).exits(0);
