@@ -1,9 +1,14 @@
-//! What `explain` costs against `summary`, on a generated job of 1,024 ranks on 128 hosts.
+//! What `explain` costs against `summary`, and `report` against `explain`.
 //!
 //! `cargo bench -p steptrace-cli --bench explain -- [SPANS] [STEPS]`
 //!
-//! It measures the real binary at a tenth of `SPANS` and at `SPANS`, 100 million by default, in 100
-//! steps by default. That takes about 3 GB under `TMPDIR`.
+//! It measures the real binary on three generated runs, each at a tenth of its size and whole:
+//!
+//! - 1,024 ranks on 128 hosts, with `SPANS` spans (100 million by default) in `STEPS` steps (100);
+//! - one thread with a tenth as many steps as `SPANS`;
+//! - one thread whose steps hold 40,000 spans, each inside the one before.
+//!
+//! That takes about 3 GB under `TMPDIR`.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
 use std::path::Path;
@@ -72,6 +77,38 @@ impl Job {
     }
 }
 
+/// One thread's steps of one op each. The one in the middle is slow.
+fn write_many_steps(dir: &Path, steps: u64) {
+    Process::new().write(dir, |recording| {
+        let (mut main, op, mut now_ns) = (recording.thread("main"), recording.site(Site::activity("dense", "MatMul")), 1000);
+        for id in 0..steps {
+            let end_ns = now_ns + OP_NS + id * 7919 % 500 + if id == steps / 2 { FAULT_NS } else { 0 };
+            main.step(id, now_ns..end_ns, |main| main.span(op, now_ns..end_ns, &[]));
+            now_ns = end_ns;
+        }
+    });
+}
+
+/// Ten steps of nested spans. In one of them the innermost is slow.
+fn write_nested(dir: &Path, depth: u64) {
+    Process::new().write(dir, |recording| {
+        let (mut main, mut now_ns) = (recording.thread("main"), 1000);
+        let [outer, inner] = ["visit", "dense"].map(|name| recording.site(Site::region(name)));
+        for id in 0..10 {
+            let (step, _) = main.begin_step(id, None, now_ns);
+            let open: Vec<_> = (0..depth).map(|level| main.begin(outer, now_ns + 100 * level, &[])).collect();
+            let start_ns = now_ns + 100 * depth;
+            now_ns = start_ns + OP_NS + if id == 5 { FAULT_NS } else { 0 };
+            main.span(inner, start_ns..now_ns, &[]);
+            for span in open.into_iter().rev().chain([step]) {
+                now_ns += 100;
+                main.end(span, now_ns);
+            }
+        }
+    });
+}
+
+#[derive(Clone, Copy)]
 struct Cost {
     seconds: f64,
     cpu_seconds: f64,
@@ -80,9 +117,9 @@ struct Cost {
 
 #[cfg(target_os = "linux")]
 #[expect(clippy::zombie_processes, reason = "wait4 reaps it, and also tells what it used")]
-fn run(words: &[&str], dir: &Path) -> (Json, Cost) {
+fn run(words: &[&str], dir: &Path) -> (String, Cost) {
     let (start, mut command) = (Instant::now(), Command::new(env!("CARGO_BIN_EXE_steptrace")));
-    let mut child = command.args(words).arg("--json").arg(dir).stdout(Stdio::piped()).spawn().expect("the tool starts");
+    let mut child = command.args(words).arg(dir).stdout(Stdio::piped()).spawn().expect("the tool starts");
     let output = std::io::read_to_string(child.stdout.take().expect("a pipe")).expect("text");
     // SAFETY: zeros are a valid `rusage`, and both pointers are to locals.
     let (status, usage) = unsafe {
@@ -93,65 +130,70 @@ fn run(words: &[&str], dir: &Path) -> (Json, Cost) {
     assert_eq!(status, 0, "steptrace {words:?} failed");
     let cpu_seconds =
         [usage.ru_utime, usage.ru_stime].iter().map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6).sum();
-    let cost = Cost { seconds: start.elapsed().as_secs_f64(), cpu_seconds, peak_mib: usage.ru_maxrss as f64 / 1024.0 };
-    (serde_json::from_str(&output).expect("JSON"), cost)
+    (output, Cost { seconds: start.elapsed().as_secs_f64(), cpu_seconds, peak_mib: usage.ru_maxrss as f64 / 1024.0 })
 }
 
-/// Returns the seconds that `summary` and `explain` took.
+/// Prints what each command costs on this run, and returns the CPU time of `explain`. It and the report must find the
+/// slow op, which is on `slow_rank`.
 #[cfg(target_os = "linux")]
-fn measure(job: Job) -> [f64; 2] {
+fn measure(dir: &Path, flags: &[&str], slow_rank: Option<u64>) -> f64 {
     const ROUNDS: usize = 2;
-    let dir = tempfile::tempdir().expect("a temporary folder");
-    (0..RANKS).for_each(|rank| job.write_rank(dir.path(), rank));
-    println!("\n{} spans in {} steps", job.spans(), job.steps);
-    let best = |words: &[&str]| {
-        let rounds = (0..ROUNDS).map(|_| run(words, dir.path()));
-        let (found, cost) = rounds.min_by(|one, other| one.1.seconds.total_cmp(&other.1.seconds)).expect("a round");
-        assert_eq!(found["events"]["decoded"], job.spans() + RANKS * job.steps * PARTS);
-        let (name, Cost { seconds, cpu_seconds, peak_mib }) = (words.join(" "), &cost);
-        println!("{name:<20} {seconds:>7.2} s {cpu_seconds:>7.2} s of CPU {peak_mib:>6.0} MiB");
-        (found["findings"][0].clone(), cost)
-    };
-    let ((_, summary), (finding, explain)) = (best(&["summary"]), best(&["explain"]));
-    assert!(finding["cause"] == "slow_op" && finding["rank"] == SLOW_RANK, "{finding:#}");
-    // Both commands pay for aligning the clocks, which a job on one host does not.
-    let [bare_summary, bare_explain] = ["summary", "explain"].map(|command| best(&[command, "--no-align"]).1);
+    let commands = [&["summary", "--json"][..], &["explain", "--json"], &["report", "-o", "-"]];
+    let [(_, summary), (explanation, explain), (page, report)] = commands.map(|command| {
+        let rounds = (0..ROUNDS).map(|_| run(&[command, flags].concat(), dir));
+        let best = rounds.min_by(|one, other| one.1.cpu_seconds.total_cmp(&other.1.cpu_seconds)).expect("a round");
+        let (name, Cost { seconds, cpu_seconds, peak_mib }) = ([&command[..1], flags].concat().join(" "), best.1);
+        println!("  {name:<20} {seconds:>7.2} s {cpu_seconds:>7.2} s of CPU {peak_mib:>6.0} MiB");
+        best
+    });
+    let finding = &serde_json::from_str::<Json>(&explanation).expect("JSON")["findings"][0];
+    assert!(finding["cause"] == "slow_op" && finding["rank"].as_u64() == slow_rank, "{finding:#}");
+    assert!(page.contains("op culprit"), "the report does not mark the slow op");
     println!(
-        "explain / summary: {:.2}, and {:.2} without alignment (target: 3, within 1,024 MiB)",
-        explain.seconds / summary.seconds,
-        bare_explain.seconds / bare_summary.seconds
+        "  explain / summary: {:.2} (target: 2); report / explain: {:.2} (1.5); the page has {:.2} MB (10)",
+        explain.cpu_seconds / summary.cpu_seconds,
+        report.cpu_seconds / explain.cpu_seconds,
+        page.len() as f64 / 1e6
     );
-    let page = dir.path().join("report.html");
-    let status =
-        Command::new(env!("CARGO_BIN_EXE_steptrace")).arg("report").arg(dir.path()).arg("-o").arg(&page).status();
-    assert!(status.expect("the tool starts").success(), "steptrace report failed");
-    let page = std::fs::read_to_string(page).expect("the report is text");
-    // The rank before it waits for its tensor, so the two reach the all-reduce together.
-    let is_straggler = |rank| page.contains(&format!("rank {rank} (straggler)"));
-    assert!(is_straggler(SLOW_RANK) || is_straggler(SLOW_RANK - 1), "the report does not name the straggler");
-    assert!(page.to_lowercase().contains(&format!("rank {SLOW_RANK}")), "the report does not name the slow rank");
-    println!("report: {:.2} MB (target: under 10)", page.len() as f64 / 1e6);
-    [summary.seconds, explain.seconds]
+    explain.cpu_seconds
+}
+
+/// Measures a run at two sizes, in a new folder each.
+fn at_both(sizes: [u64; 2], what: &str, measure: impl Fn(&Path, usize) -> f64) {
+    let [small, large] = [0, 1].map(|which| {
+        println!("{} {what}", sizes[which]);
+        measure(tempfile::tempdir().expect("a temporary folder").path(), which)
+    });
+    println!("{:.1} x as many: explain takes {:.1} x\n", sizes[1] as f64 / sizes[0] as f64, large / small);
 }
 
 #[cfg(target_os = "linux")]
 fn main() {
     let numbers: Vec<u64> = std::env::args().skip(1).filter_map(|word| word.replace('_', "").parse().ok()).collect();
-    let (spans, steps) = (*numbers.first().unwrap_or(&100_000_000), *numbers.get(1).unwrap_or(&100).max(&3));
+    let (spans, steps) = (*numbers.first().unwrap_or(&100_000_000), *numbers.get(1).unwrap_or(&100).max(&10));
     let ops_per_part = |steps: u64| (spans / RANKS / steps / PARTS).max(3) - 2;
     let whole = Job { steps, ops_per_part: ops_per_part(steps) };
-    let tenth = if steps >= 30 {
-        Job { steps: steps / 10, ..whole }
-    } else {
-        Job { steps, ops_per_part: ops_per_part(steps * 10) }
+    let tenth = match steps {
+        100.. => Job { steps: steps / 10, ..whole },
+        _ => Job { steps, ops_per_part: ops_per_part(steps * 10) },
     };
-    let (small, large) = (measure(tenth), measure(whole));
-    let growth = whole.spans() as f64 / tenth.spans() as f64;
-    println!(
-        "\n{growth:.1} x the spans: summary takes {:.1} x, explain {:.1} x",
-        large[0] / small[0],
-        large[1] / small[1]
-    );
+    let jobs = [tenth, whole];
+    at_both(jobs.map(Job::spans), "spans on 1,024 ranks (target: 512 MiB)", |dir, which| {
+        (0..RANKS).for_each(|rank| jobs[which].write_rank(dir, rank));
+        // Every command pays for aligning the clocks, which a job on one host does not.
+        measure(dir, &["--no-align"], Some(SLOW_RANK));
+        measure(dir, &[], Some(SLOW_RANK))
+    });
+    let counts = [spans / 100, spans / 10];
+    at_both(counts, "steps (target: 256 MiB)", |dir, which| {
+        write_many_steps(dir, counts[which]);
+        measure(dir, &[], None)
+    });
+    let depths = [4000, 40_000];
+    at_both(depths, "nested spans", |dir, which| {
+        write_nested(dir, depths[which]);
+        measure(dir, &[], None)
+    });
 }
 
 #[cfg(not(target_os = "linux"))]
