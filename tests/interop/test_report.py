@@ -46,8 +46,9 @@ def test_the_page_loads_alone_and_agrees_with_explain(browser: Browser, tool: To
     browser.screenshot(Path(os.environ.get("REPORT_SCREENSHOT") or page.with_suffix(".png")))
     assert (browser.requests(), browser.errors()) == ([page.as_uri()], [])
     assert browser.each("#findings p")[0] == tool.json("explain", training)["text"]
-    assert len(browser.each(".chart a")) == 80
-    assert browser.each("#slow-0 .lanes div") == [f"rank {rank}" for rank in range(4)]
+    assert [len(browser.each(selector)) for selector in (".chart", ".chart.main a")] == [2, 80]
+    lanes = browser.each("#slow-0 .lanes div", "it.firstChild.textContent.trim()")
+    assert len(lanes) > 4 and set(lanes) == {f"rank {rank}" for rank in range(4)}
     widths = browser.each("#slow-0 .track i", "parseFloat(it.style.width)")
     assert sum(widths) == pytest.approx(100, abs=0.5)
     assert browser.each(".matrix td[title]")

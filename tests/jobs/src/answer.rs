@@ -27,7 +27,7 @@ pub enum Miss {
 }
 
 /// The finding that one cost deserves. Each list holds what is right, and an empty one accepts anything.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Answer {
     causes: &'static [&'static str],
     names: Vec<Option<String>>,
@@ -65,14 +65,19 @@ impl Answer {
     }
 
     /// For a cost that the job has when it is healthy.
-    pub fn of_usual(cost: &Cost, run: &Simulation<'_>) -> Self {
+    pub fn of_usual(cost: &Cost, run: &Simulation<'_>) -> Vec<Self> {
         let job = run.job;
         let mut answer = Self::of(cost, run, &Simulation::of(job, job.fault.as_ref(), Some(cost.op)));
         // What is left of it in the recording can have any pattern.
         if job.loss != Loss::Nothing {
             answer.patterns.clear();
         }
-        answer
+        // In steps that are not sampled, it shows only as a longer gap between those that are.
+        let is_unseen = |id: u64| !id.is_multiple_of(job.steps.stride);
+        let has_unseen = job.steps.stride > 1 && (cost.weights.is_empty() || cost.steps().any(is_unseen));
+        let patterns = vec![cost.pattern.as_str()];
+        let unseen = Self { causes: &["unknown"], names: Vec::new(), ranks: Vec::new(), patterns, ..answer.clone() };
+        [answer].into_iter().chain(has_unseen.then_some(unseen)).collect()
     }
 
     fn of(cost: &Cost, run: &Simulation<'_>, without: &Simulation<'_>) -> Self {

@@ -37,7 +37,7 @@ impl Verdict {
         let (run, healthy) = (Simulation::of(job, job.fault.as_ref(), None), Simulation::of(job, None, None));
         let expected = job.fault.as_ref().map(|fault| Answer::of_fault(fault, &run, &healthy));
         let costs = job.usual_costs.iter().filter(|cost| Some(cost.op) != job.shape.idle_op());
-        let usual: Vec<Answer> = costs.map(|cost| Answer::of_usual(cost, &run)).collect();
+        let usual: Vec<Answer> = costs.flat_map(|cost| Answer::of_usual(cost, &run)).collect();
         let usual_of = |finding: &Json| usual.iter().find(|answer| answer.miss(finding).is_none());
 
         let found = expected.as_ref().and_then(|answer| findings.iter().position(|one| answer.miss(one).is_none()));

@@ -1,13 +1,29 @@
-//! The generator's own checks.
+//! A sample of jobs, and the generator's own checks.
 
 use std::collections::BTreeMap;
 
 use serde_json::json;
 use steptrace_decode::{EventKind, Selection, Sink, Span};
-use steptrace_jobs::{Job, Miss, Verdict};
+use steptrace_jobs::{Job, Miss, Scores, Verdict};
 
 fn jobs_with(text: &str) -> impl Iterator<Item = Job> {
     (0..2000).map(Job::new).filter(move |job| job.to_string().contains(text))
+}
+
+/// The quick form of `check-explain`. So few jobs cannot show a share to a percent, so this catches a rule that breaks.
+#[test]
+fn explain_is_right_on_a_sample_of_jobs() {
+    let (mut scores, mut failures) = (Scores::default(), String::new());
+    for job in (0..100).map(Job::new) {
+        let verdict = Verdict::of(&job, &job.explain());
+        if !verdict.failures().is_empty() {
+            failures += &format!("{job}\n{verdict}");
+        }
+        scores.add(&job, &verdict);
+    }
+    let total = scores.total;
+    assert!(total.wrong_cause_shown.yes == 0 && total.false_alarms.yes <= 1, "{failures}{scores}");
+    assert!(total.right_first.percent() >= 95.0 && total.fixed_time_right.percent() >= 90.0, "{failures}{scores}");
 }
 
 #[test]

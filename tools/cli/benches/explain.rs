@@ -80,7 +80,8 @@ impl Job {
 /// One thread's steps of one op each. The one in the middle is slow.
 fn write_many_steps(dir: &Path, steps: u64) {
     Process::new().write(dir, |recording| {
-        let (mut main, op, mut now_ns) = (recording.thread("main"), recording.site(Site::activity("dense", "MatMul")), 1000);
+        let (mut main, op, mut now_ns) =
+            (recording.thread("main"), recording.site(Site::activity("dense", "MatMul")), 1000);
         for id in 0..steps {
             let end_ns = now_ns + OP_NS + id * 7919 % 500 + if id == steps / 2 { FAULT_NS } else { 0 };
             main.step(id, now_ns..end_ns, |main| main.span(op, now_ns..end_ns, &[]));

@@ -126,16 +126,18 @@ pub(crate) fn row_keys<S: Serializer>(row: &Row, out: S) -> Result<S::Ok, S::Err
 }
 
 /// What one thread adds up.
-struct Adder<'a> {
+struct Adder<'a, F> {
     totals: TotalsByRow,
     share: Share,
     active: &'a ActiveTimes,
+    also: F,
 }
 
-impl BatchSink for Adder<'_> {
+impl<F: BatchSink> BatchSink for Adder<'_, F> {
     fn batch(&mut self, batch: &Batch<'_>) {
         self.totals.add(batch);
         self.share.add(batch);
+        self.also.batch(batch);
     }
 
     fn leave_process(&mut self, process: &Process) {
@@ -153,11 +155,28 @@ impl BatchSink for Adder<'_> {
 ///
 /// If the context is cancelled.
 pub fn summary(run: &Run, selection: &Selection, context: &Context) -> crate::Result<Summary> {
+    Ok(summary_with(run, selection, context, || |_: &Batch<'_>| {})?.0)
+}
+
+/// Does as [`summary`], and saves the caller a pass: each batch also goes to [`BatchSink::batch`] of a sink for each
+/// thread, as with [`Split::Batches`].
+///
+/// # Errors
+///
+/// If the context is cancelled.
+pub fn summary_with<S: BatchSink + Send>(
+    run: &Run,
+    selection: &Selection,
+    context: &Context,
+    new_sink: impl Fn() -> S,
+) -> crate::Result<(Summary, Vec<S>)> {
     let active = ActiveTimes::new(sampled::steps(run, selection, context)?);
     let most_bytes = TOTALS_BYTES / context.threads();
-    let new_adder = || Adder { totals: TotalsByRow::new(most_bytes), share: Share::default(), active: &active };
+    let new_adder =
+        || Adder { totals: TotalsByRow::new(most_bytes), share: Share::default(), active: &active, also: new_sink() };
     let (adders, report) = context.scan_parallel(run, selection, Split::Batches, new_adder)?;
-    let rows = match TotalsByRow::merge(run, adders.into_iter().map(|adder| adder.totals)) {
+    let (totals, sinks): (Vec<_>, _) = adders.into_iter().map(|adder| (adder.totals, adder.also)).unzip();
+    let rows = match TotalsByRow::merge(run, totals.into_iter()) {
         Some(all) => largest::among(all),
         None => largest::by_scanning(run, selection, context)?,
     };
@@ -176,7 +195,7 @@ pub fn summary(run: &Run, selection: &Selection, context: &Context) -> crate::Re
     let mut categories: Vec<_> = grouped(&names, |row| Some(row.category)).map(of_category).collect();
     categories.sort_by_key(|category| Reverse(category.active_ns));
     let op_types = grouped(&names, |row| row.op_type.as_deref());
-    Ok(Summary {
+    let summary = Summary {
         completeness: Completeness::from(&report),
         wall_ns: times.wall_ns,
         sampled_ns: times.sampled_ns(),
@@ -186,7 +205,8 @@ pub fn summary(run: &Run, selection: &Selection, context: &Context) -> crate::Re
         names,
         points,
         report,
-    })
+    };
+    Ok((summary, sinks))
 }
 
 /// The most total time first.

@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
+use steptrace_export::report;
+
 use crate::Outcome;
 use crate::input::{self, Input};
 use crate::output::file;
 use crate::selection::Filters;
 
-/// Write one self-contained page: step times, the slowest steps explained, ops, transfers and loss
+/// Write one self-contained page: findings, step times, timelines, counters, ops, transfers and loss
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  steptrace report -o report.html")]
 pub(crate) struct Report {
@@ -22,10 +24,10 @@ pub(crate) struct Report {
 
 impl Report {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
-        let run = self.input.load()?;
-        let selection = self.filters.resolve(&run)?;
-        let report =
-            file::write_whole(&self.output, |out| Ok(steptrace_export::report::write(out, &run, &selection)?))?;
-        Ok(input::conclude(&report))
+        let (run, selection, explanation) = super::explain::explained(&self.input, &self.filters, &report::EXPLAIN)?;
+        file::write_whole(&self.output, |out| {
+            Ok(report::write(&run, &selection, &input::context(), &explanation, out)?)
+        })?;
+        Ok(input::conclude(&explanation.report))
     }
 }

@@ -73,6 +73,19 @@ pub(super) fn table(out: &mut dyn Write, headings: &[&str], rows: impl Iterator<
     writeln!(out, "</table></div>")
 }
 
+/// Figures under their labels, without those that are unknown.
+pub(super) fn figures(
+    out: &mut dyn Write,
+    class: &str,
+    figures: impl IntoIterator<Item = (&'static str, Option<String>)>,
+) -> io::Result<()> {
+    write!(out, "<dl class={class}>")?;
+    for (label, figure) in figures {
+        figure.iter().try_for_each(|figure| write!(out, "<div><dt>{label}<dd>{}</div>", name(figure)))?;
+    }
+    writeln!(out, "</dl>")
+}
+
 pub(super) fn note(out: &mut dyn Write, text: &str) -> io::Result<()> {
     writeln!(out, "<p class=note>{}</p>", prose(text))
 }
@@ -85,10 +98,11 @@ pub(super) fn left_out(out: &mut dyn Write, all: usize, most: usize, what: &str)
     note(out, &format!("Left out: {} {what}.", units::count((all - most) as u64)))
 }
 
-/// Round times from 0 up to `most_ns`, at most six.
-pub(super) fn ticks(most_ns: u64) -> impl Iterator<Item = u64> {
-    let power = 10u64.pow((most_ns / 5).max(1).ilog10());
-    let gap = [1, 2, 5].map(|factor| power * factor).into_iter().find(|gap| most_ns / gap <= 5).unwrap_or(power * 10);
+/// Round times from 0 up to `most_ns`, with at most `most_gaps` between them.
+pub(super) fn ticks(most_ns: u64, most_gaps: u64) -> impl Iterator<Item = u64> {
+    let power = 10u64.pow((most_ns / most_gaps).max(1).ilog10());
+    let gap = [1, 2, 5].map(|factor| power * factor).into_iter().find(|gap| most_ns / gap <= most_gaps);
+    let gap = gap.unwrap_or(power.saturating_mul(10));
     (0..=most_ns / gap).map(move |tick| tick * gap)
 }
 
@@ -98,4 +112,23 @@ pub(super) fn tick_label(ns: u64) -> String {
 
 pub(super) fn percent(part: u64, whole: u64) -> f64 {
     (100.0 * part as f64 / whole.max(1) as f64).min(100.0)
+}
+
+/// A whole number in full, and any other to four digits.
+pub(super) fn number(number: f64) -> String {
+    let (sign, size) = (if number < 0.0 { "-" } else { "" }, number.abs());
+    match size {
+        _ if size >= 1e15 || size < 1e-3 && size > 0.0 => format!("{number:.3e}"),
+        _ if size >= 1e3 || size.fract() == 0.0 => format!("{sign}{}", units::count(size.round() as u64)),
+        _ => format!("{number:.*}", (3.0 - size.log10().floor()) as usize)
+            .trim_end_matches('0')
+            .trim_end_matches('.')
+            .to_owned(),
+    }
+}
+
+/// Puts `gpu2` before `gpu10`.
+pub(super) fn natural(name: &str) -> (Vec<(usize, &[u8])>, &str) {
+    let words = name.as_bytes().chunk_by(|one, other| one.is_ascii_digit() == other.is_ascii_digit());
+    (words.map(|word| (if word[0].is_ascii_digit() { word.len() } else { 0 }, word)).collect(), name)
 }

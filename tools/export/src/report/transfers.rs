@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
-use steptrace_decode::{EventKind, Run, Selection, Sink, Span, Status};
+use steptrace_decode::{Batch, EventKind, Span, Status};
 
-use super::html::{self, name};
+use super::html::{self, name, natural};
 use steptrace_analysis::units;
 
 const MOST_ROWS: usize = 32;
@@ -28,14 +28,15 @@ impl Traffic {
     }
 }
 
+/// The traffic between the devices that one sink has seen, by their numbers in it.
 #[derive(Default)]
-struct Gatherer {
+pub(super) struct Transfers {
     devices: FxHashMap<String, u32>,
     pairs: FxHashMap<(u32, u32), Traffic>,
     left_out: u64,
 }
 
-impl Gatherer {
+impl Transfers {
     fn device(&mut self, name: &str) -> Option<u32> {
         let next = self.devices.len();
         self.devices
@@ -43,14 +44,15 @@ impl Gatherer {
             .copied()
             .or_else(|| (next < MOST_DEVICES).then(|| *self.devices.entry(name.to_owned()).or_insert(next as u32)))
     }
-}
 
-impl Sink for Gatherer {
-    fn span(&mut self, span: &Span<'_>) {
-        if span.kind() != EventKind::Transfer || span.status() != Status::Complete {
-            return;
-        }
-        let Some(transfer) = span.transfer() else { return };
+    pub fn add(&mut self, batch: &Batch<'_>) {
+        super::of_kind(batch, EventKind::Transfer)
+            .filter_map(|at| batch.span(at))
+            .for_each(|span| self.add_span(&span));
+    }
+
+    fn add_span(&mut self, span: &Span<'_>) {
+        let Some(transfer) = span.transfer().filter(|_| span.status() == Status::Complete) else { return };
         let pair = self.device(transfer.from).zip(self.device(transfer.to));
         let traffic = Traffic { count: 1, bytes: span.bytes().unwrap_or(0), longest_ns: span.duration_ns() };
         match pair.filter(|pair| self.pairs.len() < MOST_PAIRS || self.pairs.contains_key(pair)) {
@@ -58,12 +60,6 @@ impl Sink for Gatherer {
             None => self.left_out += 1,
         }
     }
-}
-
-/// Puts `gpu2` before `gpu10`.
-fn natural(name: &str) -> (Vec<(usize, &[u8])>, &str) {
-    let words = name.as_bytes().chunk_by(|one, other| one.is_ascii_digit() == other.is_ascii_digit());
-    (words.map(|word| (if word[0].is_ascii_digit() { word.len() } else { 0 }, word)).collect(), name)
 }
 
 /// Each device's name without the parts, such as `/job:localhost`, that all of them have.
@@ -77,9 +73,8 @@ fn short_names(devices: &[&str]) -> Vec<String> {
     devices.iter().map(shorten).collect()
 }
 
-pub(super) fn write(out: &mut dyn Write, run: &Run, selection: &Selection) -> io::Result<()> {
-    let (gatherers, _) = steptrace_decode::Context::default().decode_parallel(run, selection, Gatherer::default);
-    let mut devices: Vec<&str> = gatherers.iter().flat_map(|found| found.devices.keys()).map(String::as_str).collect();
+pub(super) fn write(out: &mut dyn Write, sinks: &[Transfers]) -> io::Result<()> {
+    let mut devices: Vec<&str> = sinks.iter().flat_map(|found| found.devices.keys()).map(String::as_str).collect();
     devices.sort_by_cached_key(|device| natural(device));
     devices.dedup();
     writeln!(out, "<section id=transfers><h2>Transfers</h2>")?;
@@ -95,7 +90,7 @@ pub(super) fn write(out: &mut dyn Write, run: &Run, selection: &Selection) -> io
     };
     let labels: Vec<_> = short_names(&devices).chunks(size).map(label).collect();
     let mut cells = vec![Traffic::default(); labels.len() * labels.len()];
-    for found in &gatherers {
+    for found in sinks {
         let row: FxHashMap<_, _> = found.devices.iter().map(|(device, number)| (number, rows[&**device])).collect();
         found.pairs.iter().for_each(|((from, to), &traffic)| cells[row[from] * labels.len() + row[to]].add(traffic));
     }
@@ -115,7 +110,7 @@ pub(super) fn write(out: &mut dyn Write, run: &Run, selection: &Selection) -> io
         let all = units::count(devices.len() as u64);
         html::note(out, &format!("Each row and column joins {size} of the {all} devices."))?;
     }
-    let left_out = gatherers.iter().map(|found| found.left_out).sum::<u64>() as usize;
+    let left_out = sinks.iter().map(|found| found.left_out).sum::<u64>() as usize;
     html::left_out(out, left_out, 0, "transfers between further devices")?;
     writeln!(out, "</section>")
 }

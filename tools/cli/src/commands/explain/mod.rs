@@ -3,7 +3,8 @@
 mod text;
 
 use steptrace_analysis::explain::hangs::History;
-use steptrace_analysis::explain::{self, Options};
+use steptrace_analysis::explain::{self, Explanation, Options};
+use steptrace_decode::{Run, Selection};
 
 use crate::Outcome;
 use crate::input::{self, Input};
@@ -26,16 +27,27 @@ pub(crate) struct Explain {
     filters: Filters,
 }
 
+/// Explains the chosen attempt, with how the others ended.
+pub(crate) fn explained(
+    input: &Input,
+    filters: &Filters,
+    options: &Options,
+) -> anyhow::Result<(Run, Selection, Explanation)> {
+    let catalog = input.runs.catalog()?;
+    let chosen = input.choose(&catalog, false)?;
+    let context = input::context();
+    let history = History::of(&chosen, &context, |attempt| input.read(&catalog, &[attempt]))?;
+    let run = input.read(&catalog, &chosen);
+    let selection = filters.resolve(&run)?;
+    let mut explanation = explain::explain(&run, &selection, &context, options)?;
+    explanation.attempt = chosen.last().filter(|_| chosen.len() == 1).map(|attempt| attempt.number());
+    history.into_iter().for_each(|history| explanation.add_history(history));
+    Ok((run, selection, explanation))
+}
+
 impl Explain {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
-        let catalog = self.input.runs.catalog()?;
-        let chosen = self.input.choose(&catalog, false)?;
-        let context = input::context();
-        let history = History::of(&chosen, &context, |attempt| self.input.read(&catalog, &[attempt]))?;
-        let run = self.input.read(&catalog, &chosen);
-        let mut explanation = explain::explain(&run, &self.filters.resolve(&run)?, &context, &Options::default())?;
-        explanation.attempt = chosen.last().filter(|_| chosen.len() == 1).map(|attempt| attempt.number());
-        history.into_iter().for_each(|history| explanation.add_history(history));
+        let (.., explanation) = explained(&self.input, &self.filters, &Options::default())?;
         if self.json {
             output::print_json(&explanation)?;
         } else {
