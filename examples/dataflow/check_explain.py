@@ -2,7 +2,8 @@
 """Plants faults in four real processes, and scores what `steptrace explain` says about them.
 
 It fails unless the first finding has the right rank and cause in 95% of the faulty runs, and at most
-one clean run in 50 has a finding. Every other run has a decoy: a long op that no step waits for.
+one clean run in 50 has a finding other than warm-up.
+Every other run has a decoy: a long op that no step waits for.
 """
 
 import argparse
@@ -114,7 +115,7 @@ def main() -> int:
         seed = options.seed + options.faulty + case
         _, found = run_case(binaries, seed, None, has_decoy=case % 2 == 1)
         verdicts[found["step"]["verdict"]] += 1
-        if found["findings"]:
+        if any(finding.get("pattern") != "warm_up" for finding in found["findings"]):
             claims += 1
             print(f"claimed a fault in a clean run: seed {seed}\n  {found['text']}", flush=True)
 

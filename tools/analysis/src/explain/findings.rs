@@ -36,6 +36,7 @@ impl<'a> Inquiry<'a> {
         let step = self.run.steps().get(delayed.number);
         let is_shown = is_known
             && is_linked
+            && loss.is_clear
             && !(culprit.longest.is_guess || loss.is_spread || difference.ended_with.is_some())
             && share_a_clock(step.processes().map(|part| &self.run.processes()[part.process]));
 

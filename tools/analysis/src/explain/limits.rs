@@ -9,6 +9,8 @@ pub(super) const HICCUP_NS: f64 = 5e6;
 pub(super) const SCHEDULER_NS: f64 = 20e6;
 /// The run's noise reaches this many times as far above the median as its ordinary steps' 95th percentile.
 pub(super) const NOISE_FACTOR: f64 = 4.0;
+/// It ends below a step that is this many times as far above the median as the next slowest.
+pub(super) const APART_FACTOR: f64 = 3.0;
 /// So many slow steps in a row are a change of level. A rank must be slow in twice as many to be always slow.
 pub(super) const IN_A_ROW: usize = 5;
 /// Slow steps in a row are no change of level if chance would line them up in more than this share of runs.

@@ -13,7 +13,8 @@ use super::limits::{HICCUP_NS, LEAST_SHARE, MOST};
 use super::model::{PartKind, Pattern};
 use super::patterns::{Cause, RunModel, Strike, Suspect};
 use super::replay::{self, Cut, Replay};
-use super::series::{largest, median};
+use super::series::{largest, quantile, sorted};
+use super::timing::Timed;
 use super::waits::Item;
 
 /// A cause that cost the run time.
@@ -31,6 +32,8 @@ pub(super) struct Loss<'a> {
     pub(super) threads: usize,
     /// Other ops are slower too, and `culprit` is only the largest.
     pub(super) is_spread: bool,
+    /// It is far enough beyond the run's noise that chance cannot have made it.
+    pub(super) is_clear: bool,
     pub(super) lost_ns: f64,
 }
 
@@ -75,7 +78,7 @@ impl<'a, 'b> Judge<'a, 'b> {
         }
         let mut losses: Vec<_> = groups.iter().filter_map(|group| self.loss(group, chosen)).collect();
         // What strikes unseen as a known cause recurs is taken to be that cause.
-        let size = |loss: &Loss<'_>| median(loss.strikes.iter().map(|strike| strike.ns));
+        let size = |loss: &Loss<'_>| loss.lost_ns / loss.strikes.len() as f64;
         let recurring = losses
             .iter()
             .filter(|loss| loss.culprit.unseen.is_none() && matches!(loss.pattern, Pattern::Periodic | Pattern::Since));
@@ -95,8 +98,7 @@ impl<'a, 'b> Judge<'a, 'b> {
     /// The excesses of a step that belong to a cause, the largest first.
     fn excesses(&self, cause: Cause, at: usize) -> impl Iterator<Item = &'b Excess<'a>> {
         let is_claimed = move |excess: &Excess<'_>| {
-            let strikes = |suspect: &Suspect| suspect.strikes.binary_search_by_key(&at, |strike| strike.at).is_ok();
-            self.model.suspects.iter().any(|suspect| suspect.cause == Cause::of(excess) && strikes(suspect))
+            self.model.suspects.iter().any(|suspect| suspect.cause == Cause::of(excess) && suspect.strikes(at))
         };
         let belongs =
             move |excess: &&Excess<'_>| Cause::of(excess) == cause || cause == Cause::Spread && !is_claimed(excess);
@@ -114,7 +116,7 @@ impl<'a, 'b> Judge<'a, 'b> {
     fn is_part_of(&self, part: &Suspect, whole: &Suspect) -> bool {
         let Some(((strike, own), (_, other))) = self.worst(part).zip(self.worst(whole)) else { return false };
         let other = self.excesses(whole.cause, strike.at).next().unwrap_or(other);
-        let is_struck = |strike: &&Strike| whole.strikes.binary_search_by_key(&strike.at, |other| other.at).is_ok();
+        let is_struck = |strike: &&Strike| whole.strikes(strike.at);
         let slowdown = |excess: &Excess<'_>| excess.cost.ns / excess.usual.ns - 1.0;
         let is_usual_op = |excess: &Excess<'_>| excess.item().kind == PartKind::Op && excess.usual.ns > 0.0;
         part.cause != whole.cause
@@ -147,7 +149,16 @@ impl<'a, 'b> Judge<'a, 'b> {
             let all: Vec<_> = self.excesses(lead.cause, strike.at).collect();
             all.iter().for_each(|excess| *shares.entry(excess.blamed()).or_default() += excess.ns.max(0.0));
             // The level without the cause is not quite the usual cost, if the cause drifts or has struck before.
-            let beyond_ns = if is_spread { 0.0 } else { strike.ns - all.iter().map(|excess| excess.ns).sum::<f64>() };
+            let beyond_ns = if is_spread {
+                0.0
+            } else {
+                strike.ns
+                    - all
+                        .iter()
+                        .map(|excess| excess.ns)
+                        .filter(|&ns| ns > 0.0 || all[0].ns <= timing.least_ns())
+                        .sum::<f64>()
+            };
             for (place, excess) in all.iter().enumerate() {
                 let beyond_ns = if place == 0 { beyond_ns } else { 0.0 };
                 let alike = self.add_amounts(&mut amounts, &costs, excess, is_spread, beyond_ns);
@@ -156,41 +167,7 @@ impl<'a, 'b> Judge<'a, 'b> {
         }
         let cuts = self.cuts(&amounts);
 
-        // The path alone says what a cause cost, as far as the step was longer. That serves where no links lead on.
-        let by_path = |strike: &Strike| {
-            let drifted_ns = strike.ns - self.excesses(lead.cause, strike.at).map(|excess| excess.ns).sum::<f64>();
-            let drifted_ns = if lead.pattern == Pattern::Drift { drifted_ns.max(0.0) } else { 0.0 };
-            let longer_ns = timing.excess_ns(&timing.steps[strike.at]) + drifted_ns;
-            // Where the ends of some ranks are lost, a window can be too long. A step's own span cannot.
-            let step = &timing.steps[strike.at];
-            let is_unsure = culprit.unseen.is_some() && step.unsampled == 0.0;
-            let longer_ns = if is_unsure { longer_ns.min(step.duration_ns - timing.typical_ns) } else { longer_ns };
-            // Steps that run side by side can be of any length.
-            if timing.is_loop || culprit.unseen.is_some() { strike.ns.min(longer_ns) } else { strike.ns }
-        };
-        let is_replayed = !culprit.longest.is_guess && culprit.item().kind != PartKind::Queue && !cuts.is_empty();
-        let gain = |strike: &&Strike| {
-            let replayed = is_replayed.then(|| self.replay().gain_ns(&timing.steps[strike.at], &cuts));
-            let ns = replayed.filter(|&ns| ns > by_path(strike) / 2.0).unwrap_or_else(|| by_path(strike));
-            (self.model.stand_in(strike.at), (ns, strike.ns))
-        };
-        let gains: FxHashMap<_, _> = own_strikes.iter().map(gain).collect();
-        let lost = |strike: &Strike| {
-            let ns = match gains.get(&self.model.stand_in(strike.at)) {
-                Some(&(gain_ns, of_ns)) if of_ns > 0.0 => gain_ns * strike.ns / of_ns,
-                _ => by_path(strike).max(0.0),
-            };
-            // Work that runs behind catches up meanwhile, so that the next steps need not wait for it.
-            let next = (strike.at + 1..timing.steps.len()).take_while(|at| timing.is_loop && !sums.contains_key(at));
-            let shorter = next.map(|at| timing.typical_own_ns - timing.steps[at].own_ns());
-            let ns = ns - shorter.take_while(|&ns| ns > self.model.noise_ns).sum::<f64>().min(MOST * ns.max(0.0));
-            let end_ns = top(strike.at).filter(|_| examined.binary_search(&strike.at).is_ok());
-            self.share_of_run(strike.at, end_ns.map(|excess| excess.longest.slice.end_ns), ns)
-        };
-        let example_strike = strikes.iter().find(|strike| strike.at == example)?;
-        if by_path(example_strike) <= timing.least_ns().max(self.model.noise_ns / 2.0) {
-            return None;
-        }
+        let lost_ns = self.lost_ns(lead, &culprit, &strikes, &cuts)?;
 
         let total_ns = shares.values().sum::<f64>();
         let has_most = shares.get(&culprit.blamed()).is_some_and(|&ns| ns >= MOST * total_ns);
@@ -216,7 +193,9 @@ impl<'a, 'b> Judge<'a, 'b> {
                 .first()
                 .filter(|first| first.at == strikes[0].at)
                 .and_then(|first| top(first.at)?.longest.step),
-            lost_ns: strikes.iter().map(lost).sum(),
+            lost_ns,
+            is_clear: !matches!(lead.pattern, Pattern::Once | Pattern::Periodic | Pattern::WarmUp)
+                || sums[&example] > 2.0 * self.model.noise_ns,
             threads: if timing.is_loop { lanes.len().max(1) } else { 1 },
             strikes,
             example,
@@ -225,6 +204,55 @@ impl<'a, 'b> Judge<'a, 'b> {
             sharing,
             is_spread,
         })
+    }
+
+    /// What the run lost to the strikes, unless the steps were hardly longer for them.
+    fn lost_ns(&self, lead: &Suspect, culprit: &Excess<'_>, strikes: &[Strike], cuts: &[Cut]) -> Option<f64> {
+        let (Inquiry { timing, examined, .. }, model) = (self.inquiry, self.model);
+        let longer_ns = |step: &Timed| match culprit.unseen {
+            // Where the ends of some ranks are lost, a window can be too long. A step's own span cannot.
+            Some(_) if step.unsampled == 0.0 => {
+                timing.excess_ns(step).min(step.duration_ns - timing.typical_ns).max(0.0)
+            }
+            // Steps that run side by side can be of any length.
+            None if !timing.is_loop => f64::INFINITY,
+            _ => timing.excess_ns(step),
+        };
+        // With the cause cut out of its path, a step is no shorter than a typical one.
+        let by_path = |strike: &Strike| strike.ns.min(longer_ns(&timing.steps[strike.at])).max(0.0);
+        let (effects, least_ns) = (sorted(strikes.iter().map(by_path)), timing.least_ns());
+        let counts = match lead.pattern {
+            Pattern::Since => quantile(&effects, 0.5) > least_ns,
+            Pattern::Drift => quantile(&effects, 0.9) > least_ns,
+            _ => quantile(&effects, 1.0) > least_ns.max(MOST * model.noise_ns),
+        };
+        let can_replay = !culprit.longest.is_guess && culprit.item().kind != PartKind::Queue && !cuts.is_empty();
+        let gain = |strike: &Strike| {
+            let step = &timing.steps[strike.at];
+            let replayed_ns = if can_replay { self.replay().gain_ns(step, cuts).min(longer_ns(step)) } else { 0.0 };
+            // Another cause can have a path of its own, which only the replay knows. Waits that have no links hold it back.
+            let is_shared = model.suspects.iter().any(|other| other.cause != lead.cause && other.strikes(strike.at));
+            let ns = if is_shared && replayed_ns > by_path(strike) / 2.0 {
+                replayed_ns
+            } else {
+                replayed_ns.max(by_path(strike))
+            };
+            (model.stand_in(strike.at), (ns, strike.ns))
+        };
+        let is_examined = |at: usize| examined.binary_search(&at).is_ok();
+        let gains: FxHashMap<_, _> =
+            strikes.iter().filter(|strike| counts && is_examined(strike.at)).map(gain).collect();
+        let lost = |strike: &Strike| {
+            let known = gains.get(&model.stand_in(strike.at)).filter(|known| known.1 > 0.0);
+            let ns = known.map_or_else(|| by_path(strike), |(gain_ns, of_ns)| gain_ns * strike.ns.max(0.0) / of_ns);
+            // Work that runs behind catches up meanwhile, so that the next steps need not wait for it.
+            let next = (strike.at + 1..timing.steps.len()).take_while(|&at| timing.is_loop && !lead.strikes(at));
+            let shorter = next.map(|at| timing.typical_own_ns - timing.steps[at].own_ns());
+            let ns = ns - shorter.take_while(|&ns| ns > least_ns).sum::<f64>().min(MOST * ns);
+            let top = self.excesses(lead.cause, strike.at).next().filter(|_| is_examined(strike.at));
+            self.share_of_run(strike.at, top.map(|excess| excess.longest.slice.end_ns), ns)
+        };
+        counts.then(|| strikes.iter().map(lost).sum())
     }
 
     /// Adds what to cut for one excess, in its own process and in those that were at least half as much slower in the
@@ -274,8 +302,7 @@ impl<'a, 'b> Judge<'a, 'b> {
                 }
             }
         }
-        let total =
-            |slices: &Vec<Slice<'_>>| slices.iter().map(|one| (one.end_ns - graph.own_since(one)) as f64).sum::<f64>();
+        let total = |slices: &Vec<Slice<'_>>| graph.own_ns(slices);
         let mut cuts = Vec::new();
         for (key, lanes) in slices {
             let rest_ns = (lanes.values().map(total).fold(0.0, f64::max) - amounts[&key]).max(0.0);

@@ -57,7 +57,10 @@ impl<'a> Inquiry<'a> {
                     // More tasks than usual are what a queue wait already says.
                     PartKind::Queue => other.slice.lane == waited.lane && cost.count <= usual.count,
                     PartKind::Wait => other.item.kind == PartKind::Op || !is_task(&other),
-                    PartKind::Input => other.slice.lane.process == waited.lane.process && !is_task(&other),
+                    PartKind::Input => {
+                        let ends_with_it = other.slice.end_ns.abs_diff(waited.end_ns) <= until_ns - waited.end_ns;
+                        other.slice.lane.process == waited.lane.process && !is_task(&other) && ends_with_it
+                    }
                     _ => other.slice.lane.process == waited.lane.process,
                 };
                 if could_hold {

@@ -6,8 +6,11 @@
 
 use std::collections::BTreeMap;
 
+use steptrace_decode::index::MissingCause;
+
+use super::evidence::Unseen;
 use super::excess::{Excess, Inquiry};
-use super::limits::{HICCUP_NS, IN_A_ROW, LEAST_SHARE, NOISE_FACTOR, SCHEDULER_NS};
+use super::limits::{HICCUP_NS, IN_A_ROW, LEAST_SHARE, MOST, NOISE_FACTOR, SCHEDULER_NS};
 use super::model::{PartKind, Pattern};
 use super::series::{Ordinary, Shift, largest, median};
 use super::waits::Item;
@@ -19,24 +22,26 @@ const MOST_CAUSES: usize = 48;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Cause {
     Named(Item),
-    /// The events that would tell are missing, from where this kind of time was spent.
-    Unknown(PartKind),
+    /// The events that would tell are missing.
+    Unknown,
+    /// It is in steps that sampling left out.
+    Unsampled,
     /// Many things, each by a little.
     Spread,
 }
 
 impl Cause {
     pub(super) fn of(excess: &Excess<'_>) -> Self {
-        if excess.unseen.is_some() {
-            Self::Unknown(excess.item().kind)
-        } else {
-            Self::Named(Item { from: None, ..excess.item() })
+        match (excess.unseen, excess.item().kind) {
+            (Some(Unseen::Events { cause: MissingCause::NotSampled, .. }), PartKind::LateStart) => Self::Unsampled,
+            (Some(_), _) => Self::Unknown,
+            (None, _) => Self::Named(Item { from: None, ..excess.item() }),
         }
     }
 
     /// When a step comes need not be up to the job, so time in no span before it has its own noise.
     fn is_before_step(self) -> bool {
-        matches!(self, Self::Named(Item { kind: PartKind::LateStart, .. }) | Self::Unknown(PartKind::LateStart))
+        matches!(self, Self::Named(Item { kind: PartKind::LateStart, .. }) | Self::Unsampled)
     }
 }
 
@@ -53,6 +58,12 @@ pub(super) struct Suspect {
     pub(super) pattern: Pattern,
     /// In order.
     pub(super) strikes: Vec<Strike>,
+}
+
+impl Suspect {
+    pub(super) fn strikes(&self, at: usize) -> bool {
+        self.strikes.binary_search_by_key(&at, |strike| strike.at).is_ok()
+    }
 }
 
 pub(super) struct RunModel<'a> {
@@ -103,9 +114,12 @@ impl<'a> RunModel<'a> {
         &self.examined[self.stand_in(at)].0
     }
 
-    fn series(&self, cause: Cause) -> Vec<f64> {
+    fn series(&self, cause: Cause, least_ns: f64) -> Vec<f64> {
         let sum = |(all, _): &(Vec<Excess<'_>>, f64)| {
-            all.iter().filter(|excess| Cause::of(excess) == cause).map(|excess| excess.ns).sum::<f64>()
+            let own = || all.iter().filter(|excess| Cause::of(excess) == cause).map(|excess| excess.ns);
+            // Under skew the other ranks have less to do, which makes up for nothing.
+            let is_slow = own().any(|ns| ns > least_ns);
+            own().filter(|&ns| ns > 0.0 || !is_slow).sum::<f64>()
         };
         let examined: Vec<_> = self.examined.iter().map(sum).collect();
         self.stand_ins.iter().map(|&(stand_in, scale)| examined[stand_in] * scale).collect()
@@ -116,7 +130,7 @@ impl<'a> RunModel<'a> {
         let mut totals = BTreeMap::<Cause, f64>::new();
         for (all, _) in &self.examined {
             let mut sums = BTreeMap::<Cause, f64>::new();
-            all.iter().for_each(|excess| *sums.entry(Cause::of(excess)).or_default() += excess.ns);
+            all.iter().for_each(|excess| *sums.entry(Cause::of(excess)).or_default() += excess.ns.max(0.0));
             sums.into_iter()
                 .filter(|sum| sum.1 > least_ns)
                 .for_each(|(cause, ns)| *totals.entry(cause).or_default() += ns);
@@ -134,7 +148,7 @@ impl<'a> RunModel<'a> {
         };
         let mut rest: Vec<_> = self.stand_ins.iter().enumerate().map(total).collect();
         let mut causes: Vec<_> =
-            self.candidates(least_ns).into_iter().map(|cause| (cause, self.series(cause))).collect();
+            self.candidates(least_ns).into_iter().map(|cause| (cause, self.series(cause, least_ns))).collect();
         for (cause, series) in &mut causes {
             let taken = self.take_shift(inquiry, *cause, series);
             taken.iter().filter(|_| !cause.is_before_step()).for_each(|strike| rest[strike.at] -= strike.ns);
@@ -142,6 +156,11 @@ impl<'a> RunModel<'a> {
         self.take_shift(inquiry, Cause::Spread, &mut rest);
 
         self.noise_ns = noise_ns(&rest, &causes, least_ns);
+        if timing.is_loop {
+            // Excesses that slack takes up make no step longer, and are no noise.
+            self.noise_ns =
+                self.noise_ns.min(Ordinary::of(timing.steps.iter().map(|step| step.own_ns()), least_ns).noise);
+        }
         for (cause, series) in &causes {
             let taken = self.take_strikes(inquiry, *cause, series);
             taken.iter().filter(|_| !cause.is_before_step()).for_each(|strike| rest[strike.at] -= strike.ns);
@@ -155,15 +174,20 @@ impl<'a> RunModel<'a> {
         let least_ns = inquiry.timing.least_ns();
         let Some(shift) = Shift::find(series, least_ns) else { return Vec::new() };
         let off_level = Ordinary::of(shift.during.clone().map(|at| series[at] - shift.level(at)), least_ns);
-        let strike = |at: usize| {
-            let is_spike = !off_level.holds(series[at] - shift.level(at));
-            Strike { at, ns: if is_spike { shift.level(at) } else { series[at] } - shift.base }
+        let is_spike = |at: usize, value: f64| !off_level.holds(value - shift.level(at));
+        let strike = |at: usize| Strike {
+            at,
+            ns: if is_spike(at, series[at]) { shift.level(at) } else { series[at] } - shift.base,
         };
         let strikes: Vec<_> = shift.during.clone().map(strike).collect();
         if turns(inquiry, &strikes) < IN_A_ROW {
             return Vec::new();
         }
-        strikes.iter().for_each(|strike| series[strike.at] -= strike.ns);
+        for at in shift.during.clone() {
+            // Off the path a cause has no excess, which is no spike even where the level is below zero.
+            let spike_ns = if is_spike(at, series[at]) { series[at] - shift.level(at).max(0.0) } else { 0.0 };
+            series[at] = shift.base + spike_ns.max(0.0);
+        }
         let pattern = if shift.is_gradual() { Pattern::Drift } else { Pattern::Since };
         self.suspects.push(Suspect { cause, pattern, strikes: strikes.clone() });
         strikes
@@ -272,9 +296,10 @@ impl<'a> RunModel<'a> {
 /// is left out, so that it hides no other, and is judged by its own noise.
 fn noise_ns(total: &[f64], causes: &[(Cause, Vec<f64>)], least_ns: f64) -> f64 {
     let noise_ns = Ordinary::of(total.iter().copied(), least_ns).noise;
-    let within = causes.iter().filter(|(cause, _)| !cause.is_before_step() && noise_ns > least_ns);
-    let without =
-        within.map(|(_, series)| Ordinary::of(total.iter().zip(series).map(|(all, own)| all - own), least_ns).noise);
+    let noise = |values: &mut dyn Iterator<Item = f64>| Ordinary::of(values, least_ns).noise;
+    let within = causes.iter().filter(|(cause, _)| !cause.is_before_step() && noise_ns > 2.0 * least_ns);
+    let noisy = within.filter(|(_, series)| noise(&mut series.iter().copied()) >= MOST * noise_ns);
+    let without = noisy.map(|(_, series)| noise(&mut total.iter().zip(series).map(|(all, own)| all - own)));
     without.reduce(f64::min).filter(|&ns| ns <= noise_ns / 2.0).unwrap_or(noise_ns)
 }
 

@@ -32,13 +32,17 @@ struct Peer {
     lanes: Vec<LaneId>,
     /// A link's sender.
     from: Option<u32>,
+    /// The one op by which a thread is compared.
+    only: Option<Item>,
     /// The sum of its costs in each of the steps, if it has any.
     busy: Vec<Option<Cost>>,
 }
 
 impl Peer {
     fn has(&self, item: Item) -> bool {
-        item.from == self.from && (self.from.is_some() || matches!(item.kind, PartKind::Op | PartKind::Input))
+        self.only.is_none_or(|only| only == item)
+            && item.from == self.from
+            && (self.from.is_some() || matches!(item.kind, PartKind::Op | PartKind::Input))
     }
 }
 
@@ -118,10 +122,11 @@ impl<'a> Judge<'a, '_> {
         }
         let mut groups = BTreeMap::<Item, Vec<Peer>>::new();
         for (_, lanes) in workers.into_values().flatten() {
-            let costs = Costs::of(graph, &self.inquiry.baseline, &lanes, |item| item.kind == PartKind::Op);
+            let mut costs = Costs::of(graph, &self.inquiry.baseline, &lanes, |item| item.kind == PartKind::Op);
             let usual_ns = |item: Item| costs.usual(item, self.inquiry.session).ns;
             if let Some(&item) = largest(&costs.items, |item| usual_ns(**item)).filter(|item| usual_ns(**item) > 0.0) {
-                groups.entry(item).or_default().push(peer(&lanes, None, &costs, steps));
+                costs.rows.retain(|row| row.0 == item);
+                groups.entry(item).or_default().push(Peer { only: Some(item), ..peer(&lanes, None, &costs, steps) });
             }
         }
         groups.into_values().collect()
@@ -178,13 +183,21 @@ impl<'a> Judge<'a, '_> {
         let (item, ns, cost, usual) = worst.items[0];
         let mut cuts = Vec::new();
         for Slower { peer, items } in slower {
-            let amounts: BTreeMap<_, _> = items.iter().map(|item| (item.0, item.1)).collect();
+            let amounts: BTreeMap<_, _> = items.iter().map(|item| (item.0, (item.1, item.2.ns - item.1))).collect();
             let mut slices = BTreeMap::<_, Vec<Slice<'_>>>::new();
             for (slice, step) in peer.lanes.iter().flat_map(|&lane| graph.busy_slices(lane)) {
                 let item = graph.item(&slice);
                 amounts.contains_key(&item).then(|| slices.entry((item, step, slice.lane)).or_default().push(slice));
             }
-            cuts.extend(slices.iter().flat_map(|(key, slices)| replay::cuts(graph, slices, amounts[&key.0])));
+            for ((item, ..), slices) in slices {
+                // What is mostly excess varies with that, so it is cut down to its rest.
+                let (ns, rest_ns) = amounts[&item];
+                cuts.extend(replay::cuts(
+                    graph,
+                    &slices,
+                    if ns > rest_ns { graph.own_ns(&slices) - rest_ns } else { ns },
+                ));
+            }
         }
         cuts.sort_by_key(|cut| cut.end_ns);
         let gains: Vec<_> = places.iter().map(|&at| (at, self.replay().gain_ns(&timing.steps[at], &cuts))).collect();
@@ -210,6 +223,7 @@ impl<'a> Judge<'a, '_> {
             lost_ns: strikes.iter().map(|strike| self.share_of_run(strike.at, None, strike.ns)).sum(),
             culprit: Excess { longest, ns, cost, usual, waited_in: None, unseen: None },
             first_in: None,
+            is_clear: true,
             sharing: (processes.len() > 1).then_some(Sharing::AtOnce),
             threads: if kind == Kind::Thread { slower.len() } else { 1 },
             is_spread: ns < worst.items.iter().map(|item| item.1).sum::<f64>() / 2.0,
@@ -221,7 +235,7 @@ impl<'a> Judge<'a, '_> {
 }
 
 fn peer(lanes: &[LaneId], from: Option<u32>, costs: &Costs, steps: &[StepNumber]) -> Peer {
-    let mut peer = Peer { lanes: lanes.to_vec(), from, busy: Vec::new() };
+    let mut peer = Peer { lanes: lanes.to_vec(), from, only: None, busy: Vec::new() };
     let mut busy = vec![None; steps.len()];
     for (_, step, cost) in costs.rows.iter().filter(|row| peer.has(row.0)) {
         if let Ok(at) = steps.binary_search(step) {

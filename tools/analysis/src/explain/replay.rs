@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use steptrace_decode::index::{CallId, StepNumber};
 
-use super::graph::{Graph, LaneId, Moment, Role, Slice, Span};
+use super::graph::{Graph, LaneId, LaneKind, Moment, Role, Slice, Span};
 use super::timing::Timed;
 
 /// Time to take out of a slice.
@@ -64,8 +64,8 @@ impl<'a> Replay<'a> {
             graph.slices(lane, 0..u64::MAX).for_each(|slice| replay.add_slice(&slice, least_ns));
             graph.lane(lane).spans.iter().for_each(|span| replay.add_start(lane, span));
         }
-        // Of those at one time, what frees a lane comes before what that lane hands on.
-        replay.joins.sort_by_key(|join| (join.ns, join.since_ns == join.ns));
+        // Of those at one time, what frees a lane comes before what that lane hands on or joins.
+        replay.joins.sort_by_key(|join| (join.ns, matches!(join.needs, Needs::Arrivals(..)), join.since_ns == join.ns));
         replay
     }
 
@@ -86,6 +86,9 @@ impl<'a> Replay<'a> {
             let Some(next) = graph.lane(lane).starting_at(end_ns).next() else { return };
             let needed = match graph.handed_by(slice, next.step) {
                 _ if graph.lane(lane).starting_at(end_ns).any(|span| graph.ready(lane, span).is_some()) => return,
+                Some(home) if matches!(graph.lane(lane).kind, LaneKind::Beside(_)) => {
+                    vec![Moment { ns: end_ns, lane: home, step: next.step }]
+                }
                 Some(home) => self.handed(home, end_ns, next.step),
                 None if graph.lane(lane).opens_steps() => {
                     let join = Join { lane, since_ns: start_ns, ns: end_ns, needs: Needs::Unknown };

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::limits::{CHANCE, IN_A_ROW, NOISE_FACTOR};
+use super::limits::{APART_FACTOR, CHANCE, IN_A_ROW, NOISE_FACTOR};
 
 pub(super) fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
     let mut values: Vec<_> = values.into_iter().collect();
@@ -51,7 +51,11 @@ impl Ordinary {
             let noise = (NOISE_FACTOR * (quantile(&values[..count], 0.95) - median)).max(least_noise);
             let within = values.partition_point(|&value| value <= median + noise);
             if within <= count {
-                return Self { median, noise };
+                // One of the highest few can stand apart from all below it, and yet be within their reach.
+                let reach = |below: f64| (APART_FACTOR * (below - median)).max(least_noise);
+                let mut highest = values[count.saturating_sub(1 + count / 20)..count].windows(2);
+                let apart = highest.find(|pair| pair[1] - median > reach(pair[0]));
+                return Self { median, noise: apart.map_or(noise, |pair| reach(pair[0]).min(noise)) };
             }
             count = within;
         }
@@ -82,7 +86,7 @@ impl Shift {
         let low = (high - lowest > least).then(|| windows().map(median).fold(f64::MAX, f64::min))?;
         let rough = Self::sudden(values, raised(values, low.midpoint(high)).0);
         let (during, chance) = raised(values, rough.base + rough.height / 2.0);
-        if during.start == 0 || during.len() < IN_A_ROW || chance > CHANCE {
+        if during.start <= IN_A_ROW / 2 || during.len() < IN_A_ROW || chance > CHANCE {
             return None;
         }
         let sudden = Self::sudden(values, during.clone());

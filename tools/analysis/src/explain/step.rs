@@ -162,7 +162,9 @@ impl<'a> Inquiry<'a> {
             Some(_) => Verdict::Slow,
             None if timed.is_open || timed.has_failed => Verdict::Unfinished,
             None if is_alone => Verdict::Alone,
-            None if timed.own_ns() - timing.typical_own_ns > noise_ns => Verdict::Unclear,
+            None if timed.own_ns() - timing.typical_own_ns > noise_ns && timed.duration_ns > timing.typical_ns => {
+                Verdict::Unclear
+            }
             None => Verdict::Normal,
         };
         let (path, ranks, during_ns) =

@@ -87,7 +87,7 @@ pub(super) struct Timing {
     pub(super) has_first_step: bool,
     /// Places in `steps`.
     pub(super) baseline: Vec<usize>,
-    /// The baseline's medians.
+    /// The baseline's medians. Under a drift, the last two are where that began.
     pub(super) typical_ns: f64,
     pub(super) typical_own_ns: f64,
     pub(super) typical_gap_ns: f64,
@@ -190,16 +190,22 @@ impl Timing {
             places = (0..steps.len()).collect();
         }
         let least_ns = LEAST_SHARE * Ordinary::of(places.iter().map(|&at| steps[at].duration_ns), 0.0).median;
-        let own = are_usual(&places.iter().map(|&at| steps[at].own_ns()).collect::<Vec<_>>(), least_ns);
+        let series = |time: fn(&Timed) -> f64| places.iter().map(|&at| time(&steps[at])).collect::<Vec<_>>();
+        let (own, own_drift_ns) = are_usual(&series(Timed::own_ns), least_ns);
         // The first step has no gap to show.
         let gap_ns = |&at: &usize| steps[at.max(1).min(steps.len() - 1)].gap_ns;
-        let gap = are_usual(&places.iter().map(gap_ns).collect::<Vec<_>>(), least_ns);
-        let has_both = own.iter().zip(&gap).any(|(own, gap)| *own && *gap);
-        self.baseline =
-            (0..places.len()).filter(|&at| own[at] && (gap[at] || !has_both)).map(|at| places[at]).collect();
+        let (gap, gap_drift_ns) = are_usual(&places.iter().map(gap_ns).collect::<Vec<_>>(), least_ns);
+        let mut both: Vec<_> = own.iter().zip(&gap).map(|(own, gap)| *own && *gap).collect();
+        if !both.contains(&true) {
+            both = are_usual(&series(Timed::window_ns), least_ns).0;
+        }
+        self.baseline = places.iter().zip(both).filter_map(|(&at, is_usual)| is_usual.then_some(at)).collect();
         let typical = |time: fn(&Timed) -> f64| median(self.baseline.iter().map(|&at| time(&steps[at])));
-        [self.typical_ns, self.typical_own_ns, self.typical_gap_ns] =
-            [typical(|step| step.duration_ns), typical(Timed::own_ns), typical(|step| step.gap_ns)];
+        [self.typical_ns, self.typical_own_ns, self.typical_gap_ns] = [
+            typical(|step| step.duration_ns),
+            typical(Timed::own_ns).min(own_drift_ns),
+            typical(|step| step.gap_ns).min(gap_drift_ns),
+        ];
     }
 
     pub(super) fn least_ns(&self) -> f64 {
@@ -257,13 +263,16 @@ impl Timing {
 }
 
 /// Which of these times are ordinary, and not raised by a shift. Of a drift, the first tenth will do.
-fn are_usual(times: &[f64], least_ns: f64) -> Vec<bool> {
-    let shifted = Shift::find(times, least_ns).map_or(0..0, |shift| {
-        let early = if shift.is_gradual() { (shift.during.len() / 10).max(IN_A_ROW) } else { 0 };
-        shift.during.start + early..shift.during.end
-    });
+/// Also gives the time from which a drift rises, or else infinity.
+fn are_usual(times: &[f64], least_ns: f64) -> (Vec<bool>, f64) {
+    let (shifted, from_ns) = match Shift::find(times, least_ns) {
+        Some(drift) if drift.is_gradual() => {
+            (drift.during.start + (drift.during.len() / 10).max(IN_A_ROW)..drift.during.end, drift.base.max(0.0))
+        }
+        shift => (shift.map_or(0..0, |shift| shift.during), f64::INFINITY),
+    };
     let ordinary = Ordinary::of((0..times.len()).filter(|at| !shifted.contains(at)).map(|at| times[at]), least_ns);
-    (0..times.len()).map(|at| !shifted.contains(&at) && ordinary.holds(times[at])).collect()
+    ((0..times.len()).map(|at| !shifted.contains(&at) && ordinary.holds(times[at])).collect(), from_ns)
 }
 
 /// The shortest op to load, so that these steps fit. A thread has time for only so many longer ones.

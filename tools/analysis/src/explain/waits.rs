@@ -108,6 +108,10 @@ impl Graph {
         released_ns.unwrap_or(0).clamp(slice.start_ns, slice.end_ns)
     }
 
+    pub(super) fn own_ns(&self, slices: &[Slice<'_>]) -> f64 {
+        slices.iter().map(|slice| (slice.end_ns - self.own_since(slice)) as f64).sum()
+    }
+
     /// What released a slice that has a span, if it waited at all.
     pub(super) fn release(&self, slice: &Slice<'_>) -> Option<Release> {
         let span = slice.span?;

@@ -128,6 +128,7 @@ fn skew_in_a_dataflow_is_found_behind_unlinked_waits() {
         let all = patterns(&found);
         assert_eq!(all[0], "slow_op 1 PageRank[0, 2, 3] once 20", "{all:?}");
         assert!(all.len() > 1 && all[1..].iter().all(|finding| finding.ends_with("warm_up 0")), "{all:?}");
+        assert!(found["findings"][0]["lost_ns"].as_u64() > Some(85 * MS), "{}", found["text"]);
         assert!(found["findings"][0]["added_ns"].as_u64() < found["step"]["duration_ns"].as_u64());
     }
 }

@@ -7,10 +7,12 @@ use steptrace_analysis::explain::{Explanation, Finding, StepExplanation};
 
 use crate::output::plain;
 use crate::output::table::Table;
-use crate::output::units::{count, duration};
+use crate::output::units::{count, counted, duration};
 
 const FINDINGS: usize = 8;
 const PARTS: usize = 12;
+/// What is less than one part in this many of the step gets no row.
+const SMALLEST_PART: u64 = 200;
 const DIFFERENCES: usize = 5;
 const RANKS: usize = 8;
 
@@ -42,7 +44,8 @@ fn write_path(out: &mut dyn Write, step: &StepExplanation) -> io::Result<()> {
     writeln!(out, "\n{}: critical path, {}", plain(&title), duration(total_ns))?;
     let mut shown: Vec<_> = step.path.iter().collect();
     shown.sort_by_key(|part| Reverse(part.duration_ns()));
-    let rest = shown.split_off(shown.len().min(PARTS));
+    let long = shown.partition_point(|part| part.duration_ns() >= total_ns / SMALLEST_PART);
+    let rest = shown.split_off(long.clamp(shown.len().min(1), PARTS));
     shown.sort_by_key(|part| part.during_ns.start);
     let share = |ns: u64| format!("{:.1}%", 100.0 * ns as f64 / total_ns as f64);
     let mut table = Table::new(&[">At", ">Time", ">Share", "Where", "Thread", "What"]);
@@ -52,18 +55,18 @@ fn write_path(out: &mut dyn Write, step: &StepExplanation) -> io::Result<()> {
         table.row([at, duration(ns), share(ns), part.place.who.to_string(), thread, part.place.to_string()]);
     }
     if !rest.is_empty() {
-        let (ns, what) =
-            (rest.iter().map(|part| part.duration_ns()).sum(), count(rest.len() as u64) + " shorter parts");
+        let (ns, what) = (rest.iter().map(|part| part.duration_ns()).sum(), counted(rest.len() as u64, "shorter part"));
         table.row([String::new(), duration(ns), share(ns), String::new(), String::new(), what]);
     }
     table.write(out)
 }
 
 fn write_differences(out: &mut dyn Write, step: &StepExplanation) -> io::Result<()> {
-    let Some(typical_ns) = step.typical_ns.filter(|_| !step.differences.is_empty()) else { return Ok(()) };
+    let large = step.differences.partition_point(|found| found.added_ns >= step.duration_ns() / SMALLEST_PART);
+    let Some(typical_ns) = step.typical_ns.filter(|_| large > 0) else { return Ok(()) };
     writeln!(out, "\nAdded to the path, against a typical step of {}", duration(typical_ns))?;
     let mut table = Table::new(&[">Added", ">Time", ">Typical", "Where", "What"]);
-    for difference in step.differences.iter().take(DIFFERENCES) {
+    for difference in step.differences.iter().take(large.min(DIFFERENCES)) {
         let [added, time, typical] = [difference.added_ns, difference.duration_ns, difference.typical_ns].map(duration);
         table.row([added, time, typical, difference.place.who.to_string(), difference.place.to_string()]);
     }
