@@ -8,9 +8,10 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use steptrace_decode::index::{SessionNumber, StepNumber};
 
-use super::graph::{Graph, LaneId, Role, Slice};
+use super::graph::{Graph, LaneId, LaneKind, Role, Slice};
+use super::limits::LEAST_SHARE;
 use super::model::PartKind;
-use super::series::median;
+use super::series::{median, quantile, sorted};
 use super::waits::Item;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -82,6 +83,7 @@ impl Costs {
             .filter_map(|step| baseline.get(step))
             .for_each(|&session| *sessions.entry(session).or_default() += 1);
         let mut usual = FxHashMap::default();
+        let has_streams = lanes.iter().any(|&lane| graph.lane(lane).kind == LaneKind::Stream);
         for of_item in rows.chunk_by(|one, other| one.0 == other.0) {
             for (session, &steps) in &sessions {
                 let known = || of_item.iter().filter(|row| baseline.get(&row.1) == Some(session)).map(|row| row.2);
@@ -89,7 +91,10 @@ impl Costs {
                     let all = || known().chain(std::iter::repeat(Cost::default())).take(steps);
                     let cost =
                         Cost { ns: median(all().map(|cost| cost.ns)), count: median(all().map(|cost| cost.count)) };
-                    usual.insert((of_item[0].0, *session), cost);
+                    // Slow device work delays a later step than its own, which can then be in the baseline.
+                    let own = || quantile(&sorted(of_item.iter().map(|row| row.2.ns)), 0.4);
+                    let lower = has_streams.then(own).filter(|&ns| ns < (1.0 - LEAST_SHARE) * cost.ns);
+                    usual.insert((of_item[0].0, *session), Cost { ns: lower.unwrap_or(cost.ns), ..cost });
                 }
             }
         }

@@ -25,10 +25,10 @@ pub(super) fn typical(values: &[&Json]) -> Json {
 }
 
 impl Compared {
-    /// Whether the value is worth a mention: a number that is twice or half the usual one, or another text.
+    /// Whether the value is worth a mention: a number that is over twice or under half the usual one, or another text.
     pub(super) fn differs(&self) -> bool {
         match self.value.as_f64().zip(self.typical.as_f64()) {
-            Some((value, typical)) => value != typical && !(0.5 < value / typical && value / typical < 2.0),
+            Some((value, typical)) => value != typical && !(0.5..=2.0).contains(&(value / typical)),
             None => !self.typical.is_null() && self.value != self.typical,
         }
     }

@@ -80,7 +80,6 @@ fn who_or_nulls<S: Serializer>(who: &Option<Who>, out: S) -> Result<S::Ok, S::Er
 /// Something that is wrong.
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
-#[expect(clippy::large_enum_variant, reason = "a run has few findings")]
 pub enum Finding {
     /// The job does not go on.
     Stall(hangs::Finding),

@@ -8,7 +8,7 @@ use steptrace_decode::index::StepNumber;
 use super::costs::{Cost, Costs};
 use super::excess::Excess;
 use super::graph::{LaneId, LaneKind, Slice};
-use super::limits::{HICCUP_NS, IN_A_ROW};
+use super::limits::{HICCUP_NS, IN_A_ROW, SCHEDULER_NS};
 use super::losses::{Judge, Loss, Sharing};
 use super::model::{PartKind, Pattern};
 use super::path::Stretch;
@@ -135,7 +135,6 @@ impl<'a> Judge<'a, '_> {
     /// The peers that are busier than the median one in three steps of four, and by more than a delay must be.
     fn slower<'p>(&self, kind: Kind, peers: &'p [Peer], steps: &[StepNumber]) -> Vec<Slower<'p>> {
         let inquiry = self.inquiry;
-        // A link's time includes waking its receiver, and a scheduler can have habits.
         let least_ns = inquiry.timing.least_ns().max(if kind == Kind::Link { HICCUP_NS } else { 0.0 });
         let middle = |step: usize, of: fn(Cost) -> f64| median(peers.iter().filter_map(|peer| peer.busy[step]).map(of));
         let middles: Vec<_> = (0..steps.len())
@@ -211,6 +210,13 @@ impl<'a> Judge<'a, '_> {
         let guess = |slice| Stretch { slice, item, step: Some(step.number), is_inferred: true, is_guess: true };
         let longest =
             on_path.or_else(|| largest(slices.filter(|slice| graph.item(slice) == item).map(guess), Stretch::ns))?;
+        // A link's time includes waking its receiver, and a scheduler can have habits.
+        let was_held = || {
+            inquiry.off_cpu_ns(longest.slice.lane, step.window.clone()).is_some_and(|off_ns| off_ns as f64 > ns / 2.0)
+        };
+        if kind == Kind::Link && ns <= SCHEDULER_NS && was_held() {
+            return None;
+        }
         let blamed = |slower: &Slower<'_>| slower.peer.from.unwrap_or(slower.peer.lanes[0].process);
         let processes: Vec<_> = slower.iter().map(blamed).collect::<BTreeSet<_>>().into_iter().collect();
         let strike = |at: usize| match inquiry.examined.binary_search(&at) {

@@ -18,10 +18,12 @@ const ONE_IN: usize = 100;
 const MOST_STEPS: usize = 500;
 const MOST_OPS: usize = 5;
 
+type Spans<'a> = Vec<(LaneId, &'a Span)>;
+
 /// Some steps: their mean time, and for each item its mean time on their paths and its longest span in each.
 struct Sample<'a> {
     duration_ns: f64,
-    items: BTreeMap<Item, (f64, Vec<(LaneId, &'a Span)>)>,
+    items: BTreeMap<Item, (f64, Spans<'a>)>,
     fields: Values<'a>,
 }
 

@@ -227,7 +227,7 @@ pub(super) fn slowdown(found: &Slowdown, story: &Story<'_>) -> String {
         unusual(&found.fields).map(|fields| format!("It had {fields}.")),
         found
             .off_cpu_ns
-            .filter(|&ns| ns > found.added_ns / 2)
+            .filter(|&ns| ns > found.added_ns / 2 && matches!(place.kind, PartKind::Op | PartKind::Uncovered))
             .map(|ns| format!("The thread did not run for {} of the step.", duration(ns))),
         found.messages.first().map(logged),
         unusual(&found.counters).map(|counters| format!("Counters read {counters}.")),
