@@ -42,7 +42,7 @@ def page(tool: Tool, training: Path) -> Path:
 
 
 def test_the_page_loads_alone_and_agrees_with_explain(browser: Browser, tool: Tool, training: Path, page: Path) -> None:
-    browser.open(page)
+    browser.open(page, height=1360)
     browser.screenshot(Path(os.environ.get("REPORT_SCREENSHOT") or page.with_suffix(".png")))
     assert (browser.requests(), browser.errors()) == ([page.as_uri()], [])
     assert browser.each("#findings p")[0] == tool.json("explain", training)["text"]

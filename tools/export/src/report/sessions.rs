@@ -110,6 +110,9 @@ impl Chart<'_> {
         let title = self.session.name.as_deref().unwrap_or(if is_main { "" } else { "No session" });
         write!(out, "<p class=legend><strong>{}</strong>", name(title))?;
         write!(out, "<span><i class=plain></i>{}{helper}</span>", units::counted(self.steps, "step"))?;
+        if let ([bar], false) = (&self.bars[..], is_main) {
+            return writeln!(out, "<span>{}</span></p>", duration(bar.duration_ns));
+        }
         if let Some(limit_ns) = limit_ns.filter(|_| self.bars.iter().any(is_slow)) {
             write!(out, "<span><i class=outlier></i>above {}</span>", duration(limit_ns))?;
         }
