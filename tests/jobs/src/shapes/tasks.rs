@@ -11,8 +11,10 @@ const FETCH: Op = Op::new("fetch", Class::Input);
 const SCORE: Op = Op::new("score", Class::Activity);
 const GENERATE: Op = Op::new("generate", Class::Wait);
 const REPLY: Op = Op::new("reply", Class::Region);
+/// An op, and its usual part of a step.
+type Share = (Op, f64);
 /// What each poll runs, and what the task then awaits.
-const POLLS: [((Op, f64), Option<(Op, f64)>); 3] =
+const POLLS: [(Share, Option<Share>); 3] =
     [((PARSE, 0.03), Some((FETCH, 0.25))), ((SCORE, 0.15), Some((GENERATE, 0.55))), ((REPLY, 0.02), None)];
 
 #[derive(Debug)]
