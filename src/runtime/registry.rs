@@ -24,14 +24,14 @@ pub(crate) fn change(edit: impl Fn(&mut Registry)) {
     });
     gate::refresh();
     thread::forget_registry();
-    let mut retired = Vec::from_iter(old);
-    let mut earlier = PROCESS.kept.retired_registries.swap(None);
+    let (list, mut retired) = (&PROCESS.kept.retired_registries, Vec::from_iter(old));
     loop {
-        retired.extend(earlier.map(Arc::unwrap_or_clone).unwrap_or_default());
+        retired.extend(list.swap(None).map(Arc::unwrap_or_clone).unwrap_or_default());
         retired.retain(|registry| Arc::strong_count(registry) > 1);
-        earlier = PROCESS.kept.retired_registries.swap(Some(Arc::new(std::mem::take(&mut retired))));
-        if earlier.is_none() {
-            return;
+        // Another thread may have put a list there meanwhile, and that has to be joined to this one.
+        match list.swap(Some(Arc::new(retired))) {
+            Some(displaced) => retired = Arc::unwrap_or_clone(displaced),
+            None => return,
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Barrier;
 
-use steptrace::{region, step};
+use steptrace::{Collector, Filter, region, step};
 
-use crate::support::{Launch, entries, only_warning, os, program, sized};
+use crate::support::{Launch, entries, only_warning, os, program, sized, wait_until};
 
 #[test]
 fn threads_that_begin_at_once_make_one_recording_and_lose_nothing() {
@@ -28,4 +28,16 @@ fn threads_that_begin_at_once_make_one_recording_and_lose_nothing() {
         assert_eq!(entries(&recorded.dir).len(), 1);
         assert!(only_warning(&recorded).contains("STEPTRACE_BUFFER"));
     }
+}
+
+#[test]
+fn threads_that_change_the_collectors_at_once_all_return() {
+    struct Idle;
+    impl Collector for Idle {}
+    program(|| {
+        let change = || (0..sized(100, 5_000, 50_000)).for_each(|_| steptrace::register(Idle, Filter::OFF).remove());
+        let threads: Vec<_> = (0..4).map(|_| std::thread::spawn(change)).collect();
+        wait_until(|| threads.iter().all(|thread| thread.is_finished()));
+    })
+    .finish();
 }
