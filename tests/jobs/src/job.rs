@@ -206,6 +206,7 @@ impl Job {
             found_ns = added_ns(extra);
         }
         while found_ns < wanted_ns {
+            assert!(extra < 1000.0, "the fault of seed {} delays nothing", self.seed);
             extra += (1.1 * wanted_ns - found_ns).min(wanted_ns) / self.step_ns
                 * if found_ns > 0.0 { (extra * self.step_ns / found_ns).min(1.0) } else { 1.0 };
             found_ns = added_ns(extra);

@@ -109,6 +109,7 @@ impl Shape for Device {
         simulation.span_until(main, SYNCHRONIZE, free_ns + LATENCY_NS, &[]);
         simulation.wait_until(reporter, simulation.now(main));
         report(simulation, reporter, &mut launched);
-        simulation.end_ns = simulation.now(main);
+        // A slow kernel of the last steps delays only this wait, which is a kind of its own.
+        simulation.step_is_over(&[main], u64::MAX);
     }
 }
