@@ -102,6 +102,8 @@ fn each_occurrence_of_a_repeated_id_is_a_step_of_its_own() {
             activity!(attempt, "Op").end();
             step.end();
             activity!(format!("after_{attempt}"), "Op", step: 7).end();
+            // An event that gives only an id goes to the nearest occurrence.
+            std::thread::sleep(std::time::Duration::from_millis(500));
         }
     });
     job.label("steady").env("STEPTRACE_RANK", "1").run(|| {
