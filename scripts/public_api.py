@@ -74,7 +74,11 @@ def key_paths(value: object, path: str) -> Iterator[str]:
 
 
 def serialized_keys(source: str) -> Iterator[str]:
-    """The keys of the structs that derive `Serialize`."""
+    """The keys of the structs, and of the variants on one line, that derive `Serialize`."""
+    enums = r"#\[derive\([^)]*Serialize[^)]*\)\]\n(?:#.*\n)*[^\n]*enum [^\n]*\{\n((?: .*\n)*)"
+    for body in re.findall(enums, source):
+        for fields in re.findall(r"^ {4}\w+ \{ (.*) \},$", body, re.MULTILINE):
+            yield from re.findall(r"(\w+): ", fields)
     structs = r"#\[derive\([^)]*Serialize[^)]*\)\]\n(?:#.*\n)*[^\n]*struct [^\n]*\{\n((?: .*\n)*)"
     for body in re.findall(structs, source):
         for attributes, field in re.findall(r"((?: +[#/].*\n)*) {4}(?:pub\S* )?(\w+):.*\n", body):

@@ -99,6 +99,10 @@ pub struct Event<'a> {
     step: Option<u64>,
 }
 
+// A collector can only read an event, so a panic leaves nothing in it half changed.
+impl std::panic::UnwindSafe for Event<'_> {}
+impl std::panic::RefUnwindSafe for Event<'_> {}
+
 impl std::fmt::Debug for Event<'_> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_struct("Event").field("site", self.site).field("args", &self.args).finish_non_exhaustive()

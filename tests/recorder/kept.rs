@@ -49,7 +49,16 @@ fn is_same_but_for_rounding(one: &str, other: &str) -> bool {
 
 #[test]
 fn version_1_0_decodes_to_its_events() {
-    let folder = folder_of(1, 0);
+    assert_decodes_to_its_events(folder_of(1, 0));
+}
+
+#[test]
+fn version_1_1_decodes_to_its_events() {
+    assert_decodes_to_its_events(folder_of(1, 1));
+}
+
+#[track_caller]
+fn assert_decodes_to_its_events(folder: std::path::PathBuf) {
     let (decoded, expected) = (decode(&folder), fs::read_to_string(folder.join("events.txt")).unwrap());
     let found = listing(&decoded);
     assert_eq!(found.lines().count(), expected.lines().count(), "{found}");

@@ -8,8 +8,8 @@
 //! | **Root** | Where following the waits ends: a party that waits for nobody, or a circle |
 //! | **Patience** | How long a live process may stay in one place before it counts as stuck |
 //!
-//! One pass finds the [`endings`]. The [`meetings`] say who waits for whom, and make one [`graph`]. Its
-//! [`roots`] are [described](describe) as findings. A run whose index shows no trouble needs no pass.
+//! One pass finds the `endings`. The `meetings` say who waits for whom, and make one `graph`. Its
+//! `roots` are described as findings. A run whose index shows no trouble needs no pass.
 
 mod describe;
 mod endings;

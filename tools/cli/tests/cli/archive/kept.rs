@@ -1,4 +1,4 @@
-//! An archive of format version 1, which `steptrace record -o` wrote and every release has to read.
+//! An archive of each version of the format, which every later release has to read.
 
 use std::path::Path;
 
@@ -20,4 +20,19 @@ fn version_1_still_decodes() {
     lines[2..].sort_unstable();
     let found = lines.join("\n") + "\n";
     assert!(found == std::fs::read_to_string(data.join("archive-v1.txt")).unwrap(), "it now decodes as:\n{found}");
+}
+
+/// A sampled server and its two forks, whose names are packed. One fork has a capture, and one was killed.
+#[test]
+fn version_1_1_still_decodes() {
+    let archive = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/archive-v1.1.steptrace");
+    let run = super::load(&archive);
+    let decoded = Decoded::whole(&run);
+    let events: Vec<_> = decoded.events.iter().map(|event| (event.process, &*event.name, event.step)).collect();
+    assert_eq!(events, [(0, "work", None), (1, "query", Some(4)), (1, "step", Some(4))]);
+    let (server, info) = (run.processes()[0].description(), crate::tool::json(&["info"], &archive));
+    assert!(server.family.is_some() && run.processes().iter().all(|it| it.description().family == server.family));
+    assert_eq!(crate::tool::column(&info["processes"], "state"), serde_json::json!(["exited", "exited", "died"]));
+    assert_eq!((&info["sampling"][0], &info["processes"][1]["captures"][0]["step"]), (&"2".into(), &"4".into()));
+    assert_eq!(run.processes()[2].left_out_steps().count(), 1);
 }
