@@ -34,5 +34,5 @@ fn version_1_1_still_decodes() {
     assert!(server.family.is_some() && run.processes().iter().all(|it| it.description().family == server.family));
     assert_eq!(crate::tool::column(&info["processes"], "state"), serde_json::json!(["exited", "exited", "died"]));
     assert_eq!((&info["sampling"][0], &info["processes"][1]["captures"][0]["step"]), (&"2".into(), &"4".into()));
-    assert_eq!(run.processes()[2].left_out_steps().count(), 1);
+    assert_eq!(run.processes()[2].left_out_steps().len(), 1);
 }
