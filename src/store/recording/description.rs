@@ -2,7 +2,7 @@
 //! are left out.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use steptrace_format::layout::{Anchor, ProcessHeader};
 use steptrace_format::{Category, key, word_of};
@@ -71,13 +71,17 @@ impl Recording {
     pub(crate) fn mark_took_part(&self) {
         let word = self.process.words().get(word_of!(ProcessHeader, took_part));
         // A store each time would dirty the page again after every writeback.
-        word.filter(|word| word.load(Relaxed) == 0).inspect(|word| word.store(self.first_part(), Relaxed));
+        if let Some(word) = word.filter(|word| word.load(Relaxed) == 0) {
+            self.begin_taking_part(word);
+        }
     }
 
     #[cold]
-    fn first_part(&self) -> u64 {
+    #[inline(never)]
+    fn begin_taking_part(&self, word: &AtomicU64) {
         let holds = |(family, rank): (&Family, u64)| family.claim_rank(rank, self.is_fork());
-        if self.family.zip(self.settings.rank).is_none_or(holds) { 1 } else { ProcessHeader::AS_HELPER }
+        let is_holder = self.family.zip(self.settings.rank).is_none_or(holds);
+        word.store(if is_holder { 1 } else { ProcessHeader::AS_HELPER }, Relaxed);
     }
 }
 
