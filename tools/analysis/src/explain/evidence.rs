@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use steptrace_decode::Selection;
-use steptrace_decode::index::MissingCause;
+use steptrace_decode::index::{MissingCause, share_a_clock};
 
 use super::excess::Inquiry;
 use super::graph::{LaneId, Slice};
@@ -20,6 +20,8 @@ pub(super) enum Unseen {
     },
     /// A member of a collective has no part in it in any recording.
     Member,
+    /// The members of a collective are on hosts whose clocks are not aligned.
+    Clocks,
     Filtered,
 }
 
@@ -58,7 +60,10 @@ impl Inquiry<'_> {
                         || group.members.iter().any(|member| member.process == process as usize)
                 };
                 match absent.find_map(|&process| lost(process, None).filter(|_| is_member(process))) {
-                    _ if has_all => None,
+                    _ if has_all => {
+                        let members = present.iter().map(|&process| &self.run.processes()[process as usize]);
+                        (!share_a_clock(members)).then_some(Unseen::Clocks)
+                    }
                     found => found.or(filtered).or(Some(Unseen::Member)),
                 }
             }

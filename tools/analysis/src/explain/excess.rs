@@ -14,7 +14,7 @@ use steptrace_decode::{Run, Selection};
 
 use super::costs::{Baseline, Cost, Costs, Usual, usual_among};
 use super::evidence::Unseen;
-use super::graph::{Graph, LaneId, Slice};
+use super::graph::{Graph, LaneId, LaneKind, Slice};
 use super::limits::IN_A_ROW;
 use super::meanwhile::Overruns;
 use super::model::PartKind;
@@ -189,9 +189,14 @@ impl<'a> Inquiry<'a> {
     /// How late a step can seem to start for no fault: after steps that sampling left out, or, if it is the first, by
     /// the error of the hosts' clocks.
     fn excused_ns(&self, step: &Timed) -> f64 {
-        let errors = self.run.processes().iter().filter_map(|process| process.correction().uncertainty_ns);
         let is_first = self.timing.steps.first().is_some_and(|first| first.number == step.number);
-        if is_first { 2.0 * errors.max().unwrap_or(0) as f64 } else { self.timing.unsampled_ns(step) }
+        if is_first { self.clock_error_ns() } else { self.timing.unsampled_ns(step) }
+    }
+
+    /// By how much the aligned clocks of two hosts can differ.
+    pub(super) fn clock_error_ns(&self) -> f64 {
+        let errors = self.run.processes().iter().filter_map(|process| process.correction().uncertainty_ns);
+        2.0 * errors.max().unwrap_or(0) as f64
     }
 
     /// The excess of each item on a step's path, the largest first.
@@ -199,8 +204,9 @@ impl<'a> Inquiry<'a> {
         let mut path = self.path(step);
         let gaps_ns = GAPS.map(|kind| path.iter().filter(|part| part.item.kind == kind).map(Stretch::ns).sum::<f64>());
         let key = |part: &Stretch<'_>| {
-            let is_outside =
-                part.item.kind == PartKind::Wait && part.slice.span.is_some_and(|span| span.step.is_none());
+            let is_unsampled = step.unsampled > 0.0 && self.graph.lane(part.slice.lane).kind == LaneKind::Stream;
+            let is_outside = (part.item.kind == PartKind::Wait || is_unsampled)
+                && part.slice.span.is_some_and(|span| span.step.is_none());
             (part.slice.lane.process, part.item, part.step.filter(|_| !GAPS.contains(&part.item.kind)), is_outside)
         };
         path.sort_by_key(key);
@@ -228,7 +234,8 @@ impl<'a> Inquiry<'a> {
                 excess.unseen = self.unseen(&longest, step).filter(|_| ran.is_empty());
                 found.extend(ran);
             }
-            // A thread that waits between steps, for nothing in the recording, is idle.
+            // A thread that waits between steps, for nothing in the recording, is idle. Device work of steps that
+            // sampling left out has nothing to be compared with.
             found.extend((!is_outside).then_some(excess));
         }
         // What ran meanwhile can be found from several waits, and on the path too.

@@ -3,7 +3,7 @@
 use steptrace_decode::index::{StepNumber, share_a_clock};
 
 use super::excess::Inquiry;
-use super::graph::Role;
+use super::graph::{LaneKind, Role};
 use super::losses::Loss;
 use super::model::*;
 use super::series::median;
@@ -27,10 +27,12 @@ impl<'a> Inquiry<'a> {
             PartKind::Uncovered => SlowCause::Uncovered,
         };
         let is_linked = match culprit.item().kind {
+            PartKind::Transfer | PartKind::Collective if culprit.ns <= self.clock_error_ns() => false,
             PartKind::Transfer => culprit.item().from.is_some(),
             PartKind::Collective => self.graph.linked(&slice).is_some(),
             // A task's wait includes that for a thread, where others compete for those.
-            PartKind::Input => timing.is_loop,
+            // Sampling can hide those others.
+            PartKind::Input => timing.is_loop && (delayed.unsampled == 0.0 || !matches!(lane.kind, LaneKind::Task(_))),
             kind => matches!(kind, PartKind::Op | PartKind::Queue),
         };
         let step = self.run.steps().get(delayed.number);
@@ -91,7 +93,7 @@ impl<'a> Inquiry<'a> {
             waited_in: culprit.waited_in.map(|item| item.name.map(|name| self.graph.name(name))),
             is_between_steps: slice.span.is_none_or(|span| span.step.is_none())
                 && in_step.is_none_or(|(_, span)| span.end_ns <= slice.start_ns),
-            sharing: loss.sharing,
+            sharing: loss.sharing.filter(|_| is_known),
             is_spread: loss.is_spread,
             period: period.filter(is_regular).map(|_| id(starts[1]).abs_diff(id(starts[0]))),
             last: (last + 1 < timing.steps.len()).then(|| id(last)),

@@ -9,7 +9,7 @@ use steptrace_decode::index::StepNumber;
 use super::costs::Costs;
 use super::excess::{Excess, Inquiry};
 use super::graph::{LaneId, Slice};
-use super::limits::{HICCUP_NS, LEAST_SHARE, MOST};
+use super::limits::{HICCUP_NS, IN_A_ROW, LEAST_SHARE, MOST};
 use super::model::{PartKind, Pattern};
 use super::patterns::{Cause, RunModel, Strike, Suspect};
 use super::replay::{self, Cut, Replay};
@@ -35,6 +35,12 @@ pub(super) struct Loss<'a> {
     /// It is far enough beyond the run's noise that chance cannot have made it.
     pub(super) is_clear: bool,
     pub(super) lost_ns: f64,
+}
+
+impl Loss<'_> {
+    pub(super) fn lasts(&self) -> bool {
+        matches!(self.pattern, Pattern::Since | Pattern::Drift | Pattern::Always)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,15 +89,26 @@ impl<'a, 'b> Judge<'a, 'b> {
             .iter()
             .filter(|loss| loss.culprit.unseen.is_none() && matches!(loss.pattern, Pattern::Periodic | Pattern::Since));
         let sizes: Vec<_> = recurring.map(size).collect();
+        let lasting = losses.iter().filter(|loss| loss.culprit.unseen.is_none() && loss.lasts());
+        let slowed: BTreeSet<_> = lasting.flat_map(|loss| &loss.strikes).map(|strike| strike.at).collect();
         losses.retain(|loss| {
+            let within = loss.strikes.iter().filter(|strike| slowed.contains(&strike.at)).count();
+            let lasts_with_known = loss.lasts() && within as f64 >= MOST * loss.strikes.len() as f64;
             let is_like = |&known: &f64| {
                 loss.pattern == Pattern::Periodic || (size(loss) - known).abs() < self.model.noise_ns / 2.0
             };
-            loss.culprit.unseen.is_none() || !sizes.iter().any(is_like)
+            loss.culprit.unseen.is_none() || !(lasts_with_known || sizes.iter().any(is_like))
         });
         let always = self.always_slow(&losses);
         losses.extend(always);
         losses.retain(|loss| loss.lost_ns > HICCUP_NS);
+        // An op that has grown varies more, and moves the path about.
+        let grown: Vec<_> = losses.iter().filter(|loss| loss.lasts()).map(|loss| loss.culprit.item()).collect();
+        for loss in &mut losses {
+            let window = self.inquiry.timing.steps[loss.example].window.clone();
+            loss.culprit.longest = self.inquiry.graph.slowest_of_pool(loss.culprit.longest, window);
+            loss.is_clear &= loss.lasts() || !grown.contains(&loss.culprit.item());
+        }
         losses
     }
 
@@ -120,6 +137,7 @@ impl<'a, 'b> Judge<'a, 'b> {
         let slowdown = |excess: &Excess<'_>| excess.cost.ns / excess.usual.ns - 1.0;
         let is_usual_op = |excess: &Excess<'_>| excess.item().kind == PartKind::Op && excess.usual.ns > 0.0;
         part.cause != whole.cause
+            && (whole.pattern != Pattern::Periodic || part.pattern != Pattern::Once || whole.strikes.len() < IN_A_ROW)
             && [own, other].into_iter().all(is_usual_op)
             && own.process() == other.process()
             && (0.5..2.0).contains(&(slowdown(own) / slowdown(other)))
@@ -210,20 +228,26 @@ impl<'a, 'b> Judge<'a, 'b> {
     fn lost_ns(&self, lead: &Suspect, culprit: &Excess<'_>, strikes: &[Strike], cuts: &[Cut]) -> Option<f64> {
         let (Inquiry { timing, examined, .. }, model) = (self.inquiry, self.model);
         let longer_ns = |step: &Timed| match culprit.unseen {
-            // Where the ends of some ranks are lost, a window can be too long. A step's own span cannot.
-            Some(_) if step.unsampled == 0.0 => {
-                timing.excess_ns(step).min(step.duration_ns - timing.typical_ns).max(0.0)
-            }
+            Some(_) => timing.sure_excess_ns(step),
             // Steps that run side by side can be of any length.
             None if !timing.is_loop => f64::INFINITY,
-            _ => timing.excess_ns(step),
+            None => timing.excess_ns(step),
+        };
+        // Many small things answer only for what no one cause does.
+        let is_rest = lead.cause == Cause::Spread;
+        let claimed_ns = |at: usize| {
+            let others = model.suspects.iter().filter(|other| is_rest && other.cause != Cause::Spread);
+            others.filter_map(|other| other.strike(at)).map(|strike| strike.ns.max(0.0)).sum::<f64>()
         };
         // With the cause cut out of its path, a step is no shorter than a typical one.
-        let by_path = |strike: &Strike| strike.ns.min(longer_ns(&timing.steps[strike.at])).max(0.0);
+        let by_path =
+            |strike: &Strike| strike.ns.min(longer_ns(&timing.steps[strike.at]) - claimed_ns(strike.at)).max(0.0);
         let (effects, least_ns) = (sorted(strikes.iter().map(by_path)), timing.least_ns());
         let counts = match lead.pattern {
+            Pattern::Since if is_rest => quantile(&effects, 0.5) > least_ns.max(model.noise_ns / 2.0),
             Pattern::Since => quantile(&effects, 0.5) > least_ns,
             Pattern::Drift => quantile(&effects, 0.9) > least_ns,
+            _ if is_rest => MOST * quantile(&effects, 1.0) > model.noise_ns,
             _ => quantile(&effects, 1.0) > least_ns.max(MOST * model.noise_ns),
         };
         let can_replay = !culprit.longest.is_guess && culprit.item().kind != PartKind::Queue && !cuts.is_empty();

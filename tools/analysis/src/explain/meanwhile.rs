@@ -2,11 +2,12 @@
 //! thread or rank, and took longer than it usually does.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::costs::Cost;
 use super::excess::{Excess, Inquiry, overlap_ns};
-use super::graph::{Graph, LaneKind, Role, Slice, Span};
-use super::limits::LEAST_SHARE;
+use super::graph::{Graph, LaneId, LaneKind, Role, Slice, Span};
+use super::limits::{LEAST_SHARE, MOST};
 use super::model::PartKind;
 use super::path::Stretch;
 use super::series::largest;
@@ -93,6 +94,19 @@ impl Graph {
             }
         }
         largest(totals, |total| total.1).filter(|total| total.1 > queue.ns() / 4.0).map(|(name, _)| self.name(name))
+    }
+
+    /// The stretch to blame for a slow op. In a pool the path can end with a thread that only took up the tasks which
+    /// a slow one left.
+    pub(super) fn slowest_of_pool<'a>(&'a self, stretch: Stretch<'a>, during: Range<u64>) -> Stretch<'a> {
+        let (own, item) = (stretch.slice.lane, stretch.item);
+        let Some(span) = stretch.slice.span.filter(|_| item.kind == PartKind::Op) else { return stretch };
+        let is_thread = |lane: &LaneId| self.lane(*lane).kind == LaneKind::Thread;
+        let others = self.lanes(own.process).filter(|other| *other != own && is_thread(other) && is_thread(&own));
+        let slices = others.flat_map(|other| self.slices(other, during.clone()));
+        let alike = slices.filter(|slice| self.item(slice) == item && self.step_of(slice) == stretch.step);
+        let longest = largest(alike.map(|slice| Stretch { slice, is_guess: true, ..stretch }), Stretch::ns);
+        longest.filter(|other| MOST * other.ns() > (span.end_ns - span.start_ns) as f64).unwrap_or(stretch)
     }
 
     /// What an op or a wait may have waited for with no link to say so, as in a join or at a lock.

@@ -12,7 +12,7 @@ use super::evidence::Unseen;
 use super::excess::{Excess, Inquiry};
 use super::limits::{HICCUP_NS, IN_A_ROW, LEAST_SHARE, MOST, NOISE_FACTOR, SCHEDULER_NS};
 use super::model::{PartKind, Pattern};
-use super::series::{Ordinary, Shift, largest, median};
+use super::series::{Ordinary, Shift, is_apart, largest, median, quantile, sorted};
 use super::waits::Item;
 
 /// So many excesses are kept of each step, and so many causes are followed through the run.
@@ -62,7 +62,11 @@ pub(super) struct Suspect {
 
 impl Suspect {
     pub(super) fn strikes(&self, at: usize) -> bool {
-        self.strikes.binary_search_by_key(&at, |strike| strike.at).is_ok()
+        self.strike(at).is_some()
+    }
+
+    pub(super) fn strike(&self, at: usize) -> Option<Strike> {
+        self.strikes.binary_search_by_key(&at, |strike| strike.at).ok().map(|place| self.strikes[place])
     }
 }
 
@@ -150,6 +154,11 @@ impl<'a> RunModel<'a> {
         let mut causes: Vec<_> =
             self.candidates(least_ns).into_iter().map(|cause| (cause, self.series(cause, least_ns))).collect();
         for (cause, series) in &mut causes {
+            // A path through lost events can stay where it would have left, so only a longer step tells.
+            for (at, step) in timing.steps.iter().enumerate().filter(|_| *cause == Cause::Unknown) {
+                let unsure_ns = (series[at] - timing.sure_excess_ns(step)).max(0.0);
+                (series[at], rest[at]) = (series[at] - unsure_ns, rest[at] - unsure_ns);
+            }
             let taken = self.take_shift(inquiry, *cause, series);
             taken.iter().filter(|_| !cause.is_before_step()).for_each(|strike| rest[strike.at] -= strike.ns);
         }
@@ -161,6 +170,8 @@ impl<'a> RunModel<'a> {
             self.noise_ns =
                 self.noise_ns.min(Ordinary::of(timing.steps.iter().map(|step| step.own_ns()), least_ns).noise);
         }
+        // What is unknown is judged by what is known.
+        causes.sort_by_key(|(cause, _)| *cause == Cause::Unknown);
         for (cause, series) in &causes {
             let taken = self.take_strikes(inquiry, *cause, series);
             taken.iter().filter(|_| !cause.is_before_step()).for_each(|strike| rest[strike.at] -= strike.ns);
@@ -196,11 +207,16 @@ impl<'a> RunModel<'a> {
     fn take_strikes(&mut self, inquiry: &Inquiry<'a>, cause: Cause, series: &[f64]) -> Vec<Strike> {
         // The noise of the steps that sampling left out adds up in the gap that they leave.
         let unsampled = inquiry.timing.steps.iter().map(|step| step.unsampled).filter(|_| cause.is_before_step());
-        let own = Ordinary::of(series.iter().copied(), self.noise_ns * (1.0 + median(unsampled)).sqrt());
+        let least_ns = self.noise_ns * (1.0 + median(unsampled)).sqrt();
+        let own = Ordinary::of(series.iter().copied(), least_ns).up_to_gap(series, least_ns);
         let noise_ns = own.noise;
         let all = series.iter().enumerate().map(|(at, value)| Strike { at, ns: value - own.median });
         let taken: Vec<_> = all.filter(|strike| strike.ns > noise_ns).collect();
         let mut later = self.without_hiccups(inquiry, cause, &taken);
+        if cause == Cause::Unknown {
+            let known = || self.suspects.iter().filter(|known| known.pattern == Pattern::Periodic);
+            later.retain(|strike| !known().any(|known| is_due(inquiry, strike, &known.strikes, self.noise_ns)));
+        }
         let warming = self.warming(inquiry, cause, &later);
         let warm_up = later.drain(..warming).collect();
         // A cause that recurs can also strike once far harder.
@@ -210,10 +226,12 @@ impl<'a> RunModel<'a> {
         if let Some((place, hardest)) = largest(episodes.iter().enumerate(), |episode| size(episode.1)) {
             let others = || episodes.iter().enumerate().filter(|other| other.0 != place).map(|other| size(other.1));
             let usual = Ordinary::of(others(), noise_ns);
-            let is_recurring = episodes.len() > 3 && !usual.holds(size(hardest)) && others().all(|ns| usual.holds(ns));
-            if is_recurring || episodes.len() > 1 && size(hardest) > NOISE_FACTOR * others().fold(0.0, f64::max) {
+            let next_ns = others().fold(0.0, f64::max);
+            let is_recurring = is_apart(&sorted(others()), size(hardest), least_ns);
+            if is_recurring || episodes.len() > 1 && size(hardest) > NOISE_FACTOR * next_ns {
                 let usual_ns = if is_recurring { usual.median } else { 0.0 };
-                harder.extend(hardest.iter().map(|strike| Strike { ns: strike.ns - usual_ns, ..*strike }));
+                let beyond = hardest.iter().filter(|strike| !is_recurring || strike.ns > next_ns + least_ns);
+                harder.extend(beyond.map(|strike| Strike { ns: strike.ns - usual_ns, ..*strike }));
                 harder.retain(|strike| strike.ns > noise_ns);
                 let is_harder = |strike: &Strike| harder.iter().any(|other| other.at == strike.at);
                 later.iter_mut().filter(|strike| is_harder(strike)).for_each(|strike| strike.ns = usual_ns);
@@ -275,7 +293,9 @@ impl<'a> RunModel<'a> {
         let in_a_row = self.episodes(cause, strikes)[0].len();
         let (early, later) = strikes.split_at(in_a_row);
         let size = |strikes: &[Strike]| median(strikes.iter().map(|strike| strike.ns));
-        let recurs = self.episodes(cause, later).len() > 1 && size(early) < 2.0 * size(later);
+        let is_like =
+            size(early) < 2.0 * size(later) || later.iter().any(|other| size(early) < other.ns + self.noise_ns);
+        let recurs = self.episodes(cause, later).len() > 1 && is_like;
         if is_at_start && !recurs && inquiry.timing.has_first_step { in_a_row } else { 0 }
     }
 
@@ -292,15 +312,36 @@ impl<'a> RunModel<'a> {
     }
 }
 
-/// The noise of all causes together. One that makes most of it varies by nature, as the reading of a prompt does. It
-/// is left out, so that it hides no other, and is judged by its own noise.
+/// The noise of all causes together. Frequent strikes, as of checkpoints, can blur into it, and so can one cause that
+/// varies by nature, as the reading of a prompt does. If they make most of it they are left out, so that they hide no other.
 fn noise_ns(total: &[f64], causes: &[(Cause, Vec<f64>)], least_ns: f64) -> f64 {
-    let noise_ns = Ordinary::of(total.iter().copied(), least_ns).noise;
-    let noise = |values: &mut dyn Iterator<Item = f64>| Ordinary::of(values, least_ns).noise;
-    let within = causes.iter().filter(|(cause, _)| !cause.is_before_step() && noise_ns > 2.0 * least_ns);
-    let noisy = within.filter(|(_, series)| noise(&mut series.iter().copied()) >= MOST * noise_ns);
-    let without = noisy.map(|(_, series)| noise(&mut total.iter().zip(series).map(|(all, own)| all - own)));
-    without.reduce(f64::min).filter(|&ns| ns <= noise_ns / 2.0).unwrap_or(noise_ns)
+    let noise = |values: &[f64]| Ordinary::of(values.iter().copied(), least_ns).noise;
+    let less = |all: &[f64], own: &[f64]| all.iter().zip(own).map(|(all, own)| all - own).collect::<Vec<_>>();
+    let (all_ns, mut rest, mut calmed) = (noise(total), total.to_vec(), Vec::new());
+    for (_, series) in causes.iter().filter(|(cause, _)| !cause.is_before_step() && all_ns > 2.0 * least_ns) {
+        let own = Ordinary::of(series.iter().copied(), least_ns).up_to_gap(series, least_ns);
+        let is_frequent = !own.holds(quantile(&sorted(series.iter().copied()), 0.95));
+        let strike_ns = |&ns: &f64| if is_frequent && !own.holds(ns) { ns - own.median } else { 0.0 };
+        let strikes: Vec<_> = series.iter().map(strike_ns).collect();
+        rest = less(&rest, &strikes);
+        calmed.push(less(series, &strikes));
+    }
+    let rest_ns = noise(&rest);
+    let without = calmed.iter().filter(|own| noise(own) >= MOST * rest_ns).map(|own| noise(&less(&rest, own)));
+    Some(without.fold(rest_ns, f64::min)).filter(|&ns| ns <= all_ns / 2.0).unwrap_or(all_ns)
+}
+
+/// Whether a strike whose events are lost is where a known cause that comes regularly was due, and no larger.
+fn is_due(inquiry: &Inquiry<'_>, strike: &Strike, known: &[Strike], noise_ns: f64) -> bool {
+    let id = |strike: &Strike| inquiry.run.steps().get(inquiry.timing.steps[strike.at].number).id;
+    let [.., first, second, last] = known else { return false };
+    let period = id(last).abs_diff(id(second));
+    // Without the end of the step that it struck, the delay shows in the next.
+    let is_at = |step: u64| step.abs_diff(id(last)).is_multiple_of(period);
+    period > 1
+        && period == id(second).abs_diff(id(first))
+        && (is_at(id(strike)) || is_at(id(strike).saturating_sub(1)))
+        && known.iter().any(|other| strike.ns <= (1.0 + LEAST_SHARE) * other.ns + noise_ns)
 }
 
 /// How many of the steps ran one after the other. One pause can delay any number that run side by side.

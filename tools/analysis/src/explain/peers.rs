@@ -88,7 +88,7 @@ impl<'a> Judge<'a, '_> {
             for loss in by_op.values().filter_map(|slower| self.steady_loss(kind, slower, &places)).collect::<Vec<_>>()
             {
                 let is_same = |other: &Loss<'_>| {
-                    matches!(other.pattern, Pattern::Since | Pattern::Drift | Pattern::Always)
+                    other.lasts()
                         && other.processes.contains(&loss.culprit.blamed())
                         && (other.is_spread || other.culprit.item() == loss.culprit.item())
                 };
@@ -199,7 +199,15 @@ impl<'a> Judge<'a, '_> {
             }
         }
         cuts.sort_by_key(|cut| cut.end_ns);
-        let gains: Vec<_> = places.iter().map(|&at| (at, self.replay().gain_ns(&timing.steps[at], &cuts))).collect();
+        // A rank that is always late looks in part like a clock that is off, which hides that much of the gain.
+        let all_ns = worst.items.iter().map(|item| item.1).sum::<f64>();
+        let error_ns = if kind == Kind::Rank { inquiry.clock_error_ns() } else { 0.0 };
+        let error_ns = if error_ns > timing.least_ns() { error_ns } else { 0.0 };
+        let gain = |at: usize| {
+            let replayed_ns = self.replay().gain_ns(&timing.steps[at], &cuts);
+            replayed_ns.max(all_ns.min(replayed_ns + error_ns))
+        };
+        let gains: Vec<_> = places.iter().map(|&at| (at, gain(at))).collect();
         let gain_ns = Some(median(gains.iter().map(|gain| gain.1))).filter(|&ns| ns > timing.least_ns())?;
         let example = gains.iter().find(|gain| gain.1 == gain_ns)?.0;
 
@@ -220,7 +228,7 @@ impl<'a> Judge<'a, '_> {
         let blamed = |slower: &Slower<'_>| slower.peer.from.unwrap_or(slower.peer.lanes[0].process);
         let processes: Vec<_> = slower.iter().map(blamed).collect::<BTreeSet<_>>().into_iter().collect();
         let strike = |at: usize| match inquiry.examined.binary_search(&at) {
-            Ok(_) => Strike { at, ns: self.replay().gain_ns(&timing.steps[at], &cuts) },
+            Ok(_) => Strike { at, ns: gain(at) },
             Err(_) => Strike { at, ns: gain_ns },
         };
         let strikes: Vec<_> = (0..timing.steps.len()).map(strike).collect();
@@ -229,10 +237,10 @@ impl<'a> Judge<'a, '_> {
             lost_ns: strikes.iter().map(|strike| self.share_of_run(strike.at, None, strike.ns)).sum(),
             culprit: Excess { longest, ns, cost, usual, waited_in: None, unseen: None },
             first_in: None,
-            is_clear: true,
+            is_clear: gain_ns > error_ns,
             sharing: (processes.len() > 1).then_some(Sharing::AtOnce),
             threads: if kind == Kind::Thread { slower.len() } else { 1 },
-            is_spread: ns < worst.items.iter().map(|item| item.1).sum::<f64>() / 2.0,
+            is_spread: ns < all_ns / 2.0,
             strikes,
             example,
             processes,

@@ -61,9 +61,28 @@ impl Ordinary {
         }
     }
 
+    /// Ends the noise at the first gap in the values. Those above it are of another kind, however many they are.
+    pub(super) fn up_to_gap(self, values: &[f64], least_gap: f64) -> Self {
+        let values = sorted(values.iter().copied().filter(|&value| self.holds(value)));
+        let gap = (values.len() / 2..values.len()).find(|&at| is_apart(&values[..at], values[at], least_gap));
+        Self { noise: gap.map_or(self.noise, |at| values[at - 1] + least_gap - self.median), ..self }
+    }
+
     pub(super) fn holds(&self, value: f64) -> bool {
         value <= self.median + self.noise
     }
+}
+
+/// Whether a value is further above these sorted ones than chance would put it, given how closely their highest lie.
+pub(super) fn is_apart(below: &[f64], value: f64, least_gap: f64) -> bool {
+    let highest = &below[below.len().saturating_sub(2 * IN_A_ROW)..];
+    let [floor, above @ .., top] = highest else { return false };
+    // The chance of such a gap in a tail that thins out exponentially, at whatever rate.
+    let chance = || {
+        let spread = above.iter().chain([top]).map(|high| high - floor).sum::<f64>();
+        (spread / (spread + value - top)).powi(highest.len() as i32 - 1)
+    };
+    value - top > least_gap && chance() < CHANCE
 }
 
 /// A lasting rise of a series.

@@ -146,7 +146,7 @@ impl Timing {
                     ns if is_sampled || ns < step.duration_ns() => {
                         !run.processes()[process].lost_events_during(since_ns, start)
                     }
-                    _ => run.missing(process, None, since_ns..start).is_empty(),
+                    _ => run.missing(process, Some(step.longest().thread), since_ns..start).is_empty(),
                 };
                 let before = before.filter(|_| is_loop).filter(is_known);
                 let since_ns = before.map_or(start, |(ns, _)| ns).min(end);
@@ -215,6 +215,12 @@ impl Timing {
     /// How much longer a step's window is than a typical one.
     pub(super) fn excess_ns(&self, step: &Timed) -> f64 {
         (step.own_ns() - self.typical_own_ns).max(0.0) + (step.gap_ns - self.typical_gap_ns).max(0.0)
+    }
+
+    /// The same where events are lost. Without the ends of some ranks a window can be too long, but a step's span cannot.
+    pub(super) fn sure_excess_ns(&self, step: &Timed) -> f64 {
+        let most_ns = if step.unsampled == 0.0 { step.duration_ns - self.typical_ns } else { f64::INFINITY };
+        self.excess_ns(step).min(most_ns).max(0.0)
     }
 
     /// What the steps that sampling left out before `step` may have taken, if they were like those on either side.

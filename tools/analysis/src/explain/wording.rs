@@ -77,7 +77,7 @@ fn blame(difference: &Difference, who: &str, usually: &str) -> String {
             format!("the link from {from} to {} took {time}, mostly for {name}", place.who)
         }
         (PartKind::Transfer, None) => format!("{who} spent {time} in the transfer of {name}"),
-        (PartKind::Collective, _) => format!("{name} took {time} on {who} after every rank had arrived"),
+        (PartKind::Collective, _) => format!("{name} took {time} on {who}"),
         (PartKind::Input, _) => format!("{who} waited {time} for input in {name}"),
         (PartKind::Wait, _) => format!("{who} waited {time} in {name}"),
         (PartKind::Wake, _) => format!("threads on {who} took {time} to wake"),
@@ -140,6 +140,7 @@ pub(super) fn unseen(unseen: Unseen, who: impl Fn(u32) -> Who) -> String {
         Unseen::Member => {
             "not every rank's arrival is recorded; set STEPTRACE on all ranks, and read all their recordings".to_owned()
         }
+        Unseen::Clocks => "the hosts' clocks are not aligned, so the order of the arrivals is not known".to_owned(),
         Unseen::Filtered => "the filters hide some events; leave them out".to_owned(),
     }
 }
@@ -201,6 +202,7 @@ pub(super) fn slowdown(found: &Slowdown, story: &Story<'_>) -> String {
     };
     let blame =
         blame(story.difference, &who, if found.pattern == Pattern::Always { "on its peers" } else { "typically" });
+    let blame = if found.cause == SlowCause::SlowCollective { blame + " after every rank had arrived" } else { blame };
     let within = match &found.culprit_step {
         Some(step) if step != delayed && found.pattern != Pattern::Always => format!(", in {step}"),
         None if story.is_between_steps && place.kind != PartKind::LateStart => ", between steps".to_owned(),
