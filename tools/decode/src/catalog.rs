@@ -139,6 +139,7 @@ impl RunEntry {
     }
 
     /// Reads its processes, one at a time.
+    #[cfg(feature = "archive")]
     pub(crate) fn contents(&self) -> impl Iterator<Item = Contents> {
         self.found.iter().map(FoundRecording::load)
     }
