@@ -204,8 +204,9 @@ impl<'a> Inquiry<'a> {
         let mut path = self.path(step);
         let gaps_ns = GAPS.map(|kind| path.iter().filter(|part| part.item.kind == kind).map(Stretch::ns).sum::<f64>());
         let key = |part: &Stretch<'_>| {
-            let is_unsampled = step.unsampled > 0.0 && self.graph.lane(part.slice.lane).kind == LaneKind::Stream;
-            let is_outside = (part.item.kind == PartKind::Wait || is_unsampled)
+            let lacks_launch = self.graph.lane(part.slice.lane).kind == LaneKind::Stream
+                && self.with_gaps.binary_search(&part.slice.lane.process).is_ok();
+            let is_outside = (part.item.kind == PartKind::Wait || lacks_launch)
                 && part.slice.span.is_some_and(|span| span.step.is_none());
             (part.slice.lane.process, part.item, part.step.filter(|_| !GAPS.contains(&part.item.kind)), is_outside)
         };
@@ -234,8 +235,8 @@ impl<'a> Inquiry<'a> {
                 excess.unseen = self.unseen(&longest, step).filter(|_| ran.is_empty());
                 found.extend(ran);
             }
-            // A thread that waits between steps, for nothing in the recording, is idle. Device work of steps that
-            // sampling left out has nothing to be compared with.
+            // A thread that waits between steps, for nothing in the recording, is idle. Device work whose launch
+            // is lost has nothing to be compared with.
             found.extend((!is_outside).then_some(excess));
         }
         // What ran meanwhile can be found from several waits, and on the path too.

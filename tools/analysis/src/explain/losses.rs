@@ -137,7 +137,9 @@ impl<'a, 'b> Judge<'a, 'b> {
         let slowdown = |excess: &Excess<'_>| excess.cost.ns / excess.usual.ns - 1.0;
         let is_usual_op = |excess: &Excess<'_>| excess.item().kind == PartKind::Op && excess.usual.ns > 0.0;
         part.cause != whole.cause
-            && (whole.pattern != Pattern::Periodic || part.pattern != Pattern::Once || whole.strikes.len() < IN_A_ROW)
+            && (whole.pattern != Pattern::Periodic
+                || !matches!(part.pattern, Pattern::Once | Pattern::WarmUp)
+                || whole.strikes.len() < IN_A_ROW)
             && [own, other].into_iter().all(is_usual_op)
             && own.process() == other.process()
             && (0.5..2.0).contains(&(slowdown(own) / slowdown(other)))
@@ -154,6 +156,10 @@ impl<'a, 'b> Judge<'a, 'b> {
         let example = chosen.filter(|at| is_struck(at) && top(*at).is_some()).or(Some(self.worst(lead)?.0.at))?;
         let culprit = *top(example)?;
         let is_spread = group.len() > 1 || lead.cause == Cause::Spread;
+        // What is mostly one cause has been judged as that.
+        if (lead.cause, lead.pattern) == (Cause::Spread, Pattern::Since) && culprit.ns > MOST * sums[&example] {
+            return None;
+        }
 
         let is_cut = |item: Item| match is_spread {
             true => item.kind == PartKind::Op,
@@ -213,7 +219,8 @@ impl<'a, 'b> Judge<'a, 'b> {
                 .and_then(|first| top(first.at)?.longest.step),
             lost_ns,
             is_clear: !matches!(lead.pattern, Pattern::Once | Pattern::Periodic | Pattern::WarmUp)
-                || sums[&example] > 2.0 * self.model.noise_ns,
+                || sums[&example] > 2.0 * self.model.noise_ns
+                    && (!timing.is_loop || lost_ns > 2.0 * self.model.noise_ns),
             threads: if timing.is_loop { lanes.len().max(1) } else { 1 },
             strikes,
             example,
@@ -297,12 +304,17 @@ impl<'a, 'b> Judge<'a, 'b> {
         for process in openings.chain([excess.process()]).collect::<BTreeSet<_>>() {
             let costs = &costs[process as usize];
             let items = costs.items.iter().filter(|item| !is_spread || **item == excess.item());
-            for &item in items.filter(|&&item| own_ns > 0.0 && extra(costs, item) + beyond_ns >= own_ns / 2.0) {
+            // The cause is part of the usual cost only where that is above the culprit's without it.
+            let beyond = |item: Item| {
+                let above_ns = costs.usual(item, session).ns - (excess.usual.ns - beyond_ns);
+                if process == excess.process() { beyond_ns } else { beyond_ns.min(above_ns.max(0.0)) }
+            };
+            for &item in items.filter(|&&item| own_ns > 0.0 && extra(costs, item) + beyond(item) >= own_ns / 2.0) {
                 blamed.push(item.from.unwrap_or(process));
                 // An op that usually does not run is another cause than a process that is slow as a whole.
                 let is_too = |other: &&Item| **other == item || is_spread && costs.usual(**other, session).ns > 0.0;
                 for &other in costs.items.iter().filter(is_too) {
-                    amounts.insert((process, other, step), extra(costs, other) + beyond_ns);
+                    amounts.insert((process, other, step), extra(costs, other) + beyond(item));
                 }
             }
         }

@@ -79,6 +79,8 @@ pub(super) struct RunModel<'a> {
     /// What a cause must add, and how much whole steps vary without any.
     pub(super) noise_ns: f64,
     pub(super) step_noise_ns: f64,
+    /// The noise with no cause left out.
+    whole_noise_ns: f64,
     pub(super) suspects: Vec<Suspect>,
 }
 
@@ -102,6 +104,7 @@ impl<'a> RunModel<'a> {
             is_loop: inquiry.timing.is_loop,
             noise_ns: 0.0,
             step_noise_ns: 0.0,
+            whole_noise_ns: 0.0,
             suspects: Vec::new(),
         };
         model.find_suspects(inquiry);
@@ -164,12 +167,13 @@ impl<'a> RunModel<'a> {
         }
         self.take_shift(inquiry, Cause::Spread, &mut rest);
 
-        self.noise_ns = noise_ns(&rest, &causes, least_ns);
+        self.whole_noise_ns = Ordinary::of(rest.iter().copied(), least_ns).noise;
         if timing.is_loop {
             // Excesses that slack takes up make no step longer, and are no noise.
-            self.noise_ns =
-                self.noise_ns.min(Ordinary::of(timing.steps.iter().map(|step| step.own_ns()), least_ns).noise);
+            let of_steps = Ordinary::of(timing.steps.iter().map(|step| step.own_ns()), least_ns);
+            self.whole_noise_ns = self.whole_noise_ns.min(of_steps.noise);
         }
+        self.noise_ns = noise_ns(&rest, &causes, least_ns).min(self.whole_noise_ns);
         // What is unknown is judged by what is known.
         causes.sort_by_key(|(cause, _)| *cause == Cause::Unknown);
         for (cause, series) in &causes {
@@ -184,6 +188,12 @@ impl<'a> RunModel<'a> {
     fn take_shift(&mut self, inquiry: &Inquiry<'a>, cause: Cause, series: &mut [f64]) -> Vec<Strike> {
         let least_ns = inquiry.timing.least_ns();
         let Some(shift) = Shift::find(series, least_ns) else { return Vec::new() };
+        // A cause that varies by nature can stay high for a while, at a level that it often has elsewhere.
+        let outside = sorted((0..series.len()).filter(|at| !shift.during.contains(at)).map(|at| series[at]));
+        let is_common = shift.level(shift.during.start) < quantile(&outside, MOST) + least_ns / 2.0;
+        if is_common && !shift.is_gradual() && cause != Cause::Spread {
+            return Vec::new();
+        }
         let off_level = Ordinary::of(shift.during.clone().map(|at| series[at] - shift.level(at)), least_ns);
         let is_spike = |at: usize, value: f64| !off_level.holds(value - shift.level(at));
         let strike = |at: usize| Strike {
@@ -205,9 +215,13 @@ impl<'a> RunModel<'a> {
     }
 
     fn take_strikes(&mut self, inquiry: &Inquiry<'a>, cause: Cause, series: &[f64]) -> Vec<Strike> {
-        // The noise of the steps that sampling left out adds up in the gap that they leave.
+        // The noise of the steps that sampling left out adds up in the gap that they leave. Neighbors share some of
+        // theirs, so it grows faster than the root of their number.
         let unsampled = inquiry.timing.steps.iter().map(|step| step.unsampled).filter(|_| cause.is_before_step());
-        let least_ns = self.noise_ns * (1.0 + median(unsampled)).sqrt();
+        // Where the causes cannot be seen, none can be left out of the noise.
+        let is_unseen = matches!(cause, Cause::Unknown | Cause::Unsampled);
+        let least_ns = if is_unseen { self.whole_noise_ns } else { self.noise_ns };
+        let least_ns = least_ns.max(self.noise_ns * (1.0 + median(unsampled)).powf(0.75));
         let own = Ordinary::of(series.iter().copied(), least_ns).up_to_gap(series, least_ns);
         let noise_ns = own.noise;
         let all = series.iter().enumerate().map(|(at, value)| Strike { at, ns: value - own.median });

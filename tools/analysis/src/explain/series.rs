@@ -197,6 +197,14 @@ mod tests {
     }
 
     #[test]
+    fn the_noise_ends_at_a_gap_but_not_in_an_even_spread() {
+        let ordinary = |values: Vec<f64>| Ordinary::of(values.iter().copied(), 2.0).up_to_gap(&values, 2.0);
+        let kinds = ordinary(series(|at| [0.0, 1.5, 3.0, 4.5, 12.0][at % 5]));
+        assert!(kinds.holds(5.5) && !kinds.holds(12.0), "{kinds:?}");
+        assert!(ordinary(series(|at| (at * 3) as f64)).holds(180.0));
+    }
+
+    #[test]
     fn shifts_are_told_from_drifts_and_from_what_recurs() {
         let spike = |at| if at % 4 == 3 { 100.0 } else { 0.0 };
         assert_eq!(shape(|at| if at >= 9 { 4.0 } else { 0.0 }), Some((9..60, false)));

@@ -145,6 +145,9 @@ fn collectives_align_hosts_and_then_show_the_straggler() {
     let dir = job("AllReduce");
     (1..3).for_each(|host| assert_holds_the_truth(&alignments(&[], &dir)[host], &clocks()[host], 160 * US));
     assert_eq!(findings(&explain(&[], &dir)), ["slow_op 2 forward"]);
+    let unaligned = explain(&["--no-align"], &dir);
+    assert!(!unaligned.to_string().contains("had arrived"), "{unaligned}");
+    assert!(findings(&unaligned).iter().all(|found| !found.starts_with("slow_collective")), "{unaligned}");
     // The root of a broadcast can leave before the others come.
     assert!(alignments(&[], &job("Broadcast")).iter().all(|found| found["state"] == "unaligned"));
 }
