@@ -9,7 +9,7 @@ use steptrace_decode::index::StepNumber;
 use super::costs::Costs;
 use super::excess::{Excess, Inquiry};
 use super::graph::{LaneId, Slice};
-use super::limits::{HICCUP_NS, IN_A_ROW, LEAST_SHARE, MOST};
+use super::limits::{HICCUP_NS, IN_A_ROW, LEAST_SHARE, MOST, SCHEDULER_NS};
 use super::model::{PartKind, Pattern};
 use super::patterns::{Cause, RunModel, Strike, Suspect};
 use super::replay::{self, Cut, Replay};
@@ -220,7 +220,7 @@ impl<'a, 'b> Judge<'a, 'b> {
             lost_ns,
             is_clear: !matches!(lead.pattern, Pattern::Once | Pattern::Periodic | Pattern::WarmUp)
                 || sums[&example] > 2.0 * self.model.noise_ns
-                    && (!timing.is_loop || lost_ns > 2.0 * self.model.noise_ns),
+                    && (!timing.is_loop || lost_ns > SCHEDULER_NS.max(2.0 * self.model.noise_ns)),
             threads: if timing.is_loop { lanes.len().max(1) } else { 1 },
             strikes,
             example,
