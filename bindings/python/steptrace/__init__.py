@@ -1,0 +1,1 @@
+"""A flight recorder for programs that work in steps."""
