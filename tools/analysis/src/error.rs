@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use steptrace_decode::Cancelled;
+use steptrace_decode::{Cancelled, Condition};
 
 /// Why an analysis has no result. Loss and damage are no errors: the result counts them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -10,6 +10,22 @@ use steptrace_decode::Cancelled;
 pub enum Error {
     /// No step has the id that was asked for.
     NoSuchStep(u64),
+    /// No event has a field that was asked for.
+    NoSuchField {
+        /// Its name.
+        name: String,
+        /// The fields that there are, in order.
+        known: Vec<String>,
+        /// Whether there are more than those.
+        has_more: bool,
+    },
+    /// No value of a field can be compared with that of a condition, as a number cannot with a word.
+    Incomparable {
+        /// The condition.
+        condition: Condition,
+        /// One of the field's values.
+        example: String,
+    },
     /// The [`Context`](steptrace_decode::Context) was cancelled.
     Cancelled,
 }
@@ -23,6 +39,20 @@ impl fmt::Display for Error {
             Self::NoSuchStep(id) => {
                 write!(out, "the recording has no step {id}; `steptrace steps` lists those that it has")
             }
+            Self::NoSuchField { name, known, .. } if known.is_empty() => {
+                write!(out, "no event has a field {name:?}, or any other field")
+            }
+            Self::NoSuchField { name, known, has_more } => {
+                let more = if *has_more { " and more" } else { "" };
+                write!(out, "no event has a field {name:?}; the fields are {}{more}", known.join(", "))
+            }
+            Self::Incomparable { condition, example } => write!(
+                out,
+                "{} has values such as {example}, which cannot be compared with {:?} in that way; \
+                 a number is written 4096, 0.5, 1e6 or 4KiB, and a range 'rows>=4 and rows<=8'",
+                condition.field(),
+                condition.operand()
+            ),
             Self::Cancelled => Cancelled.fmt(out),
         }
     }

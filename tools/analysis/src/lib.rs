@@ -16,6 +16,7 @@ pub mod distribution;
 mod error;
 #[allow(missing_docs)]
 pub mod explain;
+pub mod fields;
 pub mod info;
 pub mod json;
 mod last_panic;

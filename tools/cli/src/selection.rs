@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
-use steptrace_decode::{Batch, BatchSink, Category, Description, Process, Run, Selection, Sink, StepChoice};
+use steptrace_analysis::{Error, fields};
+use steptrace_decode::{Batch, BatchSink, Category, Condition, Description, Process, Run, Selection, Sink, StepChoice};
 use steptrace_format::syntax::{self, Expected};
 
 use crate::WrongUsage;
@@ -132,6 +133,9 @@ pub(crate) struct Filters {
     /// Only spans that last at least this long, such as 250us
     #[arg(long, value_name = "DURATION", value_parser = syntax::parse_duration)]
     min_duration: Option<u64>,
+    /// Only events whose field, or else their step's, is so: 'batch_size>=8', 'tenant=eu-*'. Several must all hold
+    #[arg(long = "where", value_name = "CONDITION", value_parser = Condition::parse)]
+    conditions: Vec<Vec<Condition>>,
 }
 
 /// The indexes of the processes that `wanted` names. A number is a rank if any process has that rank.
@@ -200,8 +204,32 @@ fn matches_any(run: &Run, selection: &Selection) -> bool {
         }
     }
     let mut found = Found(false);
-    run.scan(selection, &mut found);
-    found.0
+    crate::input::context().scan(run, selection, &mut found).is_ok() && found.0
+}
+
+/// Makes wrong usage of an error about a field, and points to the filter that was probably meant.
+pub(crate) fn of_fields(error: Error) -> anyhow::Error {
+    let filter = match &error {
+        Error::NoSuchField { name, .. } => match name.to_lowercase().as_str() {
+            "duration" | "duration_ns" | "dur" | "latency" => Some("--min-duration"),
+            "rank" | "pid" | "host" | "process" => Some("--process"),
+            "name" | "op" | "op_type" => Some("--name"),
+            "thread" | "tid" => Some("--thread"),
+            "time" | "start" => Some("--from"),
+            "step" => Some("--step"),
+            "session" => Some("--session"),
+            "category" => Some("--category"),
+            _ => None,
+        },
+        Error::Incomparable { .. } => None,
+        _ => return error.into(),
+    };
+    WrongUsage(format!("{error}{}", filter.map(|flag| format!("; see also {flag}")).unwrap_or_default())).into()
+}
+
+/// For when nothing matches: fails if that is because of a condition that no event could meet.
+pub(crate) fn check_conditions(run: &Run, selection: &Selection) -> Result<()> {
+    fields::check_conditions(run, &selection.conditions, &crate::input::context()).map_err(of_fields)
 }
 
 impl Filters {
@@ -209,6 +237,7 @@ impl Filters {
     pub(crate) fn resolve(&self, run: &Run) -> Result<Selection> {
         let selection = self.resolve_silently(run)?;
         if selection != Selection::default() && !matches_any(run, &selection) {
+            check_conditions(run, &selection)?;
             let id = run.processes().first().map_or("", Process::run);
             note_once(format!("no event matches the filters in run {id}"));
         }
@@ -234,6 +263,7 @@ impl Filters {
         (selection.threads, selection.names) = (self.thread.clone(), self.name.clone());
         selection.categories = self.category.concat();
         selection.min_duration_ns = self.min_duration.unwrap_or(0);
+        selection.conditions = self.conditions.concat();
         Ok(selection)
     }
 }

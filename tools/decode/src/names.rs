@@ -83,6 +83,8 @@ pub(crate) struct Names {
     sites: Vec<Site>,
     /// A bit for each kind that some site has.
     kinds: u64,
+    /// Whether some site [is a log's](Self::is_log).
+    pub(crate) has_logs: bool,
     pub(crate) notes: Vec<Box<[u64]>>,
 }
 
@@ -96,8 +98,9 @@ pub(crate) fn category(number: u64) -> Category {
 
 impl Names {
     pub(crate) fn parse(table: &[u64]) -> Self {
-        let (indexes, scattered, texts, text_places, notes) = Default::default();
-        let mut parsed = Self { indexes, scattered, texts, text_places, sites: vec![Site::unknown()], kinds: 0, notes };
+        let (indexes, scattered, texts, text_places, kinds, has_logs, notes) = Default::default();
+        let sites = vec![Site::unknown()];
+        let mut parsed = Self { indexes, scattered, texts, text_places, sites, kinds, has_logs, notes };
         parsed.add_text(UNKNOWN);
         let mut entries: Vec<_> = names::entries(table).filter_map(names::Entry::unpacked).collect();
         // A site's texts have lower ids than it has.
@@ -124,6 +127,7 @@ impl Names {
             }
         }
         parsed.kinds = parsed.sites.iter().fold(0, |kinds, site| kinds | 1 << site.kind as u8);
+        parsed.has_logs = parsed.sites.iter().any(|site| parsed.is_log(site));
         parsed.indexes.shrink_to_fit();
         parsed.texts.shrink_to_fit();
         parsed.sites.shrink_to_fit();
@@ -182,6 +186,17 @@ impl Names {
     pub(crate) fn text_at(&self, index: u32) -> &str {
         let place = self.text_places.get(index as usize);
         place.and_then(|place| self.texts.get(place.start as usize..place.end as usize)).unwrap_or(UNKNOWN)
+    }
+
+    /// The indexes that have this text.
+    pub(crate) fn indexes_of(&self, text: &str) -> impl Iterator<Item = u32> {
+        (1..self.text_places.len() as u32).filter(move |&index| self.text_at(index) == text)
+    }
+
+    /// Whether a site is of an event of `tracing` or a record of `log`, whose first field is its severity.
+    pub(crate) fn is_log(&self, site: &Site) -> bool {
+        site.kind == EventKind::Instant
+            && site.field_names.first().is_some_and(|&name| self.text_at(name) == "severity")
     }
 
     /// The text of an id, unless the id is 0.

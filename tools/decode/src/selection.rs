@@ -3,6 +3,7 @@
 use steptrace_format::Category;
 use steptrace_format::syntax::glob_matches;
 
+use crate::condition::Condition;
 use crate::event::Event;
 use crate::index::StepNumber;
 use crate::process::Process;
@@ -50,9 +51,11 @@ pub struct Selection {
     pub names: Vec<String>,
     /// Lasts at least this long, which no point does.
     pub min_duration_ns: u64,
+    /// Meets all of these, each by a field of its own or else of its step. Reading the steps' fields takes a pass.
+    pub conditions: Vec<Condition>,
 }
 
-/// A selection, made ready for one process. What it says of steps is for the index to apply.
+/// A selection, made ready for one process. What it says of steps and fields is for the index to apply.
 pub(crate) struct Matcher<'a> {
     selection: &'a Selection,
     pub(crate) allows_all: bool,

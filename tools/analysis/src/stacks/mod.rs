@@ -194,6 +194,7 @@ fn is_selected(step: &LeftOutStep<'_>, process: &ProcessReport, selection: &Sele
     };
     let session = choice.as_ref().and_then(|choice| choice.session.as_deref()).or(selection.session.as_deref());
     choice.as_ref().is_none_or(|choice| choice.id == step.id)
+        && selection.conditions.is_empty()
         && session.is_none_or(|session| session == step.session.unwrap_or(""))
         && from_ns.is_none_or(|from_ns| end_ns >= from_ns)
         && to_ns.is_none_or(|to_ns| step.start_ns <= to_ns)

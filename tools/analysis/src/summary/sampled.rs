@@ -15,8 +15,10 @@ pub(super) fn steps(run: &Run, selection: &Selection, context: &Context) -> Resu
     if !coverages.is_empty() {
         let steps = context.steps(run)?;
         let chosen = selection.step.as_ref().map(|_| steps.chosen(selection));
+        let meeting = context.steps_meeting(run, selection)?;
         let is_kept = |step: &Step<'_>| {
-            chosen.as_ref().is_none_or(|chosen| chosen.contains(&step.number))
+            meeting.contains(step.number)
+                && chosen.as_ref().is_none_or(|chosen| chosen.contains(&step.number))
                 && (selection.steps.is_empty() || selection.steps.contains(&step.number))
                 && selection.session.as_ref().is_none_or(|name| step.session.is_named(name))
         };

@@ -41,6 +41,9 @@ impl Steps {
         let selection = self.filters.resolve_silently(&run)?;
         let found = steps(&run, &selection, &input::context())?;
         let steps = &found.steps;
+        if steps.is_empty() {
+            crate::selection::check_conditions(&run, &selection)?;
+        }
         if self.json {
             if steps.is_empty() && selection != Default::default() {
                 output::note(format_args!("no step matches the filters"));

@@ -6,6 +6,7 @@ mod captures;
 mod cases;
 mod clean;
 mod completions;
+mod conditions;
 mod control;
 mod damage;
 mod diff;

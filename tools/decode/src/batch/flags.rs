@@ -28,6 +28,9 @@ bitflags::bitflags! {
         const MAY_REPEAT_FIELD = 1 << 9;
         /// It has attributes of its own, other than its name, its op type and its fields.
         const HAS_OPTIONS = 1 << 10;
+        /// It is added up apart from others of its row: a step by its session's name, or an event of `tracing` by
+        /// its call site.
+        const TOLD_APART = 1 << 15;
     }
 }
 

@@ -1,11 +1,13 @@
 //! One event of a batch, and the sink that takes them one at a time.
 
 mod attributes;
+mod field;
 mod parts;
 mod sink;
 mod span;
 
 pub(crate) use attributes::latest_text;
+pub use field::Field;
 pub use parts::{Collective, FieldName, SpanId, StepRef, Thread, Transfer};
 pub(crate) use sink::OneAtATime;
 pub use sink::Sink;
@@ -75,6 +77,11 @@ impl<'a> Event<'a> {
     #[inline]
     pub fn index(&self) -> usize {
         self.at
+    }
+
+    /// The [number](Batch::number) of its batch. With its index, it orders a thread's points that have one time.
+    pub fn batch_number(&self) -> usize {
+        self.batch.number()
     }
 
     /// Its row.

@@ -1,9 +1,10 @@
-//! Applying the index to the batches of a scan, and keeping the steps that its selection chooses.
+//! Applying the index to the batches of a scan, and keeping the steps and the fields that its selection chooses.
 
 use std::sync::Arc;
 
+use super::conditions::Conditions;
 use super::steps::{StepNumber, Steps};
-use super::{devices, nesting};
+use super::{devices, nesting, told_apart};
 use crate::batch::{Batch, Refine};
 use crate::context::Context;
 use crate::run::Run;
@@ -25,18 +26,21 @@ pub(crate) struct Applied<'a> {
     ids: Option<Vec<u64>>,
     kept: Option<Kept>,
     nests: bool,
+    conditions: Option<(Arc<Conditions>, Context)>,
 }
 
 impl<'a> Applied<'a> {
     /// For the pass that finds the steps, or those with one id.
     pub(super) fn for_survey(run: &'a Run, id: Option<u64>) -> Self {
-        Self { run, ids: id.map(|id| vec![id]), kept: None, nests: false }
+        Self { run, ids: id.map(|id| vec![id]), kept: None, nests: false, conditions: None }
     }
 
     /// If `context` is cancelled meanwhile, no step is kept.
     pub(crate) fn new(run: &'a Run, selection: &Selection, context: &Context) -> Self {
+        let prepare = || Some((Conditions::of(run, &selection.conditions, context).ok()?, context.clone()));
+        let conditions = (!selection.conditions.is_empty()).then(prepare).flatten();
         if selection.step.is_none() && selection.session.is_none() && selection.steps.is_empty() {
-            return Self { run, ids: None, kept: None, nests: true };
+            return Self { run, ids: None, kept: None, nests: true, conditions };
         }
         let steps = steps_for(run, selection, context).unwrap_or_default();
         let mut numbers = selection.step.as_ref().map(|_| steps.chosen(selection));
@@ -51,7 +55,7 @@ impl<'a> Applied<'a> {
         ids.iter_mut().for_each(|ids| ids.sort_unstable());
         let is_kept = |session: &super::Session| selection.session.as_ref().is_none_or(|name| session.is_named(name));
         let is_session_kept = steps.sessions().iter().map(is_kept).collect();
-        Self { run, ids, kept: Some(Kept { steps, numbers, is_session_kept }), nests: true }
+        Self { run, ids, kept: Some(Kept { steps, numbers, is_session_kept }), nests: true, conditions }
     }
 }
 
@@ -86,11 +90,15 @@ impl Refine for Applied<'_> {
         devices::apply(self.run, batch);
         if self.nests {
             nesting::apply(self.run, batch);
+            told_apart::apply(batch);
         }
         match (&self.kept, &self.ids) {
             (Some(kept), _) => kept.retain(batch),
             (None, Some(ids)) => batch.retain(|event| event.step_id().is_some_and(|id| ids.contains(&id))),
             (None, None) => {}
+        }
+        if let Some((conditions, context)) = &self.conditions {
+            conditions.retain(self.run, context, batch);
         }
     }
 

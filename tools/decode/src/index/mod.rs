@@ -6,6 +6,7 @@
 //! | Question | Answer |
 //! |---|---|
 //! | Which spans are one step? Which step is an event in? Which session is meant? | [`Run::steps`] |
+//! | What does an event's step have in a field? | [`Context::step_codes`](crate::Context::step_codes) |
 //! | Which send goes with a receive? Who calls a collective together? | [`Run::links`] |
 //! | What launched or scheduled this? | [`Run::launch_of`], [`Run::caused_by`] |
 //! | What time is it on another host? | [`Run::align_hosts`] |
@@ -26,18 +27,22 @@
 
 mod align;
 mod apply;
+mod conditions;
 mod devices;
 mod links;
 mod missing;
 mod nesting;
+mod step_fields;
 mod steps;
 mod survey;
+mod told_apart;
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 pub use align::{Alignment, share_a_clock};
 pub(crate) use apply::Applied;
+pub use conditions::StepsMeeting;
 pub use devices::{Annotation, Cause, Launch};
 pub use links::{
     Call, CallId, Group, GroupNumber, Links, Member, OtherSide, TransferEnd, TransferLink, Unjoined, sizes_may_differ,
@@ -45,6 +50,7 @@ pub use links::{
 };
 pub use missing::{Missing, MissingCause};
 pub(crate) use nesting::gives_times_that_nest;
+pub use step_fields::StepCodes;
 pub use steps::{Occurrence, Session, SessionNumber, Step, StepNumber, Steps};
 use steptrace_format::EventKind;
 pub use survey::Troubles;
@@ -58,6 +64,7 @@ pub(crate) struct RunIndex {
     links: OnceLock<Links>,
     /// The steps with the id that was last selected. A command scans one selection several times.
     latest_id: Mutex<Option<(u64, Arc<Steps>)>>,
+    latest_conditions: Mutex<Option<Arc<conditions::Conditions>>>,
 }
 
 impl RunIndex {

@@ -101,10 +101,10 @@ impl<'a> NodeCollector<'a> {
     }
 
     pub(super) fn collect(mut self, context: &Context) -> Result<(Collected, Report), Cancelled> {
-        let Selection { step, session, steps, processes, .. } = self.filters.clone();
+        let Selection { step, session, steps, processes, conditions, .. } = self.filters.clone();
         let report = context.scan(
             self.run,
-            &Selection { step, session, steps, processes, ..Selection::default() },
+            &Selection { step, session, steps, processes, conditions, ..Selection::default() },
             &mut self,
         )?;
         let store = Store { pieces: self.pieces.sorted().collect(), ..self.store };
