@@ -4,7 +4,8 @@
 //! one clock, and returns a [`Report`] of what was lost or damaged. A [`Sink`] takes them one at a time,
 //! and a [`BatchSink`] in [columns](batch), which is faster.
 //!
-//! Nothing in a recording is trusted, and the program that made it can still be running.
+//! Nothing in a recording is trusted, and the program that made it can still be running. A [`Tail`] follows
+//! such a program, and reads only what is new.
 //!
 //! ```no_run
 //! use steptrace_decode::{Catalog, Selection, Sink, Span};
@@ -52,6 +53,7 @@ mod run;
 mod selection;
 mod source;
 pub mod stepstats;
+mod tail;
 mod value;
 pub mod wire;
 
@@ -73,4 +75,5 @@ pub use run::Run;
 pub use selection::{Selection, StepChoice};
 pub use steptrace_format::shortage::Shortage;
 pub use steptrace_format::{Category, EventKind, key};
+pub use tail::Tail;
 pub use value::Value;

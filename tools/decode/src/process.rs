@@ -11,8 +11,10 @@ use steptrace_format::slot::Occupied;
 use crate::clock::{ClockBreak, Correction, KNOT_SPACING_NS, Piece, Timeline};
 use crate::description::{Description, State};
 use crate::error::DamageLog;
+use crate::event::SpanId;
 use crate::index::ProcessIndex;
 use crate::names::{GraphNode, Names};
+use crate::pairing::Round;
 use crate::source::{Contents, RingIndex, Store};
 
 /// A change of what a process records.
@@ -47,6 +49,8 @@ pub struct Process {
     pub(crate) timeline: Arc<Timeline>,
     pub(crate) correction: Correction,
     pub(crate) answers: ProcessIndex,
+    /// If a [`Tail`](crate::Tail) has read it, and so it holds only what is new.
+    pub(crate) round: Option<Box<Round>>,
     /// Where a ring lacks events, on the monotonic clock: ordered by start, with the latest end so far.
     losses: Vec<Range<u64>>,
 }
@@ -101,6 +105,7 @@ impl Process {
             timeline: Arc::default(),
             correction: Correction::default(),
             answers: ProcessIndex::default(),
+            round: None,
         };
         if matches!(process.description.state, State::Running | State::Copied | State::Unknown) {
             process.drop_slots_that_are_ahead();
@@ -234,6 +239,14 @@ impl Process {
 
     pub(crate) fn piece(&self, anchor_ticks: u64, anchor_ns: u64, ticks: u64) -> Piece {
         self.timeline.piece(anchor_ticks, anchor_ns, ticks, &self.correction)
+    }
+
+    /// Whether pairing comes upon the begin record of this span, sooner or later.
+    pub(crate) fn has_begin_of(&self, span: SpanId) -> bool {
+        match &self.round {
+            Some(round) => round.has_begin_of(span),
+            None => self.ring(span.ring).is_some_and(|ring| ring.holds(span.position)),
+        }
     }
 
     pub(crate) fn ring(&self, number: u32) -> Option<&RingIndex> {

@@ -78,6 +78,10 @@ impl Run {
         &self.processes
     }
 
+    pub(crate) fn into_processes(self) -> Vec<Process> {
+        self.processes
+    }
+
     /// Corrects the times of the process at `index` in all later decodings.
     pub fn set_correction(&mut self, index: usize, correction: Correction) {
         let process = &mut self.processes[index];

@@ -10,9 +10,9 @@ use steptrace_format::slot::Occupied;
 
 use super::captures::AddedCaptures;
 use super::frame::{FileHeader, kind};
-use super::live_names::place_of;
 use super::writer::{Blocks, CHUNK_WORDS, Framer, state_words};
 use crate::error::DamageLog;
+use crate::source::live_names::place_of;
 use crate::source::{Contents, RingIndex};
 use crate::{Catalog, Damage, RunEntry};
 

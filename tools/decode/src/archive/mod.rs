@@ -11,7 +11,6 @@ mod columns;
 mod copy;
 mod drain;
 mod frame;
-mod live_names;
 mod live_ring;
 mod reading;
 mod store;

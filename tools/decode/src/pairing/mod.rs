@@ -9,6 +9,7 @@ mod output;
 mod pending;
 mod plan;
 mod ring;
+mod rounds;
 mod stack;
 mod tally;
 
@@ -21,6 +22,7 @@ use self::output::Output;
 use self::pending::Pending;
 use self::plan::Plan;
 use self::ring::{Frames, RingPairing};
+pub(crate) use self::rounds::Round;
 use self::tally::Tally;
 use crate::batch::Batch;
 use crate::error::DamageLog;
@@ -132,7 +134,7 @@ impl<'a> Pairing<'a> {
         processes: usize,
     ) -> (Schedule<'a>, Self) {
         let room = MOST_OPEN_SPANS / processes.clamp(1, MOST_SHARERS);
-        let pairing = Self {
+        let mut pairing = Self {
             process,
             rings: process.rings.iter().map(|ring| RingPairing::new(process, ring)).collect(),
             shared: Shared {
@@ -144,6 +146,7 @@ impl<'a> Pairing<'a> {
             tally: Tally::default(),
             follows_given_times: process.slots.iter().any(|slot| may_give_times(&slot.saved.words()[Origin::WORDS..])),
         };
+        process.round.iter().for_each(|round| pairing.resume(round));
         (Schedule::new(process, Plan::new(process, selection, step_ids)), pairing)
     }
 
@@ -174,10 +177,13 @@ impl<'a> Pairing<'a> {
             }
             None => {
                 let (process, tally) = (self.process, &mut self.tally);
+                let pause = process.round.as_ref().and_then(|round| round.pause(&mut self.rings, tally, out));
                 self.rings.drain(..).for_each(|ring| tally.merge(ring.finish(out)));
                 tally.last_ns = tally.last_ns.max(process.ended_ns().unwrap_or(0)).max(process.started_ns());
                 tally.see_left_out_steps(process);
-                std::mem::take(&mut out.shared.pending).flush(tally, out);
+                let mut pending = std::mem::take(&mut out.shared.pending);
+                pause.into_iter().for_each(|unclaimed_ns| pending.keep_open(process, unclaimed_ns));
+                pending.flush(tally, out);
             }
         }
     }

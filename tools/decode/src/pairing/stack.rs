@@ -2,7 +2,7 @@
 
 use super::open_span::OpenSpan;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Stack {
     /// The first `length` are in use, and the last of those is live. The others keep their memory.
     entries: Vec<OpenSpan>,

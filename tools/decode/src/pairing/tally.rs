@@ -37,6 +37,12 @@ pub(super) struct Tally {
 }
 
 impl Tally {
+    /// Its counts, without the lists, which would grow for as long as a process is followed.
+    pub(super) fn counts(&self) -> Self {
+        let (threads, gaps, damage) = Default::default();
+        Self { threads, gaps, damage, ..*self }
+    }
+
     pub(super) fn merge(&mut self, mut other: Self) {
         self.taken = self.taken.saturating_add(other.taken);
         self.in_blocks = self.in_blocks.saturating_add(other.in_blocks);

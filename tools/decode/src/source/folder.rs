@@ -25,7 +25,6 @@ fn ring_headers(folder: &Path) -> impl Iterator<Item = (WordFile, RingHeader)> {
 }
 
 /// Whether more may yet be written to the files of this process.
-#[cfg(feature = "archive")]
 pub(crate) fn may_grow(process: &Description) -> bool {
     !process.is_out_of_reach() && life(&process.path) != Life::Ended
 }
@@ -90,14 +89,17 @@ pub(crate) fn now_ns() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
 }
 
+/// The rings of a running process. One that is still being made has lost nothing, and is left out.
+pub(crate) fn live_rings(folder: &Path) -> impl Iterator<Item = (WordFile, RingHeader)> {
+    ring_headers(folder).filter(|(file, header)| file.words() >= header.block_at(1))
+}
+
 /// The folder of a running process.
-struct Live<'a>(&'a Path);
+pub(crate) struct Live<'a>(pub(crate) &'a Path);
 
 impl Original for Live<'_> {
     fn rings(&self, since_ns: u64) -> impl Iterator<Item = Option<Vec<u64>>> {
-        // A ring that is still being made has lost nothing.
-        let made = ring_headers(self.0).filter(|(file, header)| file.words() >= header.block_at(1));
-        made.map(move |(file, _)| reader::copy_ring(&file, since_ns))
+        live_rings(self.0).map(move |(file, _)| reader::copy_ring(&file, since_ns))
     }
 
     fn process(&self, rings: usize) -> Vec<u64> {

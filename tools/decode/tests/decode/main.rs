@@ -4,6 +4,7 @@ mod batches;
 mod clock;
 mod index;
 mod open_spans;
+mod tail;
 
 use std::path::Path;
 

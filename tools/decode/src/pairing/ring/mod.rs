@@ -3,6 +3,7 @@
 mod clock;
 mod continuity;
 mod off_stack;
+mod rounds;
 mod walk;
 
 use std::ops::Range;
@@ -13,6 +14,7 @@ use steptrace_format::layout::{Anchor, BlockHeader, StepState, ThreadState};
 use steptrace_format::record::{Head, MAX_BODY_WORDS, Record, kind};
 
 use self::clock::RingClock;
+pub(super) use self::rounds::PausedRing;
 pub(super) use self::walk::Frames;
 use super::output::Output;
 use super::stack::Stack;
@@ -29,6 +31,8 @@ pub(super) struct RingPairing<'a> {
     /// The position of the current block's first word.
     base: u64,
     next_sequence: u64,
+    /// The position up to which earlier rounds of a tail have paired the records.
+    resumed_at: u64,
     clock: RingClock<'a>,
     thread: ThreadState,
     step: StepState,
@@ -58,6 +62,7 @@ impl<'a> RingPairing<'a> {
             ring,
             base: 0,
             next_sequence: 1,
+            resumed_at: 0,
             clock: RingClock::new(process),
             thread: ThreadState::default(),
             step: StepState::NONE,
@@ -77,9 +82,13 @@ impl<'a> RingPairing<'a> {
     /// Pairs the block at these indexes of the batch's words. It was read from `path`, at `offset`.
     pub(super) fn block(&mut self, block: Range<usize>, (path, offset): (&Path, u64), out: &mut Output<'_, '_>) {
         let Some(header) = BlockHeader::from_words(&out.batch.words[block.clone()]) else { return };
-        self.enter_block(&header, out);
+        let paired = self.resumed_at.saturating_sub(header.sequence * self.ring.header.block_words);
+        if paired == 0 {
+            self.enter_block(&header, out);
+        }
+        let first = paired.clamp(BlockHeader::WORDS as u64, block.len() as u64) as usize;
         // Handling a record can add to the batch's words, so it gets a copy of its body.
-        let (mut at, mut copy) = (block.start + BlockHeader::WORDS, [0; MAX_BODY_WORDS]);
+        let (mut at, mut copy) = (block.start + first, [0; MAX_BODY_WORDS]);
         while let Some((&word, rest)) = out.batch.words[at..block.end].split_first() {
             let (head, byte) = (Head(word), offset + (at - block.start) as u64 * 8);
             let Some(body) = rest.get(..head.body_words()).filter(|_| head.kind() != 0) else {

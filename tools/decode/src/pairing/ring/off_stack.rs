@@ -77,8 +77,7 @@ impl RingPairing<'_> {
         let (at, process) = (self.time(record.head), self.process);
         let is_crossed = self.stack.top().is_some();
         let self_ns = if is_detached { 0 } else { std::mem::take(&mut self.unclaimed_ns) };
-        if record.body.len() < Origin::WORDS && !self.process.ring(id.ring).is_some_and(|ring| ring.holds(id.position))
-        {
+        if record.body.len() < Origin::WORDS && !self.process.has_begin_of(id) {
             out.shared.pending.forget(id);
             let start = (0, self.run_start_ns.min(at.1));
             let clipped = OpenSpan { id, start, thread: self.thread, self_ns, is_detached, ..OpenSpan::default() };

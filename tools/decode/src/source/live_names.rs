@@ -6,23 +6,23 @@ use steptrace_format::memory::Source;
 use steptrace_format::names::{self, Entry, MAX_WORDS, UNIT_WORDS};
 
 /// The words that an entry takes up, with its padding.
-pub(super) fn place_of(entry: &Entry<'_>) -> Range<usize> {
+pub(crate) fn place_of(entry: &Entry<'_>) -> Range<usize> {
     let start = entry.id as usize * UNIT_WORDS;
     start..start + (1 + entry.words.len()).next_multiple_of(UNIT_WORDS)
 }
 
-pub(super) struct LiveNames {
+pub(crate) struct LiveNames {
     /// The parts of the table in which no entry has been found yet.
-    pub(super) unseen: Vec<Range<usize>>,
+    pub(crate) unseen: Vec<Range<usize>>,
 }
 
 impl LiveNames {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { unseen: std::iter::once(UNIT_WORDS..MAX_WORDS).collect() }
     }
 
     /// Each run of entries that have been completed since the last call, with the word it starts at.
-    pub(super) fn take_new(&mut self, table: &(impl Source + ?Sized), words: usize) -> Vec<(usize, Vec<u64>)> {
+    pub(crate) fn take_new(&mut self, table: &(impl Source + ?Sized), words: usize) -> Vec<(usize, Vec<u64>)> {
         let mut runs: Vec<(usize, Vec<u64>)> = Vec::new();
         for part in std::mem::take(&mut self.unseen) {
             // The walk leaves out the first unit, which a table does not use.

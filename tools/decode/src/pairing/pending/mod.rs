@@ -1,5 +1,7 @@
 //! Spans that are on no stack, and whose records come from several places.
 
+mod rounds;
+
 use std::collections::hash_map::Entry;
 use std::ops::Range;
 
@@ -26,7 +28,7 @@ pub(super) struct End {
 }
 
 /// What has been seen of a span.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Parts {
     /// From its begin record.
     pub(super) begun: Option<Box<OpenSpan>>,
@@ -41,9 +43,11 @@ pub(super) struct Parts {
     /// The time up to which it was seen open, if records that could have ended it are gone.
     pub(super) seen_until_ns: Option<u64>,
     in_slot: bool,
+    /// Whether it had ended by the last round of a tail, and lacked a record.
+    is_overdue: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Pending {
     spans: FxHashMap<SpanId, Parts>,
     /// How many spans it started with, and how many more it can take.
@@ -76,8 +80,7 @@ impl Pending {
     /// room to wait for that.
     pub(super) fn update(&mut self, process: &Process, id: SpanId, add: impl FnOnce(&mut Parts)) -> Option<Parts> {
         let waiting = self.waiting();
-        let has_begin =
-            |parts: &Parts| parts.begun.is_some() || !process.ring(id.ring).is_some_and(|ring| ring.holds(id.position));
+        let has_begin = |parts: &Parts| parts.begun.is_some() || !process.has_begin_of(id);
         let is_whole =
             |parts: &Parts| parts.end.is_some_and(|end| parts.amendments >= end.amendments) && has_begin(parts);
         match self.spans.entry(id) {
