@@ -54,6 +54,16 @@ const fn own_options(kind: EventKind) -> &'static [&'static str] {
     }
 }
 
+/// Options that a kind takes for one of its uses: a collective's kernel, or a wait for a device. Their names stay free
+/// for fields.
+const fn special_options(kind: EventKind) -> &'static [&'static str] {
+    match kind {
+        EventKind::DeviceWork => own_options(EventKind::Collective),
+        EventKind::Region => &["device", "stream"],
+        _ => &[],
+    }
+}
+
 /// The positional arguments and the options that an event of this kind cannot do without.
 pub(crate) const fn needed_values(kind: EventKind) -> &'static [&'static str] {
     match kind {
@@ -78,6 +88,7 @@ pub(crate) const fn takes_value(kind: EventKind, name: &str) -> bool {
 pub const fn takes(kind: EventKind, name: &str) -> bool {
     let is_step = matches!(kind, EventKind::Step);
     contains(own_options(kind), name)
+        || contains(special_options(kind), name)
         || contains(&["start", "follows"], name)
         || (kind.is_span() && same(name, "end"))
         || (!is_step && contains(&["category", "level", "step"], name))

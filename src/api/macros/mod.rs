@@ -82,10 +82,16 @@ macro_rules! launch {
 /// It needs `device:`, `start:` and `end:`. `stream:` names its track, `correlation:` links it to
 /// its [`launch!`](crate::launch), and `clock_domain:` names the clock of its times if that is not the host's.
 ///
+/// The category says what the work is: `Kernel`, `Memcpy`, `Memory` for a memset, or `Communication`. The kernel of a
+/// collective takes the options of [`collective!`](crate::collective) too, which join it to those of the other ranks.
+///
 /// ```
 /// let start = std::time::SystemTime::now();
 /// let end = start + std::time::Duration::from_micros(40);
 /// steptrace::device_work!("winograd", device: "/device:GPU:0", stream: 3, start: start, end: end, correlation: 17);
+/// steptrace::device_work!(
+///     "AllReduce", category: Communication, device: "/device:GPU:0", start: start, end: end, group: "dp", seq: 12, size: 4
+/// );
 /// ```
 #[macro_export]
 macro_rules! device_work {

@@ -11,6 +11,7 @@ pub mod attempts;
 #[allow(missing_docs)]
 pub mod captured;
 mod coverage;
+mod device;
 pub mod diff;
 pub mod distribution;
 mod error;

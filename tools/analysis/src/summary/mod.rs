@@ -4,6 +4,7 @@
 //! thread of a process. Neither takes memory that grows with the number of spans.
 
 mod active;
+mod devices;
 mod largest;
 mod sampled;
 mod totals;
@@ -17,6 +18,8 @@ use steptrace_decode::{
 };
 
 use self::active::{ActiveTimes, Share};
+pub use self::devices::DeviceTimes;
+use self::devices::{DeviceShare, Devices};
 pub use self::largest::MOST_NAMES;
 pub use self::totals::Totals;
 use self::totals::TotalsByRow;
@@ -38,6 +41,8 @@ pub struct Summary {
     pub sampled_ns: Option<u64>,
     /// How much of the communication is hidden.
     pub overlap: Overlap,
+    /// How each device spent its time, by process and name.
+    pub devices: Vec<DeviceTimes>,
     /// The longest active first.
     pub categories: Vec<CategoryTotals>,
     /// The most total time first.
@@ -130,6 +135,8 @@ struct Adder<'a, F> {
     totals: TotalsByRow,
     share: Share,
     active: &'a ActiveTimes,
+    on_devices: DeviceShare,
+    devices: &'a Devices<'a>,
     also: F,
 }
 
@@ -137,15 +144,18 @@ impl<F: BatchSink> BatchSink for Adder<'_, F> {
     fn batch(&mut self, batch: &Batch<'_>) {
         self.totals.add(batch);
         self.share.add(batch);
+        self.on_devices.add(batch);
         self.also.batch(batch);
     }
 
     fn leave_process(&mut self, process: &Process) {
         self.active.add_share(process, std::mem::take(&mut self.share));
+        self.devices.add_share(process, std::mem::take(&mut self.on_devices));
     }
 
     fn finish_process(&mut self, process: &Process, _: &ProcessReport) {
         self.active.finish_process(process);
+        self.devices.finish_process(process);
     }
 }
 
@@ -172,8 +182,9 @@ pub fn summary_with<S: BatchSink + Send>(
 ) -> crate::Result<(Summary, Vec<S>)> {
     let active = ActiveTimes::new(sampled::steps(run, selection, context)?);
     let most_bytes = TOTALS_BYTES / context.threads();
+    let devices = Devices::new(run);
     let new_adder =
-        || Adder { totals: TotalsByRow::new(most_bytes), share: Share::default(), active: &active, also: new_sink() };
+        || Adder { totals: TotalsByRow::new(most_bytes), share: Share::default(), active: &active, on_devices: DeviceShare::default(), devices: &devices, also: new_sink() };
     let (adders, report) = context.scan_parallel(run, selection, Split::Batches, new_adder)?;
     let (totals, sinks): (Vec<_>, _) = adders.into_iter().map(|adder| (adder.totals, adder.also)).unzip();
     let rows = match TotalsByRow::merge(run, totals.into_iter()) {
@@ -200,6 +211,7 @@ pub fn summary_with<S: BatchSink + Send>(
         wall_ns: times.wall_ns,
         sampled_ns: times.sampled_ns(),
         overlap: times.overlap,
+        devices: devices.into_times(),
         categories,
         op_types: op_types.map(|(op_type, totals)| OpTypeTotals { op_type: op_type.into(), totals }).collect(),
         names,

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use steptrace_analysis::distribution::Distribution;
-use steptrace_analysis::summary::{self, MOST_NAMES, Overlap, Totals};
+use steptrace_analysis::summary::{self, DeviceTimes, MOST_NAMES, Overlap, Totals};
 use steptrace_decode::{Category, EventKind, Row};
 
 use crate::Outcome;
@@ -161,6 +161,7 @@ fn write_text(out: &mut dyn Write, summary: &summary::Summary, top: usize) -> io
     let points =
         summary.points.iter().map(|of| vec![name(&of.row).to_owned(), of.row.kind.to_string(), units::count(of.count)]);
     printer.table(&["Point", "Kind", ">Count"], points)?;
+    write_devices(&mut printer, &summary.devices)?;
     write_times(&mut Printer { out, top: usize::MAX }, summary)?;
     if rows().any(|row| row.name.is_none()) {
         writeln!(out, "\nThe {} names with the most time have their own rows.", units::count(MOST_NAMES as u64))?;
@@ -168,8 +169,23 @@ fn write_text(out: &mut dyn Write, summary: &summary::Summary, top: usize) -> io
     Ok(())
 }
 
+fn time(ns: u64, is_estimate: bool) -> String {
+    format!("{}{}", if is_estimate { "~" } else { "" }, units::duration(ns))
+}
+
+fn write_devices(printer: &mut Printer<'_>, devices: &[DeviceTimes]) -> io::Result<()> {
+    let row = |of: &DeviceTimes| {
+        let times = [of.compute_ns, of.communication_ns, of.overlap_ns, of.memcpy_ns, of.memset_ns, of.idle_ns];
+        let share = format!("{:.1}%", 100.0 * of.idle_ns as f64 / of.wall_ns.max(1) as f64);
+        let cells = [of.device.to_string(), of.who.to_string()].into_iter();
+        cells.chain(times.map(|ns| time(ns, of.estimated))).chain([share]).collect()
+    };
+    let headings =
+        ["Device", "Process", ">Compute", ">Communication", ">Overlap", ">Copies", ">Memsets", ">Idle", ">Idle share"];
+    printer.table(&headings, devices.iter().map(row))
+}
+
 fn write_times(printer: &mut Printer<'_>, summary: &summary::Summary) -> io::Result<()> {
-    let time = |ns: u64, is_estimate: bool| format!("{}{}", if is_estimate { "~" } else { "" }, units::duration(ns));
     let categories = summary.categories.iter().map(|of| {
         let (count, self_time) = (units::count(of.totals.durations.count()), units::duration(of.totals.self_ns));
         vec![

@@ -91,8 +91,8 @@ impl Context {
 
     /// Does as [`Run::links`].
     pub fn links<'a>(&self, run: &'a Run) -> Result<&'a Links, Cancelled> {
-        use EventKind::{Collective, Sending, Sent, Transfer};
-        if run.index.links.get().is_none() && run.may_have_any(&[Sent, Sending, Transfer, Collective]) {
+        use EventKind::{Collective, DeviceWork, Sending, Sent, Transfer};
+        if run.index.links.get().is_none() && run.may_have_any(&[Sent, Sending, Transfer, Collective, DeviceWork]) {
             self.survey(run, Wanted::Links)?;
         }
         Ok(run.index.links.get_or_init(Links::default))

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use steptrace_format::EventKind;
 
 use crate::batch::Batch;
 use crate::index::hash;
-use crate::index::links::{CallSite, Links, has_succeeded, waits_for_all};
+use crate::index::links::{CallSite, Links, has_succeeded, may_be_call, waits_for_all};
 
 /// Past this many spans of collectives, they are sampled.
 const MOST_SAMPLED: usize = 1 << 19;
@@ -21,6 +20,13 @@ pub(super) struct Bound {
 
 /// For each ordered pair of hosts, the bounds that a straight line can touch, in order of time.
 pub(super) type Bounds = BTreeMap<(usize, usize), Vec<Bound>>;
+
+#[derive(Default)]
+pub(super) struct Evidence {
+    pub(super) bounds: Bounds,
+    /// For pairs of hosts, the correction with which their median collective ends on both at once.
+    pub(super) hints: BTreeMap<(usize, usize), Bound>,
+}
 
 /// Keeps the upper convex hull.
 fn reduce(bounds: &mut Vec<Bound>) {
@@ -79,7 +85,7 @@ pub(in crate::index) struct CallSample {
 
 impl CallSample {
     pub(in crate::index) fn see(&mut self, batch: &Batch<'_>) {
-        let collectives = (0..batch.len()).filter(|&at| batch.kinds()[at] == EventKind::Collective);
+        let collectives = (0..batch.len()).filter(|&at| may_be_call(batch.kinds()[at]));
         for span in collectives.filter_map(|at| batch.span(at)).filter(has_succeeded) {
             let (Some(caller), name) = (CallSite::of(&span), hash(span.name())) else { continue };
             let key = hash((caller.group, caller.seq, name, span.step().map(|step| (step.id, step.session))));
@@ -109,8 +115,8 @@ impl CallSample {
 }
 
 /// `hosts` has the host of each process.
-pub(super) fn find(links: &Links, sample: CallSample, hosts: &[u32]) -> Bounds {
-    let mut pairs = Pairs::default();
+pub(super) fn find(links: &Links, sample: CallSample, hosts: &[u32]) -> Evidence {
+    let (mut pairs, mut ends) = (Pairs::default(), BTreeMap::<_, Vec<_>>::new());
     for link in links.transfers().filter(|link| link.receive.has_succeeded && !link.rests_on_times) {
         let (send, receive) = (link.send, link.receive);
         pairs.precedes((hosts[send.process], send.start_ns), (hosts[receive.process], receive.end_ns));
@@ -131,8 +137,15 @@ pub(super) fn find(links: &Links, sample: CallSample, hosts: &[u32]) -> Bounds {
         for (host, (start_ns, end_ns)) in hosts {
             pairs.precedes((first, first_start_ns), (host, end_ns));
             pairs.precedes((host, start_ns), (first, first_end_ns));
+            let at_once = Bound { at_ns: first_end_ns, least_ns: first_end_ns.wrapping_sub(end_ns) as i64 };
+            ends.entry((first as usize, host as usize)).or_default().push(at_once);
         }
     }
     pairs.0.values_mut().for_each(reduce);
-    pairs.0.into_iter().collect()
+    let median = |mut all: Vec<Bound>| {
+        let middle = all.len() / 2;
+        *all.select_nth_unstable_by_key(middle, |one| (one.least_ns, one.at_ns)).1
+    };
+    let hints = ends.into_iter().map(|(hosts, all)| (hosts, median(all))).collect();
+    Evidence { bounds: pairs.0.into_iter().collect(), hints }
 }

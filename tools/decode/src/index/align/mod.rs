@@ -2,7 +2,8 @@
 //!
 //! Nothing is received before it is sent, and no rank leaves an all-reduce before the last has come.
 //! Each such fact bounds the difference between two clocks at one moment. A host's correction is a
-//! straight line within all of its bounds.
+//! straight line within all of its bounds. Where those leave room, as for a rank that always comes last, the line
+//! makes all-reduces end at once.
 
 mod bounds;
 mod solve;
@@ -28,7 +29,7 @@ impl Context {
         };
         let hosts: Vec<u32> = run.processes().iter().map(&mut number).collect();
         let executions: FxHashSet<_> = run.processes().iter().map(Process::execution).collect();
-        let kinds = [EventKind::Sent, EventKind::Sending, EventKind::Collective];
+        let kinds = [EventKind::Sent, EventKind::Sending, EventKind::Collective, EventKind::DeviceWork];
         if first_process.len() == executions.len() || !run.may_have_any(&kinds) {
             return Ok(0);
         }

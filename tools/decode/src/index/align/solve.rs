@@ -2,9 +2,12 @@
 //!
 //! At one moment the bounds are difference constraints, so longest paths from a reference host give
 //! each offset an interval that is sure to hold the truth. The middles of those intervals at two
-//! moments give a first line. Projecting onto each bound that it breaks then repairs it.
+//! moments give a first line, which the ends of collectives move if there are any. Projecting onto each bound that it
+//! breaks then repairs it.
 
-use super::bounds::{Bound, Bounds};
+use std::collections::VecDeque;
+
+use super::bounds::{Bound, Evidence};
 
 /// NTP slews a clock by at most 500 ppm, and two clocks can err in opposite directions.
 const MOST_DRIFT: f64 = 1e-3;
@@ -68,10 +71,12 @@ struct Island {
     /// From the middle to the first or last link.
     reach: f64,
     edges: Vec<Edge>,
+    /// For each host, the others whose collectives end with its own, and what they would need to end at once.
+    hints: Vec<Vec<(usize, Point)>>,
 }
 
 impl Island {
-    fn around(first: usize, neighbours: &[Vec<(usize, i64)>], evidence: &Bounds) -> Self {
+    fn around(first: usize, neighbours: &[Vec<(usize, i64)>], evidence: &Evidence) -> Self {
         let (mut hosts, mut rough_ns, mut places) = (vec![first], vec![0i64], vec![None; neighbours.len()]);
         places[first] = Some(0);
         let mut next = 0;
@@ -85,19 +90,46 @@ impl Island {
             }
             next += 1;
         }
-        let pairs = || evidence.iter().filter_map(|(&(from, to), hull)| Some((places[from]?, places[to]?, hull)));
+        let pairs = || evidence.bounds.iter().filter_map(|(&(from, to), hull)| Some((places[from]?, places[to]?, hull)));
         let common_ns = |from: usize, bound: &Bound| bound.at_ns.wrapping_add_signed(rough_ns[from]);
         let times = || pairs().flat_map(|(from, _, hull)| hull.iter().map(move |bound| common_ns(from, bound)));
         let (first_ns, last_ns) = (times().min().unwrap_or(0), times().max().unwrap_or(0));
         let middle_ns = first_ns.midpoint(last_ns);
-        let edges = pairs().map(|(from, to, hull)| {
-            let point = |bound: &Bound| Point {
-                time: common_ns(from, bound).wrapping_sub(middle_ns) as i64 as f64,
-                least: bound.least_ns.wrapping_sub(rough_ns[to]).wrapping_add(rough_ns[from]) as f64,
-            };
-            Edge { from, to, hull: hull.iter().map(point).collect() }
-        });
-        Self { edges: edges.collect(), hosts, rough_ns, middle_ns, reach: ((last_ns - middle_ns) as f64).max(1.0) }
+        let point = |from: usize, to: usize, bound: &Bound| Point {
+            time: common_ns(from, bound).wrapping_sub(middle_ns) as i64 as f64,
+            least: bound.least_ns.wrapping_sub(rough_ns[to]).wrapping_add(rough_ns[from]) as f64,
+        };
+        let edge = |(from, to, hull): (_, _, &Vec<Bound>)| Edge {
+            from,
+            to,
+            hull: hull.iter().map(|bound| point(from, to, bound)).collect(),
+        };
+        let (edges, mut hints) = (pairs().map(edge).collect(), vec![Vec::new(); hosts.len()]);
+        for (&(from, to), hint) in &evidence.hints {
+            let Some((from, to)) = places[from].zip(places[to]) else { continue };
+            let hint = point(from, to, hint);
+            hints[from].push((to, hint));
+            hints[to].push((from, Point { least: -hint.least, ..hint }));
+        }
+        Self { edges, hints, hosts, rough_ns, middle_ns, reach: ((last_ns - middle_ns) as f64).max(1.0) }
+    }
+
+    /// Moves each line within its interval, so that collectives end at once. A rank that always comes last has a tight
+    /// bound on one side only, so the middle of its interval is off by half of its lateness.
+    fn follow_hints(&self, lines: &mut [Line], intervals: &[(f64, f64)]) {
+        let mut is_placed = vec![false; lines.len()];
+        for first in 0..lines.len() {
+            let mut next = VecDeque::from_iter((!std::mem::replace(&mut is_placed[first], true)).then_some(first));
+            while let Some(from) = next.pop_front() {
+                for &(to, Point { time, least }) in &self.hints[from] {
+                    if !std::mem::replace(&mut is_placed[to], true) {
+                        let offset = lines[from].offset + least + (lines[from].drift - lines[to].drift) * time;
+                        lines[to].offset = offset.max(intervals[to].0).min(intervals[to].1);
+                        next.push_back(to);
+                    }
+                }
+            }
+        }
     }
 
     /// The least and the most that each offset can be at `time`. `None` if the bounds contradict.
@@ -148,6 +180,7 @@ impl Island {
             Line { offset: centre(middle[host]), drift }
         };
         let mut lines: Vec<_> = (0..self.hosts.len()).map(guess).collect();
+        self.follow_hints(&mut lines, &middle);
         self.repair(&mut lines, &is_free, slack).then(|| lines.into_iter().zip(middle).collect())
     }
 
@@ -188,9 +221,9 @@ impl Island {
     }
 }
 
-pub(super) fn solve(hosts: usize, evidence: &Bounds) -> Solution {
+pub(super) fn solve(hosts: usize, evidence: &Evidence) -> Solution {
     let mut neighbours = vec![Vec::new(); hosts];
-    for (&(from, to), hull) in evidence {
+    for (&(from, to), hull) in &evidence.bounds {
         let tightest_ns = hull.iter().map(|bound| bound.least_ns).max().unwrap_or(0);
         neighbours[from].push((to, tightest_ns));
         neighbours[to].push((from, tightest_ns.wrapping_neg()));
@@ -230,7 +263,7 @@ mod tests {
     fn clocks_that_break_no_bound_are_left_alone() {
         let bound = |least_ns| vec![Bound { at_ns: 1_000_000_000, least_ns }];
         let evidence = [((0, 1), bound(-10_000)), ((1, 2), bound(-10_000)), ((2, 0), bound(-90_000))];
-        let clocks: Vec<_> = solve(3, &evidence.into()).clocks.into_iter().flatten().collect();
+        let clocks: Vec<_> = solve(3, &Evidence { bounds: evidence.into(), ..Evidence::default() }).clocks.into_iter().flatten().collect();
         assert!(clocks.iter().all(|clock| clock.offset_ns == 0 && clock.drift == 0.0));
         assert!((100_000..110_000).contains(&clocks[1].uncertainty_ns.unwrap()));
     }
@@ -242,7 +275,7 @@ mod tests {
         let bounds =
             |all: &[(u64, i64)]| all.iter().map(|&(at, least_ns)| Bound { at_ns: at * SECOND, least_ns }).collect();
         let evidence = [((0, 1), bounds(&[(1, 0), (2, 1_000_000), (3, 0)])), ((1, 0), bounds(&[(1, 0), (3, 0)]))];
-        let solution = solve(3, &evidence.into());
+        let solution = solve(3, &Evidence { bounds: evidence.into(), ..Evidence::default() });
         assert!((500_000..2_000_000).contains(&solution.slack_ns), "{}", solution.slack_ns);
         let clock = solution.clocks[1].as_ref().unwrap();
         assert!(clock.offset_ns.abs_diff(1_000_000) <= clock.uncertainty_ns.unwrap());

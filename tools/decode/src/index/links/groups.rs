@@ -3,11 +3,14 @@
 //! A *member* is a rank in a group. It is a process, or a thread if several threads of a process make the
 //! same calls. A *call* is one collective: a group and a sequence number. A member that uses a number
 //! again, or gives another size, has made the group again, and is in a new group from there on.
+//!
+//! A collective's kernels are a call of their own, in another group than the host's spans that asked for them.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use steptrace_format::EventKind;
 
 use super::{Links, sizes_may_differ};
 use crate::event::Span;
@@ -96,7 +99,7 @@ pub struct Member {
 /// Who made a call, and when.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::index) struct CallSite {
-    /// A hash of the run, the attempt and the group's name.
+    /// A hash of the run, the attempt, the group's name, and whether a device made the call.
     pub(in crate::index) group: u64,
     pub(in crate::index) seq: u64,
     pub(in crate::index) process: usize,
@@ -109,7 +112,10 @@ pub(in crate::index) struct CallSite {
 impl CallSite {
     pub(in crate::index) fn of(span: &Span<'_>) -> Option<Self> {
         span.collective().map(|collective| Self {
-            group: hash((span.process().execution(), collective.group)),
+            group: match (hash((span.process().execution(), collective.group)), span.kind()) {
+                (group, EventKind::DeviceWork) => hash(group),
+                (group, _) => group,
+            },
             seq: collective.seq,
             process: span.process().index(),
             start_ns: span.start_ns(),
@@ -157,7 +163,11 @@ impl StreakCollector {
         let Some(CallSite { group, seq, process, start_ns, rank, size, thread }) = CallSite::of(span) else { return };
         let name = hash(span.name());
         let may_differ = *self.sizes_may_differ.entry(name).or_insert_with(|| sizes_may_differ(span.name()));
-        let digest = hash((seq, name, size, span.bytes().filter(|_| !may_differ)));
+        // Each rank's library picks its own kernel, so kernels need not agree.
+        let digest = match span.kind() {
+            EventKind::DeviceWork => 0,
+            _ => hash((seq, name, size, span.bytes().filter(|_| !may_differ))),
+        };
         if let Some(streak) = self.growing.get_mut(&(group, thread))
             && (streak.rank, streak.size, streak.last_seq.checked_add(1)) == (rank, size, Some(seq))
             && streak.last_ns <= start_ns

@@ -33,7 +33,7 @@ pub(super) struct LinkCollector {
 impl LinkCollector {
     pub(super) fn see(&mut self, batch: &Batch<'_>) {
         for (at, &kind) in batch.kinds().iter().enumerate() {
-            if kind == EventKind::Collective {
+            if may_be_call(kind) {
                 batch.span(at).into_iter().for_each(|span| self.groups.see(&span));
             } else if kind == EventKind::Transfer || kind.is_send() {
                 self.transfers.see(&batch.event(at));
@@ -48,6 +48,13 @@ impl LinkCollector {
             (transfers::Transfers::join(transfers, run, steps), groups::Groups::form(groups, run));
         Links { steps: Arc::clone(steps), transfers, groups }
     }
+}
+
+/// The kinds of event that can be a member's part in a collective.
+const CALLS: [EventKind; 2] = [EventKind::Collective, EventKind::DeviceWork];
+
+pub(super) fn may_be_call(kind: EventKind) -> bool {
+    CALLS.contains(&kind)
 }
 
 pub(super) fn has_succeeded(span: &Span<'_>) -> bool {
