@@ -57,7 +57,14 @@ pub(super) fn find(run: &Run, graph: &Graph, occasions: &[Occasion], subject: &s
     let own = stretches.iter().filter(|(limit, _)| *limit == times.by).map(|(_, stretch)| graph.part(run, stretch));
     let mut largest = Total::of(own);
     largest.truncate(MOST_TOTALS);
-    let mut bound = Bound { by: times.by, who: times.who.clone(), device: Arc::clone(&times.device), largest, devices, text: String::new() };
+    let mut bound = Bound {
+        by: times.by,
+        who: times.who.clone(),
+        device: Arc::clone(&times.device),
+        largest,
+        devices,
+        text: String::new(),
+    };
     bound.text = wording::bound(subject, &bound, &times, lacks_ranks);
     Some(bound)
 }
@@ -115,27 +122,36 @@ fn turn<'a>(
         let until_ns = next.map_or(end, |(_, span)| span.start_ns);
         if reached_ns < until_ns {
             let known = stretches.len();
-            let is_queued = next.and_then(|&(lane, span)| graph.process(lane).launched_ns(span)).is_some_and(|ns| ns <= reached_ns);
+            let is_queued =
+                next.and_then(|&(lane, span)| graph.process(lane).launched_ns(span)).is_some_and(|ns| ns <= reached_ns);
             if !is_queued {
                 stretches.extend(on_the_host(graph, occasion, next, reached_ns..until_ns));
             }
             let total = |wanted: Limit| {
-                stretches[known..].iter().filter(|(limit, _)| *limit == wanted).map(|(_, part)| part.ns() as u64).sum::<u64>()
+                stretches[known..]
+                    .iter()
+                    .filter(|(limit, _)| *limit == wanted)
+                    .map(|(_, part)| part.ns() as u64)
+                    .sum::<u64>()
             };
             let (input_ns, communication_ns) = (total(Limit::Input), total(Limit::Communication));
-            (times.input_ns, times.communication_ns) = (times.input_ns + input_ns, times.communication_ns + communication_ns);
+            (times.input_ns, times.communication_ns) =
+                (times.input_ns + input_ns, times.communication_ns + communication_ns);
             *if is_queued { &mut times.queued_ns } else { &mut times.launches_ns } +=
                 until_ns - reached_ns - input_ns - communication_ns;
         }
         if let Some(&(lane, span)) = next {
-            let slice = Slice { lane, start_ns: span.start_ns.max(start), end_ns: span.end_ns.min(end), span: Some(span) };
-            let stretch = Stretch { slice, item: graph.item(&slice), step: span.step, is_inferred: false, is_guess: false };
+            let slice =
+                Slice { lane, start_ns: span.start_ns.max(start), end_ns: span.end_ns.min(end), span: Some(span) };
+            let stretch =
+                Stretch { slice, item: graph.item(&slice), step: span.step, is_inferred: false, is_guess: false };
             stretches.push((limit_of(span), stretch));
             reached_ns = reached_ns.max(span.end_ns);
         }
     }
     times.by = times.limits()[0].0;
-    let lacks_ranks = work.iter().any(|&(lane, span)| span.role == Role::Collective && !graph.has_all_members(run, lane, span));
+    let lacks_ranks =
+        work.iter().any(|&(lane, span)| span.role == Role::Collective && !graph.has_all_members(run, lane, span));
     Some(Turn { times, stretches, lacks_ranks })
 }
 
@@ -168,7 +184,7 @@ fn on_the_host<'a>(
         _ if part.slice.lane.process != process => (Limit::Communication, part),
         PartKind::Collective | PartKind::Transfer => (Limit::Communication, part),
         PartKind::Input => (Limit::Input, part),
-        _ if graph.is_within_input(&part.slice) => (Limit::Input, part),
+        _ if part.slice.span.is_some_and(|span| span.is_for_input) => (Limit::Input, part),
         _ => (Limit::Launches, part),
     })
 }

@@ -6,7 +6,7 @@ use steptrace_decode::Selection;
 use steptrace_decode::index::{MissingCause, share_a_clock};
 
 use super::excess::Inquiry;
-use super::graph::{LaneId, Slice};
+use super::graph::{LaneId, LaneKind, Slice};
 use super::model::PartKind;
 use super::path::Stretch;
 use super::timing::Timed;
@@ -20,6 +20,8 @@ pub(super) enum Unseen {
     },
     /// A member of a collective has no part in it in any recording.
     Member,
+    /// A collective's kernel does not say which collective it is.
+    Unjoined,
     /// The members of a collective are on hosts whose clocks are not aligned.
     Clocks,
     Filtered,
@@ -49,9 +51,11 @@ impl Inquiry<'_> {
         let filtered = (*self.selection != Selection::default()).then_some(Unseen::Filtered);
         match stretch.item.kind {
             PartKind::Collective => {
-                let call = self.graph.call(lane, span?)?;
+                let Some(call) = self.graph.call(lane, span?) else {
+                    return (self.graph.lane(lane).kind == LaneKind::Stream).then_some(Unseen::Unjoined);
+                };
                 let (group, arrivals) = (self.run.links().group(call.group), self.graph.arrivals.get(&call)?);
-                let has_all = arrivals.len() as u64 >= group.size.unwrap_or(0).max(group.members.len() as u64);
+                let has_all = self.graph.has_all_members(self.run, lane, span?);
                 let mut present: Vec<_> = arrivals.iter().map(|arrival| arrival.lane.process).collect();
                 present.sort_unstable();
                 let mut absent = self.with_gaps.iter().filter(|process| present.binary_search(process).is_err());

@@ -12,11 +12,17 @@ use rustc_hash::FxHashMap;
 use serde_json::Value as Json;
 use steptrace_decode::index::{CallId, Cause, StepNumber};
 
+use super::streams::Stream;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     Work,
     /// Work of the category `Inner`, which is a part of the span around it.
     Inner,
+    /// A call into a device's runtime.
+    Launch,
+    /// A device's copy or memset.
+    Copy,
     Input,
     Wait,
     /// An op of the category `Communication`, which is none of the next three.
@@ -52,6 +58,8 @@ pub(super) struct Span {
     pub(super) is_detached: bool,
     /// It is a collective whose own transfers say more exactly what it waited for.
     pub(super) has_transfers: bool,
+    /// It is inside a span of the category `Input`.
+    pub(super) is_for_input: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -80,6 +88,14 @@ pub(super) enum Link {
         ns: u64,
     },
     Calls(CallId),
+    /// A place in [`Process::streams`].
+    WaitsFor(u32),
+    /// It waited for the device work that ended then, on this lane of its process.
+    After {
+        lane: u32,
+        ns: u64,
+        is_inferred: bool,
+    },
 }
 
 /// Where a span's links and fields are in its process.
@@ -138,6 +154,10 @@ impl Lane {
         // Children are decoded before their parents, which decides between equal times.
         self.spans.reverse();
         self.spans.sort_by_key(|span| (span.start_ns, Reverse(span.end_ns), depth(span)));
+        if self.kind == LaneKind::Stream {
+            self.line_up();
+            return Vec::new();
+        }
         let (mut open, mut is_beside) = (Vec::<usize>::new(), vec![false; self.spans.len()]);
         let is_thread = self.kind == LaneKind::Thread;
         for (at, span) in self.spans.iter().enumerate() {
@@ -145,7 +165,7 @@ impl Lane {
             while let Some(&top) = open.last().filter(|_| !is_beside[at]) {
                 let outer = &self.spans[top];
                 let (is_over, is_crossed) = (outer.end_ns <= span.start_ns, outer.end_ns < span.end_ns);
-                let is_overlapped = outer.role.is_remote() && span.role == Role::Work;
+                let is_overlapped = outer.role.is_remote() && matches!(span.role, Role::Work | Role::Launch);
                 if !is_over && (is_crossed || is_overlapped) && outer.is_detached && outer.role != Role::Step {
                     is_beside[top] = true;
                 } else if !is_over {
@@ -158,6 +178,15 @@ impl Lane {
         }
         let mut is_beside = is_beside.into_iter();
         self.spans.extract_if(.., |_| is_beside.next() == Some(true)).collect()
+    }
+
+    /// A stream runs its work in order, but the next piece can begin before one has ended. Only what it adds is its own.
+    fn line_up(&mut self) {
+        let mut reached_ns = 0;
+        self.spans.retain_mut(|span| {
+            (span.start_ns, reached_ns) = (span.start_ns.max(reached_ns), span.end_ns.max(reached_ns));
+            span.start_ns < span.end_ns
+        });
     }
 
     fn cut(&mut self, is_joined: impl Fn(&Span) -> bool) {
@@ -180,6 +209,8 @@ impl Lane {
                 previous = top;
             }
             let Some(span) = next else { break };
+            let outer = open.last().map(|outer| &self.spans[outer.0 as usize]);
+            self.spans[at].is_for_input = outer.is_some_and(|outer| outer.role == Role::Input || outer.is_for_input);
             self.spans[at].previous = previous;
             self.steps.extend(span.step.filter(|_| span.role == Role::Step).map(|step| (span.start_ns, step)));
             let remote = open.last().map(|outer| outer.1).filter(|&outer| self.spans[outer as usize].role.is_remote());
@@ -223,6 +254,9 @@ pub(super) struct Process {
     pub(super) lanes: Vec<Lane>,
     /// The lane of each thread, by its serial.
     pub(super) threads: FxHashMap<u32, u32>,
+    pub(super) streams: Vec<Stream>,
+    /// It records its calls into a device's runtime, so none that waits for the device is in no span.
+    pub(super) has_runtime_calls: bool,
     pub(super) details: Vec<Details>,
     pub(super) links: Vec<Link>,
     pub(super) fields: Vec<(Arc<str>, Json)>,
@@ -248,6 +282,7 @@ impl Process {
         let is_joined = |span: &Span| self.links(span).iter().any(|link| matches!(link, Link::OtherSide { .. }));
         lanes.iter_mut().for_each(|lane| lane.cut(is_joined));
         self.lanes = lanes;
+        self.link_to_streams();
     }
 
     pub(super) fn links(&self, span: &Span) -> &[Link] {
@@ -264,7 +299,8 @@ impl Process {
     pub(super) fn ends(&self, step: Option<StepNumber>, during: Range<u64>) -> &[End] {
         let ends = self.ends.get_or_init(|| {
             let mut ends = Vec::new();
-            for (index, lane) in (0..).zip(&self.lanes) {
+            let is_unlinked = |lane: &Lane| lane.kind != LaneKind::Stream || !self.has_runtime_calls;
+            for (index, lane) in (0..).zip(&self.lanes).filter(|(_, lane)| is_unlinked(lane)) {
                 let is_beside = matches!(lane.kind, LaneKind::Beside(_));
                 let can_end = |span: &&Span| is_beside || !matches!(span.role, Role::Wait | Role::Step);
                 for span in lane.spans.iter().filter(can_end).filter(|span| span.start_ns < span.end_ns) {

@@ -15,5 +15,7 @@ pub(super) const APART_FACTOR: f64 = 3.0;
 pub(super) const IN_A_ROW: usize = 5;
 /// Slow steps in a row are no change of level if chance would line them up in more than this share of runs.
 pub(super) const CHANCE: f64 = 0.001;
+/// A call into a device's runtime that takes longer than this can have waited for the device.
+pub(super) const BLOCKED_CALL_NS: u64 = 100_000;
 /// A finding names a rank if this share of the loss is that rank's.
 pub(super) const MOST: f64 = 0.75;

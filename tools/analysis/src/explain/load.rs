@@ -7,10 +7,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value as Json;
 use steptrace_decode::batch::{Batch, BatchSink, Flags, Split};
 use steptrace_decode::index::StepNumber;
-use steptrace_decode::{Category, Context, Event, EventKind, Run, Selection, Status, Thread};
+use steptrace_decode::{Category, Context, Event, EventKind, Run, Selection, Status, Thread, key};
 
 use super::graph::{Details, Graph, Lane, LaneId, LaneKind, Link, Mark, Moment, NONE, Process, Role, Span};
+use super::streams::Stream;
 use super::timing::Timed;
+use crate::device::Use;
 use crate::{Result, json};
 
 /// So many fields of short spans, and counters' values, are kept in all.
@@ -20,7 +22,9 @@ const MOST_OTHERS: usize = 1_500_000;
 
 /// What to load.
 pub(super) struct Wanted<'a> {
+    /// With none, the whole run is loaded if `is_whole`.
     pub(super) steps: &'a [&'a Timed],
+    pub(super) is_whole: bool,
     /// Shorter ops are left out.
     pub(super) shortest_ns: u64,
     /// A span this long is kept with its fields, whatever else there is.
@@ -44,6 +48,12 @@ impl Plan<'_> {
     }
 }
 
+/// Whether the run is small enough to be loaded whole.
+pub(super) fn fits_whole(run: &Run) -> bool {
+    let processes = &run.steps().report().processes;
+    processes.iter().all(|process| process.events.decoded < (MOST_OTHERS / processes.len()) as u64)
+}
+
 pub(super) fn load(run: &Run, selection: &Selection, context: &Context, wanted: &Wanted<'_>) -> Result<Graph> {
     let name_of = |row: &steptrace_decode::batch::Row| row.name.clone().unwrap_or_else(|| "(other names)".into());
     let mut texts: Vec<Box<str>> = run.rows().map(|(_, row)| name_of(row)).collect();
@@ -55,6 +65,7 @@ pub(super) fn load(run: &Run, selection: &Selection, context: &Context, wanted: 
         names[id.index()] = texts.binary_search(&name_of(row)).map_or(NONE, |at| at as u32);
     }
     let mut windows: Vec<_> = wanted.steps.iter().map(|step| step.window.clone()).collect();
+    windows.extend(wanted.is_whole.then_some(0..u64::MAX));
     windows.sort_unstable_by_key(|window| window.start);
     windows.dedup_by(|next, kept| {
         let touches = next.start <= kept.end;
@@ -104,7 +115,8 @@ impl BatchSink for Loader<'_> {
 #[derive(Default)]
 struct Draft {
     process: Process,
-    streams: FxHashMap<(String, Option<String>), u32>,
+    /// The place of each in the process's.
+    streams: FxHashMap<(Arc<str>, Option<String>), u32>,
     /// The lane of each detached step, or `None` for a step that is not.
     tasks: FxHashMap<StepNumber, Option<u32>>,
     texts: FxHashSet<Arc<str>>,
@@ -118,6 +130,13 @@ fn role_of(event: &Event<'_>) -> Role {
         (EventKind::Transfer, _) => Role::Transfer,
         (EventKind::Sending, _) => Role::Send,
         (EventKind::Collective, _) => Role::Collective,
+        (EventKind::DeviceWork, category) => match Use::of(category) {
+            Some(Use::Compute) => Role::Work,
+            Some(Use::Communication) => Role::Collective,
+            Some(Use::Memcpy | Use::Memset) => Role::Copy,
+            None => Role::Wait,
+        },
+        (_, Category::Launch) => Role::Launch,
         (_, Category::Input) => Role::Input,
         (_, Category::Wait) => Role::Wait,
         (_, Category::Communication) => Role::Communication,
@@ -151,12 +170,24 @@ impl Draft {
         lane
     }
 
+    /// The place of the stream that a span ran on or waited for.
+    fn stream(&mut self, span: &steptrace_decode::Span<'_>) -> usize {
+        let key = (self.text(span.device()), span.stream().map(|stream| stream.to_string()));
+        let all = &mut self.process.streams;
+        *self.streams.entry(key).or_insert_with_key(|(device, name)| {
+            all.push(Stream { device: Arc::clone(device), name: name.clone(), lane: None, waits_ns: Vec::new() });
+            all.len() as u32 - 1
+        }) as usize
+    }
+
     fn stream_lane(&mut self, span: &steptrace_decode::Span<'_>) -> u32 {
-        let key = (span.device().to_owned(), span.stream().map(|stream| stream.to_string()));
-        self.streams.get(&key).copied().unwrap_or_else(|| {
-            let name = key.1.as_ref().map_or_else(|| key.0.clone(), |stream| format!("{} stream {stream}", key.0));
-            let lane = self.new_lane(Lane::new(LaneKind::Stream, None, Some(name.into())));
-            *self.streams.entry(key).or_insert(lane)
+        let at = self.stream(span);
+        self.process.streams[at].lane.unwrap_or_else(|| {
+            let Stream { device, name, .. } = &self.process.streams[at];
+            let name =
+                name.as_ref().map_or_else(|| Arc::clone(device), |name| format!("{device} stream {name}").into());
+            let lane = self.new_lane(Lane::new(LaneKind::Stream, None, Some(name)));
+            *self.process.streams[at].lane.insert(lane)
         })
     }
 
@@ -184,11 +215,17 @@ impl Draft {
             };
         };
         let (role, is_long) = (role_of(event), span.duration_ns() >= plan.wanted.long_ns);
-        let is_too_short = matches!(role, Role::Work | Role::Inner) && span.duration_ns() < plan.wanted.shortest_ns;
+        let is_too_short = matches!(role, Role::Work | Role::Inner | Role::Launch | Role::Copy)
+            && span.duration_ns() < plan.wanted.shortest_ns;
+        self.process.has_runtime_calls |= role == Role::Launch;
         self.others += usize::from(!is_examined);
         let is_wanted = is_examined || is_long || has_room(self.others, MOST_OTHERS);
         if is_too_short || !is_wanted || span.status() == Status::StartClipped {
             return;
+        }
+        if (role, event.kind()) == (Role::Wait, EventKind::DeviceWork) {
+            let at = self.stream(&span);
+            return self.process.streams[at].waits_ns.push(span.start_ns());
         }
         let is_detached = span.is_detached() || role.is_remote();
         let lane = match step {
@@ -197,7 +234,7 @@ impl Draft {
             _ => lane,
         };
         let (first_link, first_field) = (self.process.links.len() as u32, self.process.fields.len() as u32);
-        if !event.is_bare() || role.is_remote() {
+        if !event.is_bare() || role.is_remote() || role == Role::Wait {
             self.add_links(plan.run, &span, role);
         }
         if event.flags().contains(Flags::HAS_FIELDS) && (is_long || has_room(self.values, MOST_VALUES)) {
@@ -216,13 +253,25 @@ impl Draft {
         let details = if found.links.is_empty() && found.fields.is_empty() { NONE } else { all.len() as u32 };
         all.extend((details != NONE).then_some(found));
         let (start_ns, end_ns) = (span.start_ns(), span.end_ns());
-        let span =
-            Span { start_ns, end_ns, step, name, details, previous: NONE, role, is_detached, has_transfers: false };
+        let span = Span {
+            start_ns,
+            end_ns,
+            step,
+            name,
+            details,
+            previous: NONE,
+            role,
+            is_detached,
+            has_transfers: false,
+            is_for_input: false,
+        };
         lanes[lane as usize].spans.push(span);
     }
 
     fn add_links(&mut self, run: &Run, span: &steptrace_decode::Span<'_>, role: Role) {
+        let awaited = (role == Role::Wait && span.attribute(key::DEVICE).is_some()).then(|| self.stream(span));
         let links = &mut self.process.links;
+        links.extend(awaited.map(|at| Link::WaitsFor(at as u32)));
         if role == Role::Collective {
             links.extend(run.links().call_of(span).map(|call| Link::Calls(call.id)));
         } else if let Some(link) = role.is_remote().then(|| run.links().transfer_of(span)).flatten() {

@@ -5,15 +5,17 @@
 //! | Modules | Answer |
 //! |---|---|
 //! | `timing`, `series` | How long is each step, which are usual, and which to examine? |
-//! | `load`, `graph`, `waits` | What ran on each thread, task and stream, and what did it wait for? |
+//! | `load`, `graph`, `streams`, `waits` | What ran on each thread, task and stream, and what did it wait for? |
 //! | `path`, `costs`, `excess`, `meanwhile`, `evidence` | What on a step's critical path took longer than usual? |
 //! | `patterns`, `peers` | Which causes struck which steps, and what is slow in all of them? |
 //! | `losses`, `replay` | What did the run lose to each? |
+//! | `bound` | What keeps a device from computing? |
 //! | `findings`, `fields`, `step`, `tail`, `wording` | The results, which `model` has |
 //!
 //! The index's pass gives the steps, and one more loads the examined ones. So memory follows the size of a step, and
 //! not the length of the run.
 
+mod bound;
 mod costs;
 mod evidence;
 mod excess;
@@ -32,6 +34,7 @@ mod peers;
 mod replay;
 mod series;
 mod step;
+mod streams;
 mod tail;
 mod timing;
 mod waits;
@@ -39,8 +42,9 @@ mod who;
 mod wording;
 
 use steptrace_decode::index::{Session, Step, StepNumber};
-use steptrace_decode::{Context, Process, Run, Selection};
+use steptrace_decode::{Context, EventKind, Process, Run, Selection};
 
+use self::bound::Occasion;
 use self::excess::Inquiry;
 use self::losses::{Judge, Loss};
 pub use self::model::*;
@@ -102,6 +106,7 @@ pub fn explain(run: &Run, selection: &Selection, context: &Context, options: &Op
         findings: stalls.findings.into_iter().map(Finding::Stall).collect(),
         remarks: stalls.remarks,
         session: None,
+        bound: None,
         tail: None,
         steps: Vec::new(),
         attempt: None,
@@ -115,6 +120,11 @@ pub fn explain(run: &Run, selection: &Selection, context: &Context, options: &Op
     if let Some(session) = session {
         let request = Request { run, selection: &selection, context, options, session, chosen, stopped: &stopped };
         request.judge(&timing, &mut explanation)?;
+    } else if run.processes().iter().any(|process| process.may_have(EventKind::DeviceWork)) && load::fits_whole(run) {
+        let wanted = load::Wanted { steps: &[], is_whole: true, shortest_ns: 0, long_ns: u64::MAX };
+        let graph = load::load(run, &selection, context, &wanted)?;
+        let occasions: Vec<_> = graph.process_numbers().map(|process| Occasion { process, step: None }).collect();
+        explanation.bound = bound::find(run, &graph, &occasions, "The run");
     }
     if let Some(latest) = (explanation.failed_steps > 0).then(|| failed().max_by_key(Step::end_ns)).flatten()
         && (explanation.failed_steps > 1 || explanation.steps.iter().all(|step| step.number != latest.number))
@@ -127,6 +137,11 @@ pub fn explain(run: &Run, selection: &Selection, context: &Context, options: &Op
 }
 
 impl Explanation {
+    /// What the chosen step is bound by, or else a typical one.
+    pub fn main_bound(&self) -> Option<&Bound> {
+        self.steps.first().filter(|_| self.is_chosen).map_or(self.bound.as_ref(), |step| step.bound.as_ref())
+    }
+
     /// Adds how the run's other attempts ended. Where nothing keeps this one from going on, that is the news.
     pub fn add_history(&mut self, history: hangs::History) {
         let is_well = !self.findings.iter().any(|finding| matches!(finding, Finding::Stall(_)));
@@ -149,6 +164,9 @@ fn headline(run: &Run, explanation: &Explanation, of_stalls: Option<String>) -> 
         _ if explanation.session.is_some() => "The filters leave no step to explain.".to_owned(),
         _ if run.processes().iter().any(|process| process.description().sampling.is_some()) => {
             "The recording has no sampled step to explain.".to_owned()
+        }
+        _ if explanation.bound.is_some() => {
+            "The recording has no steps to compare, so it is taken as a whole.".to_owned()
         }
         _ => "The recording has no steps to explain. Mark them with `step!`, or see `steptrace summary`.".to_owned(),
     }
@@ -173,7 +191,7 @@ impl Request<'_> {
         let loaded: Vec<_> = examined.iter().map(|&at| &timing.steps[at]).chain(self.stopped).collect();
         let threads = explanation.report.processes.iter().map(|process| process.threads.len().clamp(1, 4)).sum();
         let shortest_ns = timing::shortest_ns(&loaded, threads);
-        let wanted = load::Wanted { steps: &loaded, shortest_ns, long_ns: timing.least_ns() as u64 };
+        let wanted = load::Wanted { steps: &loaded, is_whole: false, shortest_ns, long_ns: timing.least_ns() as u64 };
         let graph = load::load(self.run, self.selection, self.context, &wanted)?;
         let inquiry = Inquiry::new(self.run, &graph, (self.session.number, timing), &examined, self.selection);
         let model = RunModel::of(&inquiry);
@@ -217,6 +235,12 @@ impl Request<'_> {
             let sum = |time: fn(&RankTime) -> u64| ranks.iter().map(|rank| time(rank) as f64).sum::<f64>();
             1.0 - (sum(|rank| rank.compute_ns) + sum(|rank| rank.input_ns)).min(sum(|rank| rank.duration_ns))
                 / sum(|rank| rank.duration_ns).max(1.0)
+        });
+        let mut usual: Vec<_> = inquiry.usual_steps.iter().map(|&at| &timing.steps[at]).collect();
+        usual.sort_by_key(|step| step.window.end - step.window.start);
+        explanation.bound = usual.get(usual.len().saturating_sub(1) / 2).and_then(|step| match usual.len() {
+            1 => inquiry.bound(step, &inquiry.step_name(step.number).title()),
+            _ => inquiry.bound(step, "A typical step"),
         });
         let times = SessionTimes {
             name: self.session.name.clone(),

@@ -2,6 +2,7 @@
 //!
 //! The texts hold users' names as they are, so each output must escape them in its own way.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -27,6 +28,8 @@ pub struct Explanation {
     pub remarks: Vec<String>,
     /// The session that was judged.
     pub session: Option<SessionTimes>,
+    /// What its typical step is bound by, or the whole run if that has no steps. It needs device work.
+    pub bound: Option<Bound>,
     /// What sets its slowest steps apart, if it has many.
     pub tail: Option<Tail>,
     /// The chosen or stalled step, then those of the findings, then the slowest. The JSON has the first.
@@ -389,6 +392,149 @@ impl Part {
     }
 }
 
+/// The parts of a path that were spent on one thing, added up.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Total {
+    /// What they were spent on. The waits of a queue count together.
+    #[serde(flatten)]
+    pub place: Place,
+    /// The name of the thread or the stream.
+    pub thread_name: Option<Arc<str>>,
+    /// Their time.
+    pub duration_ns: u64,
+    /// How many they are.
+    pub count: u64,
+}
+
+impl Total {
+    /// The largest first.
+    pub fn of(parts: impl IntoIterator<Item = Part>) -> Vec<Self> {
+        let mut totals = BTreeMap::new();
+        for part in parts {
+            let (duration_ns, Part { mut place, thread_name, .. }) = (part.duration_ns(), part);
+            place.name.take_if(|_| place.kind == PartKind::Queue);
+            let from = place.from.as_ref().map(|from| from.index);
+            let key = (place.who.index, thread_name.clone(), place.kind, place.name.clone(), from);
+            let total = totals.entry(key).or_insert(Self { place, thread_name, duration_ns: 0, count: 0 });
+            (total.duration_ns, total.count) = (total.duration_ns + duration_ns, total.count + 1);
+        }
+        let mut totals: Vec<_> = totals.into_values().collect();
+        totals.sort_by_key(|total| Reverse(total.duration_ns));
+        totals
+    }
+}
+
+/// What a device's time can go to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Limit {
+    /// It computes, or goes from one piece of queued work to the next.
+    Device,
+    /// It only communicates, or is idle while its host does.
+    Communication,
+    /// It only copies or fills memory.
+    Copies,
+    /// It is idle while its host waits for input.
+    Input,
+    /// It is idle while its host does anything else.
+    Launches,
+}
+
+/// How a device spent its turn for a step. The six times after `duration_ns` add up to that.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct DeviceTurn {
+    /// Its name.
+    pub device: Arc<str>,
+    /// The process that used it.
+    #[serde(flatten)]
+    pub who: Who,
+    /// What took most of the turn.
+    pub by: Limit,
+    /// From the end of earlier steps' work to the end of the step and of its own work.
+    pub duration_ns: u64,
+    /// Computing.
+    pub compute_ns: u64,
+    /// In [`Limit::Communication`].
+    pub communication_ns: u64,
+    /// In [`Limit::Copies`].
+    pub copies_ns: u64,
+    /// In [`Limit::Input`].
+    pub input_ns: u64,
+    /// In [`Limit::Launches`].
+    pub launches_ns: u64,
+    /// Idle, although its next work had been launched.
+    pub queued_ns: u64,
+    /// The part of `compute_ns` in which it communicated too.
+    pub overlap_ns: u64,
+    /// The part of `communication_ns` before the last rank's kernel began.
+    pub early_ns: u64,
+    /// How many kernels computed.
+    pub kernels: u64,
+    /// The median of their times.
+    pub median_kernel_ns: u64,
+}
+
+impl DeviceTurn {
+    /// `duration_ns`, and the six times that add up to it.
+    pub fn times(&self) -> [u64; 7] {
+        [
+            self.duration_ns,
+            self.compute_ns,
+            self.communication_ns,
+            self.copies_ns,
+            self.input_ns,
+            self.launches_ns,
+            self.queued_ns,
+        ]
+    }
+
+    /// The time of each limit, the largest first.
+    pub fn limits(&self) -> [(Limit, u64); 5] {
+        let mut all = [
+            (Limit::Device, self.compute_ns + self.queued_ns),
+            (Limit::Communication, self.communication_ns),
+            (Limit::Copies, self.copies_ns),
+            (Limit::Input, self.input_ns),
+            (Limit::Launches, self.launches_ns),
+        ];
+        all.sort_by_key(|&(_, ns)| Reverse(ns));
+        all
+    }
+}
+
+/// What a step with device work is bound by.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Bound {
+    /// What took most of the time of the device that sets the pace.
+    pub by: Limit,
+    /// That device.
+    pub device: Arc<str>,
+    /// Its process, which is the one that spent least time in communication.
+    #[serde(flatten)]
+    pub who: Who,
+    /// The kernels or the host's ops that took most of that time.
+    pub largest: Vec<Total>,
+    /// Every device.
+    pub devices: Vec<DeviceTurn>,
+    /// The same in a few sentences.
+    pub text: String,
+}
+
+impl Bound {
+    /// At most so many of the devices, in order. Those that waited least for others are the ones to look at.
+    pub fn busiest(&self, most: usize) -> Vec<&DeviceTurn> {
+        let mut devices: Vec<_> = self.devices.iter().collect();
+        devices.sort_by_key(|turn| turn.communication_ns);
+        devices.truncate(most);
+        devices.sort_by_key(|turn| (turn.who.index, &turn.device));
+        devices
+    }
+}
+
 /// Something on the critical path that took longer than it typically does.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -446,6 +592,20 @@ pub struct Straggler {
     pub collectives: u64,
     /// How long after the others' mean it arrived, over all the times that it was last.
     pub late_ns: u64,
+    /// The time that it was latest.
+    pub latest: Arrival,
+}
+
+/// The last arrival at a collective.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Arrival {
+    /// The collective.
+    pub name: String,
+    /// Who came first.
+    pub first: Who,
+    /// How long after that it was.
+    pub after_ns: u64,
 }
 
 /// Whether a step was slow.
@@ -508,6 +668,8 @@ pub struct StepExplanation {
     pub straggler: Option<Straggler>,
     /// The largest first. They include the time since the step before.
     pub differences: Vec<Difference>,
+    /// What it is bound by, if it has device work.
+    pub bound: Option<Bound>,
     /// How each rank spent it.
     pub ranks: Vec<RankTime>,
     /// In order, and without gaps from the step's start to its end.
@@ -518,6 +680,11 @@ pub struct StepExplanation {
 }
 
 impl StepExplanation {
+    /// Its critical path, added up by what it was spent on.
+    pub fn totals(&self) -> Vec<Total> {
+        Total::of(self.path.iter().cloned())
+    }
+
     /// The step's time.
     pub fn duration_ns(&self) -> u64 {
         self.during_ns.end - self.during_ns.start

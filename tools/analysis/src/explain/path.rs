@@ -2,7 +2,7 @@
 
 use steptrace_decode::index::StepNumber;
 
-use super::graph::{Graph, LaneId, LaneKind, Moment, Slice};
+use super::graph::{Graph, LaneId, LaneKind, Moment, Role, Slice};
 use super::model::PartKind;
 use super::waits::{Item, Release};
 
@@ -70,7 +70,13 @@ impl<'a> Walk<'a> {
         let release = self.graph.release(&slice);
         self.back(slice, self.graph.item(&slice), release.map_or(slice.start_ns, |release| release.by.ns));
         match release {
-            Some(release) => self.follow(release),
+            Some(release) => {
+                self.follow(release);
+                // The last rank's kernel waited for its own stream and launch.
+                if span.role == Role::Collective && self.graph.lane(self.now.lane).kind == LaneKind::Stream {
+                    self.through_queue();
+                }
+            }
             None if span.start_ns == self.now.ns => self.through_queue(),
             None => {}
         }
@@ -119,7 +125,7 @@ impl<'a> Walk<'a> {
         let queue = Slice { lane, start_ns: ready_ns, end_ns: ns, span: Some(span) };
         self.back(queue, Item::whole(PartKind::Queue), held_until.unwrap_or(ready_ns));
         if let Some(by) = cause.filter(|_| held_until.is_none()) {
-            self.follow(Release { by, is_inferred: false });
+            self.follow(graph.released_by(lane, span, by));
         }
     }
 }

@@ -1,23 +1,68 @@
 //! One step in full: its critical path, what took longer than usual, and how each rank spent it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use steptrace_decode::index::{StepNumber, share_a_clock};
+use steptrace_decode::Run;
+use steptrace_decode::index::{Occurrence, StepNumber, share_a_clock};
 
+use super::bound::{self, Occasion};
 use super::costs::union_ns;
 use super::excess::{Excess, Inquiry};
-use super::graph::{Moment, Role};
+use super::graph::{Graph, Moment, Role};
 use super::limits::HICCUP_NS;
 use super::model::*;
 use super::path::Stretch;
-use super::series::median;
+use super::series::{largest, median};
 use super::timing::Timed;
 use super::wording::{self, Caveats};
 use super::{Who, is_helper};
 
 const MOST_DIFFERENCES: usize = 100;
 
+/// The arrivals at a collective.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Late {
+    /// That of all but the last.
+    mean_ns: u64,
+    last: Moment,
+    first: Moment,
+}
+
+impl Graph {
+    pub(super) fn part(&self, run: &Run, stretch: &Stretch<'_>) -> Part {
+        let Stretch { slice, item, is_inferred, .. } = *stretch;
+        let (lane, who) = (self.lane(slice.lane), |process: u32| Who::of(run, process as usize));
+        let name = slice.span.filter(|span| span.role != Role::Step).map(|span| self.name(span.name).to_owned());
+        Part {
+            place: Place { kind: item.kind, name, who: who(slice.lane.process), from: item.from.map(who) },
+            thread: lane.thread,
+            thread_name: lane.name.clone(),
+            during_ns: slice.start_ns..slice.end_ns,
+            is_inferred,
+        }
+    }
+}
+
 impl<'a> Inquiry<'a> {
+    pub(super) fn place(&self, stretch: &Stretch<'_>) -> Place {
+        self.graph.part(self.run, stretch).place
+    }
+
+    /// What a step is bound by, if it has device work.
+    pub(super) fn bound(&self, timed: &Timed, subject: &str) -> Option<Bound> {
+        let gap_ns = if timed.unsampled == 0.0 { timed.gap_ns as u64 } else { 0 };
+        let occasion = |part: Occurrence| Occasion {
+            process: part.process as u32,
+            step: Some((timed.number, part.start_ns.saturating_sub(gap_ns)..part.end_ns)),
+        };
+        bound::find(
+            self.run,
+            self.graph,
+            &self.step(timed.number).processes().map(occasion).collect::<Vec<_>>(),
+            subject,
+        )
+    }
+
     pub(super) fn who(&self, process: u32) -> Who {
         Who::of(self.run, process as usize)
     }
@@ -25,16 +70,6 @@ impl<'a> Inquiry<'a> {
     pub(super) fn step_name(&self, number: StepNumber) -> StepName {
         let step = self.step(number);
         StepName { id: step.id, session: step.session.name.clone() }
-    }
-
-    pub(super) fn place(&self, stretch: &Stretch<'_>) -> Place {
-        let name = stretch.slice.span.filter(|span| span.role != Role::Step);
-        Place {
-            kind: stretch.item.kind,
-            name: name.map(|span| self.graph.name(span.name).to_owned()),
-            who: self.who(stretch.slice.lane.process),
-            from: stretch.item.from.map(|from| self.who(from)),
-        }
     }
 
     /// The critical path through a step's longest span.
@@ -55,14 +90,8 @@ impl<'a> Inquiry<'a> {
     fn parts(&self, number: StepNumber) -> Vec<Part> {
         let key = |part: &Stretch<'_>| (part.slice.lane, part.item, part.slice.span.map(|span| span.name));
         let part = |same: &[Stretch<'_>]| {
-            let (last, lane) = (&same[same.len() - 1], self.graph.lane(same[0].slice.lane));
-            Part {
-                place: self.place(last),
-                thread: lane.thread,
-                thread_name: lane.name.clone(),
-                during_ns: same[0].slice.start_ns..last.slice.end_ns,
-                is_inferred: last.is_inferred,
-            }
+            let last = self.graph.part(self.run, &same[same.len() - 1]);
+            Part { during_ns: same[0].slice.start_ns..last.during_ns.end, ..last }
         };
         self.own_path(number).chunk_by(|one, next| key(one) == key(next)).map(part).collect()
     }
@@ -92,7 +121,9 @@ impl<'a> Inquiry<'a> {
                 let is_device = self.graph.lane(slice.lane).thread.is_none();
                 let Some(span) = slice.span.filter(|span| is_device || span.step == Some(number)) else { continue };
                 match span.role {
-                    Role::Work | Role::Inner => compute.push(clipped(slice.start_ns, slice.end_ns)),
+                    Role::Work | Role::Inner | Role::Launch | Role::Copy => {
+                        compute.push(clipped(slice.start_ns, slice.end_ns))
+                    }
                     Role::Input => input.push(clipped(slice.start_ns, slice.end_ns)),
                     Role::Communication => communication.push(clipped(slice.start_ns, slice.end_ns)),
                     role if role.is_remote() => communication.push(clipped(span.start_ns, span.end_ns)),
@@ -121,27 +152,40 @@ impl<'a> Inquiry<'a> {
 
     /// Who was late at each step's collectives. An all-reduce ends everywhere at once, so only arrivals show that.
     pub(super) fn stragglers(&self) -> BTreeMap<StepNumber, Straggler> {
-        let mut steps = BTreeMap::<StepNumber, BTreeMap<u32, Vec<(u64, u64)>>>::new();
-        for (last, others) in self.graph.arrivals.values().filter_map(|arrivals| arrivals.split_last()) {
+        let mut steps = BTreeMap::<StepNumber, BTreeMap<u32, Vec<Late>>>::new();
+        // Where a collective has kernels, the host only asks for it, and can do so long before.
+        let is_kernel = |arrival: &Moment| self.graph.lane(arrival.lane).thread.is_none();
+        let on_devices: BTreeSet<_> =
+            self.graph.arrivals.values().flatten().filter(|at| is_kernel(at)).map(|at| at.step).collect();
+        let calls = self.graph.arrivals.values().filter_map(|arrivals| arrivals.split_last());
+        for (last, others) in calls.filter(|(last, _)| is_kernel(last) || !on_devices.contains(&last.step)) {
             let ahead_ns = others.iter().map(|other| u128::from(last.ns - other.ns)).sum::<u128>();
             if let Some((step, ns)) = last.step.zip(ahead_ns.checked_div(others.len() as u128)) {
-                steps
-                    .entry(step)
-                    .or_default()
-                    .entry(last.lane.process)
-                    .or_default()
-                    .push((last.ns - ns as u64, last.ns));
+                steps.entry(step).or_default().entry(last.lane.process).or_default().push(Late {
+                    mean_ns: last.ns - ns as u64,
+                    last: *last,
+                    first: others[0],
+                });
             }
         }
-        let worst = |(step, late): (StepNumber, BTreeMap<u32, Vec<(u64, u64)>>)| {
+        let worst = |(step, late): (StepNumber, BTreeMap<u32, Vec<Late>>)| {
             let collectives = late.values().map(|times| times.len() as u64).sum();
             // One delay can make a rank late in several groups, and counts once.
-            let total = |(process, mut times): (u32, Vec<(u64, u64)>)| {
+            let total = |(process, mut times): (u32, Vec<Late>)| {
                 times.sort_unstable();
-                (union_ns(times.iter().copied()), times.len() as u64, process)
+                let latest = largest(&times, |late| (late.last.ns - late.first.ns) as f64).copied();
+                (union_ns(times.iter().map(|late| (late.mean_ns, late.last.ns))), times.len() as u64, process, latest)
             };
-            let (late_ns, times_last, process) = late.into_iter().map(total).max()?;
-            (late_ns > 0).then(|| (step, Straggler { who: self.who(process), times_last, collectives, late_ns }))
+            let (late_ns, times_last, process, latest) = late.into_iter().map(total).max()?;
+            let Late { first, last, .. } = latest?;
+            let call = self.graph.lane(last.lane).starting_at(last.ns).find(|span| span.role == Role::Collective);
+            let latest = Arrival {
+                name: call.map_or("", |span| self.graph.name(span.name)).to_owned(),
+                first: self.who(first.lane.process),
+                after_ns: last.ns - first.ns,
+            };
+            (late_ns > 0)
+                .then(|| (step, Straggler { who: self.who(process), times_last, collectives, late_ns, latest }))
         };
         steps.into_iter().filter_map(worst).collect()
     }
@@ -204,6 +248,7 @@ impl<'a> Inquiry<'a> {
                 || caveats.absent_processes > 0,
             straggler: self.stragglers().remove(&number),
             differences: longer.map(|excess| self.difference(excess)).collect(),
+            bound: self.bound(timed, &self.step_name(number).title()),
             notes: Vec::new(),
             text: String::new(),
             number,

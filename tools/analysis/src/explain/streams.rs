@@ -71,11 +71,13 @@ impl Process {
             _ => None,
         });
         let Some(named) = named else { return Vec::new() };
-        let is_named = |other: &Stream| other.device == named.device && (named.name.is_none() || other.name == named.name);
+        let is_named =
+            |other: &Stream| other.device == named.device && (named.name.is_none() || other.name == named.name);
         // A device's clock can be a little ahead of its host's.
         let until_ns = wait.end_ns.saturating_add((wait.end_ns - wait.start_ns) / 10);
         let last = |(_, lane, all): (_, u32, &[Span])| {
-            let work = all[..all.partition_point(|work| work.end_ns <= until_ns && work.start_ns < wait.end_ns)].last()?;
+            let work =
+                all[..all.partition_point(|work| work.end_ns <= until_ns && work.start_ns < wait.end_ns)].last()?;
             Some(Link::After { lane, ns: work.end_ns.min(wait.end_ns), is_inferred: false })
         };
         self.used_streams().filter(|(stream, ..)| is_named(stream)).filter_map(last).collect()
@@ -89,7 +91,8 @@ impl Process {
         let last = |(_, lane, all): (_, u32, &[Span])| {
             let ended = &all[..all.partition_point(|work| work.end_ns <= call.end_ns)];
             let next = ended.get(ended.partition_point(|work| work.end_ns <= middle_ns))?;
-            let had_work = self.launched_ns(next).unwrap_or(next.start_ns) < call.start_ns || next.start_ns <= middle_ns;
+            let had_work =
+                self.launched_ns(next).unwrap_or(next.start_ns) < call.start_ns || next.start_ns <= middle_ns;
             Some((ended.last()?.end_ns, lane)).filter(|&(end_ns, _)| had_work && end_ns >= late_ns)
         };
         let (ns, lane) = self.used_streams().filter_map(last).max()?;

@@ -2,6 +2,7 @@
 //!
 //! A slice is *released* by the last thing that it waited for. Only the time after that is its own.
 
+use steptrace_decode::Run;
 use steptrace_decode::index::{CallId, StepNumber};
 
 use super::graph::{Graph, LaneId, LaneKind, Link, Moment, Role, Slice, Span};
@@ -52,12 +53,27 @@ impl Graph {
         &all[..all.partition_point(|arrival| arrival.ns <= span.end_ns)]
     }
 
-    /// The starts of the flows that a span follows, and its launch.
+    /// The starts of the flows that a span follows, its launch, and the ends of the device work that it waited for.
     pub(super) fn followed(&self, lane: LaneId, span: &Span) -> impl Iterator<Item = Moment> {
-        let process = self.process(lane);
-        process.links(span).iter().filter_map(|link| match link {
-            Link::Follows(cause) => process.causes.get(cause).copied(),
+        let (process, step) = (self.process(lane), span.step);
+        process.links(span).iter().filter_map(move |link| match *link {
+            Link::Follows(cause) => process.causes.get(&cause).copied(),
+            Link::After { lane: index, ns, .. } => Some(Moment { ns, lane: LaneId { index, ..lane }, step }),
             _ => None,
+        })
+    }
+
+    /// The release of a span by one of the things that it follows.
+    pub(super) fn released_by(&self, lane: LaneId, span: &Span, by: Moment) -> Release {
+        let is_guess = |link: &Link| matches!(*link, Link::After { lane: index, is_inferred: true, .. } if by.lane == LaneId { index, ..lane });
+        Release { by, is_inferred: self.process(lane).links(span).iter().any(is_guess) }
+    }
+
+    /// Whether the recording has each member's part in a collective.
+    pub(super) fn has_all_members(&self, run: &Run, lane: LaneId, span: &Span) -> bool {
+        self.call(lane, span).is_some_and(|call| {
+            let (group, arrivals) = (run.links().group(call.group), self.arrivals.get(&call).map_or(0, Vec::len));
+            arrivals as u64 >= group.size.unwrap_or(0).max(group.members.len() as u64)
         })
     }
 
@@ -89,7 +105,7 @@ impl Graph {
     pub(super) fn item(&self, slice: &Slice<'_>) -> Item {
         let Some(span) = slice.span else { return Item::whole(PartKind::Uncovered) };
         let kind = match span.role {
-            Role::Work | Role::Inner | Role::Communication => PartKind::Op,
+            Role::Work | Role::Inner | Role::Launch | Role::Copy | Role::Communication => PartKind::Op,
             Role::Input => PartKind::Input,
             Role::Wait if self.linked(slice).is_some() => PartKind::Wake,
             Role::Wait => PartKind::Wait,
@@ -118,7 +134,7 @@ impl Graph {
         if let Some(cause) = self.linked(slice) {
             let is_within = cause.ns > slice.start_ns && (cause.ns <= slice.end_ns || slice.end_ns >= span.end_ns);
             let by = Moment { ns: cause.ns.min(slice.end_ns), ..cause };
-            return (is_within && cause.lane != slice.lane).then_some(Release { by, is_inferred: false });
+            return (is_within && cause.lane != slice.lane).then(|| self.released_by(slice.lane, span, by));
         }
         let by = self.last_to_end(slice, span.step).max(self.message_after(slice))?;
         Some(Release { by, is_inferred: true })

@@ -1,5 +1,6 @@
 //! Slowdowns and steps in plain words. The wording can change in any release.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -8,7 +9,7 @@ use steptrace_decode::index::MissingCause;
 
 use super::Who;
 use super::evidence::Unseen;
-use super::limits::SCHEDULER_NS;
+use super::limits::{LEAST_SHARE, SCHEDULER_NS};
 use super::losses::Sharing;
 use super::model::*;
 use crate::units::{count, counted, duration};
@@ -27,8 +28,14 @@ impl StepName {
     }
 }
 
+/// The name of a kernel can be a C++ signature of a thousand characters.
+fn short(name: &str) -> Cow<'_, str> {
+    const LONGEST: usize = 80;
+    name.char_indices().nth(LONGEST).map_or(name.into(), |(end, _)| format!("{}...", &name[..end]).into())
+}
+
 fn what(kind: PartKind, name: Option<&str>) -> String {
-    match (kind, name) {
+    match (kind, name.map(short).as_deref()) {
         (PartKind::Op, name) => name.unwrap_or("").to_owned(),
         (PartKind::Queue, Some(name)) => format!("queue wait before {name}"),
         (PartKind::Queue, None) => "queue waits".to_owned(),
@@ -65,7 +72,7 @@ fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
 
 fn blame(difference: &Difference, who: &str, usually: &str) -> String {
     let Difference { place, meanwhile, ended_with, .. } = difference;
-    let name = place.name.as_deref().unwrap_or("");
+    let name = short(place.name.as_deref().unwrap_or(""));
     let time = match difference.typical_count {
         Some(0) if difference.typical_ns == 0 => format!("{} (none {usually})", duration(difference.duration_ns)),
         _ => format!("{} ({} {usually})", duration(difference.duration_ns), duration(difference.typical_ns)),
@@ -137,8 +144,9 @@ pub(super) fn unseen(unseen: Unseen, who: impl Fn(u32) -> Who) -> String {
             };
             format!("the events of {} from that time {fate}{remedy}", who(process))
         }
-        Unseen::Member => {
-            "not every rank's arrival is recorded; set STEPTRACE on all ranks, and read all their recordings".to_owned()
+        Unseen::Member => "not every rank's arrival is recorded; record all ranks, and read them together".to_owned(),
+        Unseen::Unjoined => {
+            "its kernel names no group and number, so the other ranks' arrivals are not known".to_owned()
         }
         Unseen::Clocks => "the hosts' clocks are not aligned, so the order of the arrivals is not known".to_owned(),
         Unseen::Filtered => "the filters hide some events; leave them out".to_owned(),
@@ -246,14 +254,20 @@ pub(super) fn step(step: &StepExplanation) -> String {
     match (step.verdict, largest) {
         (Verdict::Unfinished, _) => format!("{title} did not finish; it had run for {time}."),
         (Verdict::Alone, _) => {
-            let longest = step.path.iter().max_by_key(|part| part.duration_ns()).map(|part| {
-                let (place, time) = (&part.place, duration(part.duration_ns()));
-                format!(" The longest part of its critical path is {place} on {}, at {time}.", place.who)
+            let longest = step.totals().first().map(|Total { place, duration_ns, .. }| {
+                format!(
+                    " The longest part of its critical path is {place} on {}, at {}.",
+                    place.who,
+                    duration(*duration_ns)
+                )
             });
-            format!(
-                "{title} took {time}, and there is no other step to compare it with.{}",
-                longest.unwrap_or_default()
-            )
+            let matters = |late: &&Straggler| late.late_ns as f64 > LEAST_SHARE * step.duration_ns() as f64;
+            let late = step.straggler.as_ref().filter(matters).map(|Straggler { who, latest, .. }| {
+                let (name, after) = (short(&latest.name), duration(latest.after_ns));
+                format!(" The others waited for {who}, which came to {name} {after} after {}.", latest.first)
+            });
+            let more: String = longest.into_iter().chain(late).collect();
+            format!("{title} took {time}, and there is no other step to compare it with.{more}")
         }
         (Verdict::Normal, _) => format!("{title} took {time}, within this run's variation around a typical {typical}."),
         (Verdict::Slow, Some(largest)) => {
@@ -275,6 +289,50 @@ pub(super) fn step(step: &StepExplanation) -> String {
     }
 }
 
+impl fmt::Display for Limit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Device => "the device",
+            Self::Communication => "communication",
+            Self::Copies => "copies",
+            Self::Input => "input",
+            Self::Launches => "launches",
+        })
+    }
+}
+
+pub(super) fn bound(subject: &str, bound: &Bound, turn: &DeviceTurn, lacks_ranks: bool) -> String {
+    let [(by, ns), (next, next_ns), ..] = turn.limits();
+    let of_turn = |ns: u64| format!("{} of {}", duration(ns), duration(turn.duration_ns));
+    let kernels = format!("{} of {} at the median", counted(turn.kernels, "kernel"), duration(turn.median_kernel_ns));
+    let state = match by {
+        Limit::Device => format!("computes for {}, in {kernels}", of_turn(turn.compute_ns)),
+        Limit::Communication => format!("waits {} for communication", of_turn(ns)),
+        Limit::Copies => format!("only copies for {}", of_turn(ns)),
+        Limit::Input => format!("is idle for {} while the host waits for input", of_turn(ns)),
+        Limit::Launches => format!("is idle for {} because the host has not launched its next work", of_turn(ns)),
+    };
+    let part = |total: &Total| format!("{} ({})", total.place, duration(total.duration_ns));
+    let matters = |total: &&Total| total.duration_ns as f64 > LEAST_SHARE * bound.largest[0].duration_ns as f64;
+    let largest = listed(bound.largest.iter().filter(matters).map(part));
+    let ranks = bound.devices.chunk_by(|one, next| one.who == next.who).count();
+    let details = [
+        (!largest.is_empty()).then(|| match by {
+            Limit::Launches | Limit::Input => format!("The host is then mostly in {largest}."),
+            _ => format!("The most time goes to {largest}."),
+        }),
+        (by != Limit::Device && turn.kernels > 0)
+            .then(|| format!("The device computes for {}, in {kernels}.", duration(turn.compute_ns))),
+        (next_ns as f64 > LEAST_SHARE * turn.duration_ns as f64 && next != Limit::Device)
+            .then(|| format!("Another {} goes to {next}.", duration(next_ns))),
+        (lacks_ranks && by == Limit::Communication)
+            .then(|| "Not all ranks' kernels are known, so it may be waiting for a late one.".to_owned()),
+        (ranks > 1).then(|| format!("Of {}, this one waits least for the others.", counted(ranks as u64, "rank"))),
+    ];
+    let opening = format!("{subject} is bound by {by}: {} on {} {state}.", turn.device, turn.who);
+    details.into_iter().flatten().fold(opening, |text, more| text + " " + &more)
+}
+
 pub(super) fn tail(tail: &Tail) -> String {
     let op = |op: &TailOp| {
         let fields = compared(&op.fields).map(|fields| format!(" with {fields}")).unwrap_or_default();
@@ -287,7 +345,7 @@ pub(super) fn tail(tail: &Tail) -> String {
 }
 
 pub(super) fn session(session: &SessionTimes) -> impl Iterator<Item = String> {
-    let waiting = session.waiting_share.filter(|&share| share > super::limits::LEAST_SHARE).map(|share| {
+    let waiting = session.waiting_share.filter(|&share| share > LEAST_SHARE).map(|share| {
         format!("In a typical step, a rank computes nothing for {:.0}% of the time (the bubble).", share * 100.0)
     });
     let examined = (session.examined_steps + 1 < session.steps).then(|| {

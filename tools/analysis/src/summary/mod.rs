@@ -183,8 +183,14 @@ pub fn summary_with<S: BatchSink + Send>(
     let active = ActiveTimes::new(sampled::steps(run, selection, context)?);
     let most_bytes = TOTALS_BYTES / context.threads();
     let devices = Devices::new(run);
-    let new_adder =
-        || Adder { totals: TotalsByRow::new(most_bytes), share: Share::default(), active: &active, on_devices: DeviceShare::default(), devices: &devices, also: new_sink() };
+    let new_adder = || Adder {
+        totals: TotalsByRow::new(most_bytes),
+        share: Share::default(),
+        active: &active,
+        on_devices: DeviceShare::default(),
+        devices: &devices,
+        also: new_sink(),
+    };
     let (adders, report) = context.scan_parallel(run, selection, Split::Batches, new_adder)?;
     let (totals, sinks): (Vec<_>, _) = adders.into_iter().map(|adder| (adder.totals, adder.also)).unzip();
     let rows = match TotalsByRow::merge(run, totals.into_iter()) {

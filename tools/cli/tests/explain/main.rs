@@ -3,6 +3,7 @@
 mod alignment;
 mod attempts;
 mod cases;
+mod devices;
 mod failures;
 mod job;
 mod links;

@@ -292,11 +292,13 @@ impl<'a> Event<'a> {
     /// Its facts, if it is a collective, or device work that names the group and the number of one.
     pub fn collective(&self) -> Option<Collective<'a>> {
         let is_kernel = || self.text(key::GROUP).is_some() && self.number(key::SEQ).is_some();
-        (self.kind() == EventKind::Collective || self.kind() == EventKind::DeviceWork && is_kernel()).then(|| Collective {
-            group: self.text(key::GROUP).unwrap_or(""),
-            seq: self.number(key::SEQ).unwrap_or(0),
-            size: self.number(key::SIZE),
-            rank: self.number(key::RANK).or(self.process().description().given_rank()),
+        (self.kind() == EventKind::Collective || self.kind() == EventKind::DeviceWork && is_kernel()).then(|| {
+            Collective {
+                group: self.text(key::GROUP).unwrap_or(""),
+                seq: self.number(key::SEQ).unwrap_or(0),
+                size: self.number(key::SIZE),
+                rank: self.number(key::RANK).or(self.process().description().given_rank()),
+            }
         })
     }
 

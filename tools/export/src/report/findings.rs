@@ -36,6 +36,11 @@ pub(super) fn write(out: &mut dyn Write, explanation: &Explanation) -> io::Resul
         writeln!(out, "</details>")?;
     }
     html::left_out(out, findings.len(), MOST_FINDINGS, "findings, which steptrace explain --json lists")?;
+    if let Some(bound) = explanation.main_bound() {
+        writeln!(out, "<article id=bound><p>{}</p>", prose(&bound.text))?;
+        super::steps::write_devices(out, bound)?;
+        writeln!(out, "</article>")?;
+    }
     explanation.tail.iter().try_for_each(|tail| write_tail(out, tail))?;
     remarks.iter().filter(|remark| !text.contains(*remark)).try_for_each(|remark| html::note(out, remark))?;
     writeln!(out, "</section>")

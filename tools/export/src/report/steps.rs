@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use steptrace_analysis::explain::{Difference, Explanation, StepExplanation, Verdict};
+use steptrace_analysis::explain::{Bound, Difference, Explanation, StepExplanation, Verdict};
 use steptrace_analysis::units::duration;
 use steptrace_decode::Run;
 
@@ -37,6 +37,10 @@ pub(super) fn write(out: &mut dyn Write, run: &Run, explanation: &Explanation, l
         timeline::write(out, run, step, lanes)?;
         write_differences(out, step)?;
         write_ranks(out, step)?;
+        if let Some(bound) = &step.bound {
+            writeln!(out, "<h3>Where each device spent its turn</h3>")?;
+            write_devices(out, bound)?;
+        }
         writeln!(out, "</details>")?;
     }
     writeln!(out, "</section>")
@@ -55,6 +59,27 @@ fn write_differences(out: &mut dyn Write, step: &StepExplanation) -> io::Result<
     });
     html::table(out, &["What", "Where", ">Added", ">Time", ">Typical"], rows)?;
     html::left_out(out, step.differences.iter().filter(matters).count(), MOST_DIFFERENCES, "that added less")
+}
+
+pub(super) fn write_devices(out: &mut dyn Write, bound: &Bound) -> io::Result<()> {
+    let rows = bound.busiest(MOST_RANKS).into_iter().map(|turn| {
+        let names = [turn.who.to_string(), turn.device.to_string(), turn.by.to_string()].map(Cell::Name);
+        names.into_iter().chain(turn.times().map(|ns| Cell::Time(Some(ns)))).collect()
+    });
+    let headings = [
+        "Process",
+        "Device",
+        "Bound by",
+        ">Turn",
+        ">Compute",
+        ">Communication",
+        ">Copies",
+        ">Input",
+        ">Launches",
+        ">Queued",
+    ];
+    html::table(out, &headings, rows)?;
+    html::left_out(out, bound.devices.len(), MOST_RANKS, "devices that waited longer for others")
 }
 
 fn write_ranks(out: &mut dyn Write, step: &StepExplanation) -> io::Result<()> {

@@ -67,7 +67,7 @@ pub(super) enum FarEnd {
 
 /// One process's part in a meeting.
 #[derive(Clone, Debug)]
-pub(super) struct Part {
+pub(super) struct Attendance {
     pub(super) awaited: Awaited,
     pub(super) far_end: FarEnd,
     pub(super) has_failed: bool,
@@ -86,7 +86,7 @@ pub(super) struct Unfinished {
     pub(super) start_ns: u64,
     pub(super) end_ns: u64,
     pub(super) fields: Vec<(String, serde_json::Value)>,
-    pub(super) part: Option<Part>,
+    pub(super) part: Option<Attendance>,
 }
 
 impl Unfinished {
@@ -134,11 +134,11 @@ impl Unfinished {
     }
 }
 
-fn part(run: &Run, span: &Span<'_>) -> Option<Part> {
+fn part(run: &Run, span: &Span<'_>) -> Option<Attendance> {
     let (name, has_failed) = (span.name().to_owned(), span.status() != Status::Open);
     if let Some(collective) = span.collective() {
         let awaited = Awaited::Collective { name, group: collective.group.to_owned(), seq: collective.seq };
-        return Some(Part {
+        return Some(Attendance {
             awaited,
             far_end: FarEnd::Call(run.links().call_of(span).map(|call| call.id)),
             has_failed,
@@ -149,7 +149,7 @@ fn part(run: &Run, span: &Span<'_>) -> Option<Part> {
         EventKind::Transfer => Awaited::Transfer { name, device: transfer.from.to_owned() },
         _ => Awaited::Send { name, device: transfer.to.to_owned() },
     };
-    Some(Part { awaited, far_end: FarEnd::Transfer(run.links().other_side(span)), has_failed })
+    Some(Attendance { awaited, far_end: FarEnd::Transfer(run.links().other_side(span)), has_failed })
 }
 
 /// How one process's recording ends.

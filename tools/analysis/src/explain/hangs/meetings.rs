@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use steptrace_decode::State;
 use steptrace_decode::index::{CallId, Group, OtherSide};
 
-use super::endings::{FarEnd, Occupation, Part, Unfinished};
+use super::endings::{Attendance, FarEnd, Occupation, Unfinished};
 use super::finding::Awaited;
 use super::job::{Job, Party};
 use super::{PATIENCE_STEPS, job_size};
@@ -122,7 +122,7 @@ impl<'a> Meetings<'a> {
     }
 
     /// The waits that hold a process up.
-    fn waits(&self, process: usize) -> Vec<(Waiter<'a>, &'a Part)> {
+    fn waits(&self, process: usize) -> Vec<(Waiter<'a>, &'a Attendance)> {
         let (job, ending) = (self.job, &self.job.endings[process]);
         let failed_for_good = ending.failed.iter().filter(|span| span.end_ns >= ending.last_meeting.0);
         // A receive is often posted ahead, so a panic need not have come from it unless it took long.
@@ -223,7 +223,7 @@ impl<'a> Meetings<'a> {
             meeting.absent.extend(inside.filter(|party| self.is_out_of_action(party.process)).map(Absentee::Party));
             let others_have_left = group.members.iter().all(|member| {
                 let is_in_it = |span: &Unfinished| {
-                    matches!(span.part, Some(Part { far_end: FarEnd::Call(Some(own)), .. }) if own == call)
+                    matches!(span.part, Some(Attendance { far_end: FarEnd::Call(Some(own)), .. }) if own == call)
                 };
                 let ending = &job.endings[member.process];
                 member.process == meeting.first().party.process || !ending.open.iter().chain(&ending.failed).any(is_in_it)

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use steptrace_analysis::explain::{Explanation, Finding, StepExplanation};
+use steptrace_analysis::explain::{Bound, Explanation, Finding, StepExplanation};
 
 use crate::output::plain;
 use crate::output::table::Table;
@@ -21,6 +21,7 @@ pub(crate) fn write(out: &mut dyn Write, explanation: &Explanation) -> io::Resul
     writeln!(out, "{}", plain(text))?;
     let shown: Vec<_> = findings.iter().take(FINDINGS).map(Finding::text).collect();
     shown.iter().filter(|&found| found != text).try_for_each(|found| writeln!(out, "\n{}", plain(found)))?;
+    explanation.main_bound().iter().try_for_each(|bound| writeln!(out, "\n{}", plain(&bound.text)))?;
     let more = (findings.len() > FINDINGS)
         .then(|| format!("There are {} more findings; --json lists all.", findings.len() - FINDINGS));
     let notes = more
@@ -34,9 +35,13 @@ pub(crate) fn write(out: &mut dyn Write, explanation: &Explanation) -> io::Resul
     for step in &explanation.steps {
         write_path(out, step)?;
         write_differences(out, step)?;
-        write_ranks(out, step)?;
+        match &step.bound {
+            Some(bound) => write_devices(out, bound)?,
+            None => write_ranks(out, step)?,
+        }
+        write_straggler(out, step)?;
     }
-    Ok(())
+    explanation.bound.iter().filter(|_| steps.is_empty()).try_for_each(|bound| write_devices(out, bound))
 }
 
 fn write_path(out: &mut dyn Write, step: &StepExplanation) -> io::Result<()> {
@@ -47,7 +52,10 @@ fn write_path(out: &mut dyn Write, step: &StepExplanation) -> io::Result<()> {
     let long = shown.partition_point(|part| part.duration_ns() >= total_ns / SMALLEST_PART);
     let rest = shown.split_off(long.clamp(shown.len().min(1), PARTS));
     shown.sort_by_key(|part| part.during_ns.start);
-    let share = |ns: u64| format!("{:.1}%", 100.0 * ns as f64 / total_ns as f64);
+    if rest.iter().map(|part| part.duration_ns()).sum::<u64>() > total_ns / 2 {
+        return write_totals(out, step);
+    }
+    let share = |ns: u64| share(ns, total_ns);
     let mut table = Table::new(&[">At", ">Time", ">Share", "Where", "Thread", "What"]);
     for part in shown {
         let (at, ns) = (duration(part.during_ns.start - step.during_ns.start), part.duration_ns());
@@ -59,6 +67,50 @@ fn write_path(out: &mut dyn Write, step: &StepExplanation) -> io::Result<()> {
         table.row([String::new(), duration(ns), share(ns), String::new(), String::new(), what]);
     }
     table.write(out)
+}
+
+fn share(ns: u64, total_ns: u64) -> String {
+    format!("{:.1}%", 100.0 * ns as f64 / total_ns as f64)
+}
+
+/// A path of many short parts says more when they are added up.
+fn write_totals(out: &mut dyn Write, step: &StepExplanation) -> io::Result<()> {
+    let mut shown = step.totals();
+    let rest = shown.split_off(shown.len().min(PARTS));
+    let mut table = Table::new(&[">Parts", ">Time", ">Share", "Where", "Thread", "What"]);
+    let cells = |parts: u64, ns: u64| [count(parts), duration(ns), share(ns, step.duration_ns())].into_iter();
+    for total in shown {
+        let thread = total.thread_name.as_deref().unwrap_or("").to_owned();
+        table.row(cells(total.count, total.duration_ns).chain([
+            total.place.who.to_string(),
+            thread,
+            total.place.to_string(),
+        ]));
+    }
+    if !rest.is_empty() {
+        let (parts, ns) = rest.iter().fold((0, 0), |sum, total| (sum.0 + total.count, sum.1 + total.duration_ns));
+        table.row(cells(parts, ns).chain([String::new(), String::new(), counted(rest.len() as u64, "other")]));
+    }
+    table.write(out)
+}
+
+fn write_devices(out: &mut dyn Write, bound: &Bound) -> io::Result<()> {
+    let times = [">Turn", ">Compute", ">Communication", ">Copies", ">Input", ">Launches", ">Queued"];
+    let mut table = Table::new(&[&["Process", "Device"][..], &times, &["Bound by"]].concat());
+    for turn in bound.busiest(RANKS) {
+        let names = [turn.who.to_string(), turn.device.to_string()];
+        table.row(names.into_iter().chain(turn.times().map(duration)).chain([turn.by.to_string()]));
+    }
+    writeln!(out)?;
+    table.write(out)?;
+    write_left_out(out, bound.devices.len())
+}
+
+fn write_left_out(out: &mut dyn Write, rows: usize) -> io::Result<()> {
+    match rows.saturating_sub(RANKS) {
+        0 => Ok(()),
+        more => writeln!(out, "and {} more that waited longer for others; --json lists all", count(more as u64)),
+    }
 }
 
 fn write_differences(out: &mut dyn Write, step: &StepExplanation) -> io::Result<()> {
@@ -88,13 +140,10 @@ fn write_ranks(out: &mut dyn Write, step: &StepExplanation) -> io::Result<()> {
     }
     writeln!(out)?;
     table.write(out)?;
-    if step.ranks.len() > RANKS {
-        writeln!(
-            out,
-            "and {} more that waited longer for others; --json lists all",
-            count((step.ranks.len() - RANKS) as u64)
-        )?;
-    }
+    write_left_out(out, step.ranks.len())
+}
+
+fn write_straggler(out: &mut dyn Write, step: &StepExplanation) -> io::Result<()> {
     let Some(straggler) = &step.straggler else { return Ok(()) };
     writeln!(
         out,

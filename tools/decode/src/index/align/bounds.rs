@@ -87,10 +87,12 @@ impl CallSample {
     pub(in crate::index) fn see(&mut self, batch: &Batch<'_>) {
         let collectives = (0..batch.len()).filter(|&at| may_be_call(batch.kinds()[at]));
         for span in collectives.filter_map(|at| batch.span(at)).filter(has_succeeded) {
-            let (Some(caller), name) = (CallSite::of(&span), hash(span.name())) else { continue };
+            // One kernel can serve several collectives, and its op type then says which this is.
+            let collective = span.op_type().unwrap_or(span.name());
+            let (Some(caller), name) = (CallSite::of(&span), hash(collective)) else { continue };
             let key = hash((caller.group, caller.seq, name, span.step().map(|step| (step.id, step.session))));
             if key.leading_zeros() >= self.least_zeros
-                && *self.waits_for_all.entry(name).or_insert_with(|| waits_for_all(span.name()))
+                && *self.waits_for_all.entry(name).or_insert_with(|| waits_for_all(collective))
             {
                 self.spans.push(Sampled { key, caller, end_ns: span.end_ns() });
             }

@@ -90,7 +90,8 @@ impl Island {
             }
             next += 1;
         }
-        let pairs = || evidence.bounds.iter().filter_map(|(&(from, to), hull)| Some((places[from]?, places[to]?, hull)));
+        let pairs =
+            || evidence.bounds.iter().filter_map(|(&(from, to), hull)| Some((places[from]?, places[to]?, hull)));
         let common_ns = |from: usize, bound: &Bound| bound.at_ns.wrapping_add_signed(rough_ns[from]);
         let times = || pairs().flat_map(|(from, _, hull)| hull.iter().map(move |bound| common_ns(from, bound)));
         let (first_ns, last_ns) = (times().min().unwrap_or(0), times().max().unwrap_or(0));
@@ -263,7 +264,11 @@ mod tests {
     fn clocks_that_break_no_bound_are_left_alone() {
         let bound = |least_ns| vec![Bound { at_ns: 1_000_000_000, least_ns }];
         let evidence = [((0, 1), bound(-10_000)), ((1, 2), bound(-10_000)), ((2, 0), bound(-90_000))];
-        let clocks: Vec<_> = solve(3, &Evidence { bounds: evidence.into(), ..Evidence::default() }).clocks.into_iter().flatten().collect();
+        let clocks: Vec<_> = solve(3, &Evidence { bounds: evidence.into(), ..Evidence::default() })
+            .clocks
+            .into_iter()
+            .flatten()
+            .collect();
         assert!(clocks.iter().all(|clock| clock.offset_ns == 0 && clock.drift == 0.0));
         assert!((100_000..110_000).contains(&clocks[1].uncertainty_ns.unwrap()));
     }
