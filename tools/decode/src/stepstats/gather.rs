@@ -7,8 +7,8 @@ use steptrace_format::layout::ThreadState;
 use steptrace_format::{EventKind, key};
 
 use super::label;
-use super::packed::Piece;
-use super::store::{Fact, Node, OUTSIDE, Site, Store, TextId, Thread, signed};
+use super::packed::{PackedNodes, Piece};
+use super::store::{Fact, Node, OUTSIDE, Release, Site, Store, TextId, Thread, signed};
 use crate::batch::{Batch, BatchSink, Flags};
 use crate::context::{Cancelled, Context};
 use crate::event::{Event, Span};
@@ -21,19 +21,15 @@ use crate::run::Run;
 use crate::selection::{Matcher, Selection};
 use crate::value::Value;
 
-/// About what one release, or one piece's entry and its step's, takes in memory.
-const ENTRY_BYTES: u64 = 40;
-
 record! {
-    /// What one step has. `bytes` is about what it takes in a [`Store`], and `failure` is one more than a text's id.
-    pub(super) struct Tally { step, nodes, invalid, bytes, failure }
+    /// What one step has. `failure` is one more than a text's id.
+    pub(super) struct Tally { step, nodes, invalid, failure }
 }
 
 impl Record for Tally {
     fn absorb(&mut self, next: &Self) -> bool {
         if self.step == next.step {
-            (self.nodes, self.invalid, self.bytes) =
-                (self.nodes + next.nodes, self.invalid + next.invalid, self.bytes + next.bytes);
+            (self.nodes, self.invalid) = (self.nodes + next.nodes, self.invalid + next.invalid);
             self.failure = if self.failure == 0 { next.failure } else { self.failure };
         }
         self.step == next.step
@@ -54,16 +50,14 @@ pub(super) struct NodeCollector<'a> {
     run: &'a Run,
     steps: &'a index::Steps,
     filters: &'a Selection,
-    /// The numbers of the steps to take, with [`OUTSIDE`].
-    wanted: Range<u64>,
+    /// That of the only occurrence to take.
     serial: Option<u64>,
-    /// How many more bytes the store may take. Past that, nodes are only counted.
-    room: Option<u64>,
     known: Option<Known<'a>>,
     /// By row, the name and the op type.
     names: Vec<Option<(TextId, TextId)>>,
     facts: Vec<Fact>,
     pieces: Sorter<Piece>,
+    releases: Sorter<Release>,
     tallies: Sorter<Tally>,
     store: Store,
 }
@@ -71,33 +65,13 @@ pub(super) struct NodeCollector<'a> {
 /// What one scan found.
 pub(super) struct Collected {
     pub(super) store: Store,
-    /// If not, the store has only its texts.
-    pub(super) has_nodes: bool,
     pub(super) tallies: Sorter<Tally>,
 }
 
 impl<'a> NodeCollector<'a> {
-    pub(super) fn new(run: &'a Run, filters: &'a Selection, wanted: Range<u64>, room: u64) -> Self {
-        let (known, names, facts, pieces, tallies, store) = Default::default();
-        Self {
-            run,
-            steps: run.steps(),
-            filters,
-            wanted,
-            serial: None,
-            room: Some(room),
-            known,
-            names,
-            facts,
-            pieces,
-            tallies,
-            store,
-        }
-    }
-
-    /// Leaves out the other occurrences of the steps.
-    pub(super) fn only(self, serial: Option<u64>) -> Self {
-        Self { serial, ..self }
+    pub(super) fn new(run: &'a Run, filters: &'a Selection, serial: Option<u64>, nodes: PackedNodes) -> Self {
+        let ((known, names, facts, pieces, releases, tallies), store) = (Default::default(), Store::new(nodes));
+        Self { run, steps: run.steps(), filters, serial, known, names, facts, pieces, releases, tallies, store }
     }
 
     pub(super) fn collect(mut self, context: &Context) -> Result<(Collected, Report), Cancelled> {
@@ -107,8 +81,9 @@ impl<'a> NodeCollector<'a> {
             &Selection { step, session, steps, processes, conditions, ..Selection::default() },
             &mut self,
         )?;
-        let store = Store { pieces: self.pieces.sorted().collect(), ..self.store };
-        Ok((Collected { store, has_nodes: self.room.is_some(), tallies: self.tallies }, report))
+        let store =
+            Store { pieces: self.pieces.sorted().collect(), releases: self.releases.sorted().collect(), ..self.store };
+        Ok((Collected { store, tallies: self.tallies }, report))
     }
 
     /// An event that gives only an id is not of an occurrence that began after it.
@@ -236,11 +211,8 @@ impl<'a> NodeCollector<'a> {
     }
 
     fn release(&mut self, point: &Event<'_>) {
-        if let Some(Value::Uint(link)) = point.attribute(key::ALLOCATION_LINK).filter(|_| self.room.is_some()) {
-            // An allocation is `Copy`, so it can be released twice.
-            let at = signed(point.start_ns());
-            let released = self.store.releases.entry((point.process().index, link as i64)).or_insert(at);
-            *released = at.min(*released);
+        if let Some(Value::Uint(link)) = point.attribute(key::ALLOCATION_LINK) {
+            self.releases.push(Release { process: point.process().index as u64, link, at_ns: point.start_ns() });
         }
     }
 
@@ -264,19 +236,14 @@ impl<'a> NodeCollector<'a> {
                 (EventKind::Step, Some(span)) => {
                     tally.failure = span.failure().map_or(0, |reason| u64::from(self.store.texts.intern(reason).0) + 1);
                 }
-                (EventKind::Release, None) => {
-                    self.release(&event);
-                    tally.bytes += ENTRY_BYTES;
-                }
+                (EventKind::Release, None) => self.release(&event),
                 _ => {}
             }
         }
-        if let Some(piece) = piece.map(|cursor| self.store.nodes.end_piece(cursor)) {
-            tally.bytes += piece.bytes + ENTRY_BYTES;
-            self.pieces.push(piece);
+        if let Some(cursor) = piece {
+            self.pieces.push(self.store.nodes.end_piece(cursor));
         }
-        self.room = self.room.and_then(|room| room.checked_sub(tally.bytes));
-        if tally.bytes + tally.failure > 0 {
+        if tally.nodes + tally.failure > 0 {
             self.tallies.push(tally);
         }
     }
@@ -292,14 +259,11 @@ impl BatchSink for NodeCollector<'_> {
         self.steps.split(batch, |events, _, number| {
             let step = number.map_or(OUTSIDE, |number| number.index() as u64);
             let is_of = |serial| self.is_of_occurrence(&batch.event(events.start), number, serial);
-            if self.wanted.contains(&step) && self.serial.is_none_or(is_of) {
+            if self.serial.is_none_or(is_of) {
                 self.take(&mut known, batch, events, step);
             }
         });
         self.known = Some(known);
-        if self.room.is_none() {
-            (self.store.nodes, self.store.releases, self.pieces) = Default::default();
-        }
     }
 
     fn leave_process(&mut self, _: &Process) {

@@ -21,6 +21,7 @@ mod node;
 mod packed;
 mod proto;
 pub mod reflect;
+mod spool;
 mod steps;
 mod store;
 mod timeline;

@@ -283,7 +283,7 @@ impl<'a> Execution<'a> {
         let process = self.store.threads[self.node.thread as usize].process;
         for index in 0..changes.len() {
             let Change { allocator, link, at_ns, bytes } = changes[index];
-            if let Some(&released_ns) = link.and_then(|link| self.store.releases.get(&(process, link))) {
+            if let Some(released_ns) = link.and_then(|link| self.store.released_ns(process, link)) {
                 changes.push(Change { allocator, link, at_ns: released_ns.max(at_ns), bytes: -bytes });
             }
         }

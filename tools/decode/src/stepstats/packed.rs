@@ -2,6 +2,7 @@
 
 use steptrace_format::{EventKind, key};
 
+use super::spool::Spool;
 use super::store::{Fact, Node, Site, TextId};
 use crate::numbers::{Bytes, put, put_change};
 use crate::packed::Record;
@@ -47,8 +48,8 @@ impl Cursor {
     }
 }
 
-#[derive(Debug, Default)]
-pub(super) struct PackedNodes(Vec<u8>);
+#[derive(Debug)]
+pub(super) struct PackedNodes(Spool);
 
 /// What a fact's value is stored relative to.
 fn base(key: u32, start_ns: u64) -> u64 {
@@ -56,20 +57,19 @@ fn base(key: u32, start_ns: u64) -> u64 {
 }
 
 impl PackedNodes {
+    /// It keeps about so many bytes in memory.
+    pub(super) fn new(most_held: usize) -> Self {
+        Self(Spool::new(most_held))
+    }
+
     pub(super) fn begin_piece(&self, step: u64, thread: u32, end_ns: i64) -> Cursor {
-        Cursor::new(Piece {
-            step,
-            first_byte: self.0.len() as u64,
-            bytes: 0,
-            thread: thread.into(),
-            end_ns: end_ns as u64,
-        })
+        Cursor::new(Piece { step, first_byte: self.0.len(), bytes: 0, thread: thread.into(), end_ns: end_ns as u64 })
     }
 
     /// `facts` are the node's own.
     #[inline(always)]
     pub(super) fn push(&mut self, previous: &mut Cursor, node: &Node, facts: &[Fact], sites: &[Site]) {
-        let (out, site) = (&mut self.0, &sites[node.site as usize]);
+        let (out, site) = (&mut self.0.held, &sites[node.site as usize]);
         let (start_ns, end_ns) = (node.start_ns as u64, node.end_ns as u64);
         let (has_moved, has_own_names) =
             (node.device != previous.device, (node.name, node.op_type) != (site.name, site.op_type));
@@ -101,15 +101,19 @@ impl PackedNodes {
         (previous.end_ns, previous.device) = (end_ns, node.device);
     }
 
-    pub(super) fn end_piece(&self, cursor: Cursor) -> Piece {
-        Piece { bytes: self.0.len() as u64 - cursor.piece.first_byte, ..cursor.piece }
+    pub(super) fn end_piece(&mut self, cursor: Cursor) -> Piece {
+        self.0.make_room();
+        Piece { bytes: self.0.len() - cursor.piece.first_byte, ..cursor.piece }
     }
 
-    pub(super) fn unpack_into(&self, piece: &Piece, out: &mut Nodes, sites: &[Site]) {
-        let (mut bytes, mut previous) =
-            (Bytes(&self.0[piece.first_byte as usize..][..piece.bytes as usize]), Cursor::new(*piece));
-        while let Some(node) = next_node(&mut bytes, &mut previous, &mut out.facts, sites) {
-            out.nodes.push(node);
+    pub(super) fn unpack_into(&self, pieces: impl Iterator<Item = Piece>, out: &mut Nodes, sites: &[Site]) {
+        let mut buffer = Vec::new();
+        for piece in pieces {
+            let mut bytes = Bytes(self.0.read(piece.first_byte..piece.first_byte + piece.bytes, &mut buffer));
+            let mut previous = Cursor::new(piece);
+            while let Some(node) = next_node(&mut bytes, &mut previous, &mut out.facts, sites) {
+                out.nodes.push(node);
+            }
         }
     }
 }

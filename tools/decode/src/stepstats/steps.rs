@@ -2,7 +2,6 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
 
 use prost::Message;
 
@@ -11,7 +10,7 @@ use super::encode::too_large;
 use super::gather::{Collected, NodeCollector, Tally};
 use super::graph;
 use super::node::{self, Execution};
-use super::packed::Nodes;
+use super::packed::{Nodes, PackedNodes};
 use super::proto::*;
 use super::reflect::{Field, Reflect};
 use super::store::{OUTSIDE, Store, TextId};
@@ -24,13 +23,12 @@ use crate::run::Run;
 use crate::selection::{Selection, StepChoice};
 use crate::wire::{LARGEST_MESSAGE, Wire};
 
-/// The nodes that are held at once take about this much, unless one step has more.
-const WINDOW_BYTES: u64 = 48 << 20;
+/// So much of the packed nodes is kept in memory.
+const HELD_BYTES: usize = 48 << 20;
 
 /// The steps of a run, each merged over its processes.
 ///
-/// If their nodes do not all fit in memory, it holds those of a *window* of neighbouring steps, and reads
-/// the run again for another.
+/// Past about 6 million ops, it keeps them in a nameless file in the temporary folder.
 #[derive(Debug)]
 pub struct Steps<'a> {
     run: &'a Run,
@@ -40,11 +38,7 @@ pub struct Steps<'a> {
     /// Of each selected step, in order.
     tallies: Table<Tally>,
     outside: Tally,
-    /// From the first scan. It has the texts of the tallies, and all nodes if there are no windows.
-    first: Arc<Store>,
-    /// The number of the first step of each.
-    windows: Vec<u64>,
-    loaded: Mutex<Option<(Range<u64>, Arc<Store>)>>,
+    store: Store,
     report: Report,
 }
 
@@ -57,7 +51,7 @@ impl<'a> Steps<'a> {
 
     /// Does as [`Self::decode`], with a context.
     pub fn decode_with(run: &'a Run, selection: &Selection, context: &Context) -> Result<Self, Cancelled> {
-        Self::decode_within(run, selection, None, context, WINDOW_BYTES)
+        Self::decode_within(run, selection, None, context, HELD_BYTES)
     }
 
     /// Decodes one [occurrence](index::Occurrence) of a step, without those of other threads that opened its id.
@@ -65,7 +59,8 @@ impl<'a> Steps<'a> {
         let selection =
             Selection { step: Some(StepChoice { id, session: None, serial: Some(serial) }), ..Selection::default() };
         let context = Context::default().with_threads(1);
-        Self::decode_within(run, &selection, Some(serial), &context, u64::MAX).expect("nobody can cancel this context")
+        Self::decode_within(run, &selection, Some(serial), &context, HELD_BYTES)
+            .expect("nobody can cancel this context")
     }
 
     fn decode_within(
@@ -73,14 +68,14 @@ impl<'a> Steps<'a> {
         selection: &Selection,
         serial: Option<u64>,
         context: &Context,
-        window_bytes: u64,
+        held_bytes: usize,
     ) -> Result<Self, Cancelled> {
         let (index, mut selection) = (context.steps(run)?, selection.clone());
         if selection.step.is_some() {
             selection.steps = index.chosen(&selection).into_iter().take(1).collect();
         }
-        let (Collected { store, has_nodes, tallies }, report) =
-            NodeCollector::new(run, &selection, 0..u64::MAX, window_bytes).only(serial).collect(context)?;
+        let (Collected { store, tallies }, report) =
+            NodeCollector::new(run, &selection, serial, PackedNodes::new(held_bytes)).collect(context)?;
         let (mut found, mut listed) = (tallies.sorted().peekable(), selection.steps.clone());
         listed.sort_unstable();
         let is_selected = |&number: &StepNumber| {
@@ -91,25 +86,7 @@ impl<'a> Steps<'a> {
         let mut tally = |step| found.next_if(|tally| tally.step == step).unwrap_or(Tally { step, ..Tally::default() });
         let tallies: Table<_> =
             index.numbers().filter(is_selected).map(|number| tally(number.index() as u64)).collect();
-        let (outside, mut windows, mut room) = (tally(OUTSIDE), Vec::new(), 0);
-        for tally in tallies.iter().filter(|_| !has_nodes) {
-            room = u64::checked_sub(room, tally.bytes.max(1)).unwrap_or_else(|| {
-                windows.push(tally.step);
-                window_bytes.saturating_sub(tally.bytes)
-            });
-        }
-        windows.extend((!has_nodes).then_some(OUTSIDE));
-        Ok(Self {
-            run,
-            selection,
-            serial,
-            tallies,
-            outside,
-            first: Arc::new(store),
-            windows,
-            loaded: Mutex::default(),
-            report,
-        })
+        Ok(Self { outside: tally(OUTSIDE), run, selection, serial, tallies, store, report })
     }
 
     /// The steps, in the order in which they began.
@@ -144,31 +121,6 @@ impl<'a> Steps<'a> {
     pub fn report(&self) -> &Report {
         &self.report
     }
-
-    /// A store with the nodes of these steps.
-    fn store(&self, numbers: &Range<u64>) -> Arc<Store> {
-        if self.windows.is_empty() {
-            return Arc::clone(&self.first);
-        }
-        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        loaded.take_if(|(held, _)| numbers.start < held.start || held.end < numbers.end);
-        let (_, store) = loaded.get_or_insert_with(|| {
-            let before = |number: u64| self.windows.partition_point(|&first| first <= number);
-            let end = self.windows.get(before(numbers.end - 1)).map_or(u64::MAX, |&next| next);
-            let window = self.windows[before(numbers.start).saturating_sub(1)].min(numbers.start)..end;
-            let mut selection = self.selection.clone();
-            if end <= OUTSIDE {
-                let places =
-                    [window.start, end].map(|number| self.tallies.partition_point(|tally| tally.step < number));
-                let filled = self.tallies.range(places[0]..places[1]).filter(|tally| tally.bytes > 0);
-                selection.steps = filled.map(|tally| StepNumber::new(tally.step as usize)).collect();
-            }
-            let collected = NodeCollector::new(self.run, &selection, window.clone(), u64::MAX)
-                .collect(&Context::default().with_threads(1));
-            (window, Arc::new(collected.map(|(collected, _)| collected.store).unwrap_or_default()))
-        });
-        Arc::clone(store)
-    }
 }
 
 /// One step. Each of its messages is built when it is asked for.
@@ -183,15 +135,12 @@ pub struct Step<'a> {
 
 impl<'a> Step<'a> {
     fn with_executions<T>(&self, then: impl FnOnce(&Store, &[Execution<'_>]) -> T) -> T {
-        let store = if self.node_count() == 0 { Arc::clone(&self.all.first) } else { self.all.store(&self.numbers) };
+        let store = &self.all.store;
         let mut nodes = Nodes { nodes: Vec::with_capacity(self.node_count()), facts: Vec::new() };
         let places =
             [self.numbers.start, self.numbers.end].map(|step| store.pieces.partition_point(|piece| piece.step < step));
-        store
-            .pieces
-            .range(places[0]..places[1])
-            .for_each(|piece| store.nodes.unpack_into(&piece, &mut nodes, &store.sites));
-        then(&store, &node::executions(&store, &nodes))
+        store.nodes.unpack_into(store.pieces.range(places[0]..places[1]), &mut nodes, &store.sites);
+        then(store, &node::executions(store, &nodes))
     }
 
     /// The step as the index has it: its threads, its marks and its session. `None` if it has no id.
@@ -238,7 +187,7 @@ impl<'a> Step<'a> {
 
     /// Why it failed, if it did in any process.
     pub fn failure(&self) -> Option<&'a str> {
-        self.tally.failure.checked_sub(1).map(|reason| &self.all.first.texts[TextId(reason as u32)])
+        self.tally.failure.checked_sub(1).map(|reason| &self.all.store.texts[TextId(reason as u32)])
     }
 
     /// Whether it had not ended in some process.
@@ -376,7 +325,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn windows_give_the_same_messages() {
+    fn nodes_in_a_file_give_the_same_messages() {
         let dir = tempfile::tempdir().unwrap();
         Process::new().write(&dir, |recording| {
             let mut main = recording.thread("main");
@@ -390,12 +339,12 @@ mod tests {
             }
         });
         let run = crate::Catalog::open([&dir]).unwrap().load_newest();
-        let [whole, windowed] = [u64::MAX, 300].map(|bytes| {
+        let [held, filed] = [usize::MAX, 100].map(|bytes| {
             let steps = Steps::decode_within(&run, &Selection::default(), None, &Context::default(), bytes).unwrap();
-            assert_eq!(steps.windows.len() > 5, bytes == 300);
+            assert_eq!(format!("{:?}", steps.store.nodes).contains("file: None"), bytes == usize::MAX);
             let all = steps.iter().chain([steps.outside(), steps.merged()]).chain(steps.iter().rev());
             all.map(|step| step.run_metadata()).collect::<Vec<_>>()
         });
-        assert_eq!(whole, windowed);
+        assert_eq!(held, filed);
     }
 }

@@ -8,7 +8,8 @@ use steptrace_format::EventKind;
 
 use super::encode::Encoder;
 use super::packed::{PackedNodes, Piece};
-use crate::packed::Table;
+use crate::packed::{Record, Table};
+use crate::record;
 
 /// Equal ids mean equal texts, in all processes. The default is the empty text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -112,7 +113,14 @@ pub(super) struct Thread {
 /// Stands for the step of what is in none. It is above all steps' numbers.
 pub(super) const OUTSIDE: u64 = 1 << u32::BITS;
 
-#[derive(Debug, Default)]
+record! {
+    /// When the allocation with this link was released. It is `Copy`, so that can happen twice.
+    pub(super) struct Release { process, link, at_ns }
+}
+
+impl Record for Release {}
+
+#[derive(Debug)]
 pub(super) struct Store {
     pub(super) texts: Texts,
     pub(super) threads: Vec<Thread>,
@@ -120,12 +128,23 @@ pub(super) struct Store {
     pub(super) nodes: PackedNodes,
     /// By step.
     pub(super) pieces: Table<Piece>,
-    /// When each allocation was released, by process and link.
-    pub(super) releases: FxHashMap<(usize, i64), i64>,
+    pub(super) releases: Table<Release>,
     pub(super) encoder: Mutex<Encoder>,
 }
 
 impl Store {
+    pub(super) fn new(nodes: PackedNodes) -> Self {
+        let (texts, threads, sites, pieces, releases, encoder) = Default::default();
+        Self { texts, threads, sites, nodes, pieces, releases, encoder }
+    }
+
+    /// When an allocation was first released.
+    pub(super) fn released_ns(&self, process: usize, link: i64) -> Option<i64> {
+        let wanted = Release { process: process as u64, link: link as u64, at_ns: 0 };
+        let found = self.releases.get(self.releases.partition_point(|release| *release < wanted))?;
+        (Release { at_ns: 0, ..found } == wanted).then(|| signed(found.at_ns))
+    }
+
     /// The process of each piece that is in no step.
     pub(super) fn processes_outside(&self) -> impl Iterator<Item = usize> {
         let pieces = self.pieces.iter().rev().take_while(|piece| piece.step == OUTSIDE);
