@@ -7,7 +7,7 @@ use steptrace_format::reader::BLOCK_WORDS_LIMIT;
 
 use super::columns::{self, COLUMNS};
 use super::frame::{BYTES_A_LISTED_ITEM, MOST_CHUNK_WORDS};
-use crate::numbers::{Bytes, put, put_ascending, put_change};
+use crate::numbers::{Bytes, put, put_change};
 use crate::source::outline::{Outline, Reach};
 
 const HAS_OUTLINE: u64 = 1;
@@ -95,7 +95,7 @@ impl Summary {
         for &(ThreadState { serial, os_id, name, device }, events) in &outline.threads {
             [serial.into(), os_id.into(), name.into(), device.into(), events].into_iter().for_each(|n| put(out, n));
         }
-        [&outline.steps, &outline.opens, &outline.closes].into_iter().for_each(|list| put_ascending(out, list));
+        [&outline.steps, &outline.opens, &outline.closes].into_iter().for_each(|list| list.put(out));
         put(out, outline.reaches.len() as u64);
         for &Reach { ring, amends, first_position: first, last_position: last } in &outline.reaches {
             [ring.into(), amends.into(), first, last - first].into_iter().for_each(|number| put(out, number));

@@ -107,9 +107,9 @@ impl<'a> Plan<'a> {
         let mut closed_unseen = FxHashSet::default();
         for (ring, &first) in process.rings.iter().zip(&planner.numbering.firsts) {
             let skipped = (first..first + ring.segments.len()).filter(|&index| !read.has(index));
-            let closes = skipped.flat_map(|index| &planner.entries[index].outline.closes);
-            let was_read = |&&position: &&u64| ring.segment_of(position).is_some_and(|at| read.has(first + at));
-            let id = |&position| SpanId { ring: ring.header.number as u32, position };
+            let closes = skipped.flat_map(|index| planner.entries[index].outline.closes.iter());
+            let was_read = |&position: &u64| ring.segment_of(position).is_some_and(|at| read.has(first + at));
+            let id = |position| SpanId { ring: ring.header.number as u32, position };
             closed_unseen.extend(closes.filter(was_read).map(id));
         }
         Some(Self { numbering: planner.numbering, read, closed_unseen })
@@ -227,8 +227,8 @@ impl Planner<'_, '_> {
         };
         let mut open = FxHashMap::default();
         for (index, entry) in self.entries.iter().enumerate() {
-            entry.outline.closes.iter().for_each(|position| add(open.remove(position), Some(index), &entry.ring));
-            open.extend(entry.outline.opens.iter().map(|&position| (position, index)));
+            entry.outline.closes.iter().for_each(|position| add(open.remove(&position), Some(index), &entry.ring));
+            open.extend(entry.outline.opens.iter().map(|position| (position, index)));
             if index == *entry.ring.end() {
                 std::mem::take(&mut open).into_values().for_each(|begin| add(Some(begin), None, &entry.ring));
             }

@@ -4,6 +4,8 @@ use steptrace_format::key;
 use steptrace_format::layout::{BlockHeader, Origin, RingHeader, SpanRef, StepState, ThreadState};
 use steptrace_format::record::{Head, Record, Records, kind};
 
+use crate::numbers::Ascending;
+
 /// The begins in one ring that a segment's records refer to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Reach {
@@ -18,24 +20,22 @@ pub(crate) struct Reach {
 pub(crate) struct Outline {
     /// Each thread that wrote, in order, with its count of events.
     pub(crate) threads: Vec<(ThreadState, u64)>,
-    /// The ids of the steps that its events can belong to, in ascending order.
-    pub(crate) steps: Vec<u64>,
+    /// The ids of the steps that its events can belong to.
+    pub(crate) steps: Ascending,
     /// Whether it ends a span without saying in which step that began.
     pub(crate) has_unknown_step: bool,
     /// Whether an event may have a start or an end that its caller gave.
     pub(crate) has_given_times: bool,
-    /// The positions of the spans that begin in it and are on the stack at its end, in ascending order.
-    pub(crate) opens: Vec<u64>,
-    /// The positions of the earlier spans that leave the stack in it, in ascending order.
-    pub(crate) closes: Vec<u64>,
+    /// The positions of the spans that begin in it and are on the stack at its end.
+    pub(crate) opens: Ascending,
+    /// The positions of the earlier spans that leave the stack in it.
+    pub(crate) closes: Ascending,
     pub(crate) reaches: Vec<Reach>,
 }
 
 impl Outline {
     pub(crate) fn may_hold_any_step(&self, sorted_ids: &[u64]) -> bool {
-        let (few, many) =
-            if sorted_ids.len() < self.steps.len() { (sorted_ids, &*self.steps) } else { (&*self.steps, sorted_ids) };
-        self.has_unknown_step || few.iter().any(|id| many.binary_search(id).is_ok())
+        self.has_unknown_step || self.steps.has_any(sorted_ids)
     }
 }
 
@@ -62,6 +62,10 @@ pub(crate) struct Outliner {
     ring: u32,
     block_words: u64,
     first_position: Option<u64>,
+    /// These three become those of the outline.
+    steps: Vec<u64>,
+    opens: Vec<u64>,
+    closes: Vec<u64>,
     /// Those of `opens` that have left the stack from under others.
     left: Vec<u64>,
 }
@@ -78,7 +82,7 @@ impl Outliner {
         self.change_thread(header.thread, 0);
         self.see_step(header.step);
         let (mut events, mut has_given_times) = (0, false);
-        let mut opens = std::mem::take(&mut self.outline.opens);
+        let mut opens = std::mem::take(&mut self.opens);
         let mut records = Records::new(block);
         while let Some(record) = records.next() {
             has_given_times |= may_give_times(record.body);
@@ -100,7 +104,7 @@ impl Outliner {
             }
         }
         self.count(events);
-        self.outline.opens = opens;
+        self.opens = opens;
         self.outline.has_given_times |= has_given_times;
     }
 
@@ -117,8 +121,8 @@ impl Outliner {
     }
 
     fn see_step(&mut self, step: StepState) {
-        if step.serial != 0 && self.outline.steps.last() != Some(&step.id) {
-            self.outline.steps.push(step.id);
+        if step.serial != 0 && self.steps.last() != Some(&step.id) {
+            self.steps.push(step.id);
         }
     }
 
@@ -127,7 +131,7 @@ impl Outliner {
         if opens.last() == Some(&position) {
             opens.pop();
         } else if Some(position) < self.first_position {
-            self.outline.closes.push(position);
+            self.closes.push(position);
         } else {
             self.left.push(position);
         }
@@ -165,12 +169,10 @@ impl Outliner {
     }
 
     pub(crate) fn finish(mut self) -> Outline {
+        self.left.sort_unstable();
+        self.opens.retain(|position| self.left.binary_search(position).is_err());
         let Outline { steps, opens, closes, reaches, .. } = &mut self.outline;
-        for list in [steps, &mut *opens, closes, &mut self.left] {
-            list.sort_unstable();
-            list.dedup();
-        }
-        opens.retain(|position| self.left.binary_search(position).is_err());
+        [*steps, *opens, *closes] = [self.steps, self.opens, self.closes].map(Ascending::of);
         reaches.sort_unstable_by_key(|reach| (reach.ring, reach.amends, reach.first_position));
         reaches.dedup_by(|later, first| {
             let is_same = (later.ring, later.amends) == (first.ring, first.amends);

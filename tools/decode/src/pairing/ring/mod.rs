@@ -122,7 +122,7 @@ impl<'a> RingPairing<'a> {
 
     /// Counts a segment that has no part in any selected event, and forgets the spans that it ends.
     pub(super) fn skip(&mut self, segment: &Segment, outline: &Outline, out: &mut Output<'_, '_>) {
-        for &position in &outline.closes {
+        for position in outline.closes.iter() {
             let id = self.id(position);
             self.on_stack(id).into_iter().for_each(|index| self.stack.remove(index));
             self.annotations.retain(|(annotation, _)| *annotation != id);
