@@ -80,21 +80,28 @@ impl Coverage {
     }
 
     fn keep_longest_of_each_start(&mut self) {
-        self.intervals.dedup_by(|next, kept| {
-            let is_same = next.0 == kept.0;
-            kept.1 = if is_same { kept.1.max(next.1) } else { kept.1 };
-            is_same
-        });
+        // Whether two starts are equal is a toss of a coin, so nothing here branches on it.
+        let (mut kept, mut latest) = (0, (u64::MAX, 0));
+        for at in 0..self.intervals.len() {
+            let (start, end) = self.intervals[at];
+            let is_same = start == latest.0;
+            (kept, latest) = (kept + usize::from(!is_same), (start, end.max(latest.1 * u64::from(is_same))));
+            self.intervals[kept - 1] = latest;
+        }
+        self.intervals.truncate(kept);
     }
 
     /// The scale stays even, since all of time has few samples long before it would not.
     fn coarsen(&mut self) {
         let factor;
         (factor, self.scale) = if self.scale == EXACT { (FINEST, FINEST) } else { (EXACT / 2, self.scale / 2) };
-        self.intervals.retain_mut(|(start, end)| {
-            (*start, *end) = (sample(*start, factor), sample(*end, factor));
-            start < end
-        });
+        let mut kept = 0;
+        for at in 0..self.intervals.len() {
+            let (start, end) = (sample(self.intervals[at].0, factor), sample(self.intervals[at].1, factor));
+            self.intervals[kept] = (start, end);
+            kept += usize::from(start < end);
+        }
+        self.intervals.truncate(kept);
     }
 
     pub(crate) fn merge(&mut self, mut other: Self) {

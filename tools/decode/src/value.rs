@@ -24,11 +24,13 @@ pub enum Value<'a> {
 
 impl<'a> Value<'a> {
     /// The value, if it is an integer that fits.
+    #[inline]
     pub fn as_u64(&self) -> Option<u64> {
         self.as_i128()?.try_into().ok()
     }
 
     /// The value, if it is an integer.
+    #[inline]
     pub fn as_i128(&self) -> Option<i128> {
         match *self {
             Self::Uint(value) => Some(value.into()),

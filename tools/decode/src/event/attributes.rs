@@ -65,7 +65,7 @@ impl<'a> Event<'a> {
         near_ns.saturating_add_signed(ns.round() as i64)
     }
 
-    #[inline]
+    #[inline(always)]
     fn resolve(&self, key: u32, value: Raw<'a>) -> Option<Value<'a>> {
         let is_time = matches!(
             key,
@@ -114,15 +114,23 @@ impl<'a> Event<'a> {
     /// The [fields](Self::fields), with a number for each name.
     #[inline]
     pub fn numbered_fields(&self) -> impl Iterator<Item = (FieldName<'a>, Value<'a>)> + use<'a> {
-        let (event, names) = (*self, &self.process().names);
-        Attributes(self.own_attributes()).filter_map(move |found| {
-            let number = match found.key {
-                ..key::SITE_FIELD => return None,
-                key::NAMED_FIELD.. => names.text_index(found.key - key::NAMED_FIELD),
-                key => event.site().field_names.get((key - key::SITE_FIELD) as usize).copied().unwrap_or(0),
-            };
-            Some((FieldName { text: names.text_at(number), number }, event.resolve(found.key, found.value)?))
-        })
+        let (event, names, mut attributes) = (*self, &self.process().names, Attributes(self.own_attributes()));
+        let of_site = &self.site().field_names[..];
+        // With `filter_map`, each field would cost a call.
+        std::iter::from_fn(
+            #[inline(always)]
+            move || loop {
+                let found = attributes.next()?;
+                let number = match found.key {
+                    ..key::SITE_FIELD => continue,
+                    key::NAMED_FIELD.. => names.text_index(found.key - key::NAMED_FIELD),
+                    key => of_site.get((key - key::SITE_FIELD) as usize).copied().unwrap_or(0),
+                };
+                if let Some(value) = event.resolve(key::SITE_FIELD, found.value) {
+                    return Some((FieldName { text: names.text_at(number), number }, value));
+                }
+            },
+        )
     }
 
     /// The latest value of a field.
