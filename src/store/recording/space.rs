@@ -42,9 +42,9 @@ pub(super) fn shortage_of(error: &io::Error) -> Shortage {
 }
 
 /// Says what an error means here. Its own text would allocate.
-struct Cause<'a>(&'a io::Error);
+struct ErrorText<'a>(&'a io::Error);
 
-impl fmt::Display for Cause<'_> {
+impl fmt::Display for ErrorText<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (shortage_of(self.0), self.0.raw_os_error()) {
             (Shortage::Files, _) => formatter.write_str("its files have been moved or removed"),
@@ -99,7 +99,7 @@ impl Space {
         self.used_words.fetch_update(Relaxed, Relaxed, charge).map_err(|_| Shortage::Budget)?;
         let reserved = self.unless_frozen(reserve).ok_or(Shortage::System).and_then(|reserved| {
             reserved.map_err(|error| {
-                self.warn_once(format_args!("cannot get more space for the recording ({})", Cause(&error)));
+                self.warn_once(format_args!("cannot get more space for the recording ({})", ErrorText(&error)));
                 shortage_of(&error)
             })
         });

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 #[cfg(feature = "archive")]
 use crate::archive;
 use crate::description::{Description, State};
-use crate::error::{Cause, DamageLog, Error};
+use crate::error::{DamageLog, Error, ErrorCause};
 use crate::grouping::{self, End, Life, Membership};
 use crate::process::Process;
 use crate::run::Run;
@@ -224,11 +224,11 @@ impl FoundSoFar {
         let errors = search.errors;
         if self.all.len() == before {
             let is_empty = steptrace_folder::is_empty(path);
-            let nothing = || Error::new(path, if is_empty { Cause::Empty } else { Cause::Foreign });
+            let nothing = || Error::new(path, if is_empty { ErrorCause::Empty } else { ErrorCause::Foreign });
             return Err(errors.into_iter().next().unwrap_or_else(nothing));
         }
         // Folders that cannot be opened are usually other users'. A newer recording is no stray.
-        let unreadable = errors.iter().filter(|error| !matches!(error.cause(), Cause::Io(_)));
+        let unreadable = errors.iter().filter(|error| !matches!(error.cause(), ErrorCause::Io(_)));
         unreadable.for_each(|error| self.damage.add(path, 0, error));
         Ok(())
     }
@@ -289,8 +289,8 @@ impl Catalog {
                 #[cfg(feature = "archive")]
                 metadata if metadata.is_file() => so_far.add_archive(archive::open(path)?),
                 #[cfg(not(feature = "archive"))]
-                metadata if metadata.is_file() => return Err(Error::new(path, Cause::NoArchives)),
-                _ => return Err(Error::new(path, Cause::Foreign)),
+                metadata if metadata.is_file() => return Err(Error::new(path, ErrorCause::NoArchives)),
+                _ => return Err(Error::new(path, ErrorCause::Foreign)),
             }
         }
         Ok(so_far.into_catalog())

@@ -132,7 +132,7 @@ impl Piece {
 
 /// One host's mapping.
 #[derive(Debug, Default)]
-pub(crate) struct Timeline {
+pub(crate) struct ClockMap {
     knots: Vec<Knot>,
     /// The usual nanoseconds per tick.
     pub(crate) rate: f64,
@@ -274,7 +274,7 @@ fn knots_across(from: &Anchor, stretch: &Stretch, around: [f64; 2]) -> impl Iter
     std::iter::once(Knot { rate: likely, ..knot }).chain(Some(rest))
 }
 
-impl Timeline {
+impl ClockMap {
     pub(crate) fn new(mut anchors: Vec<Anchor>) -> Self {
         thin(&mut anchors);
         let stretches: Vec<_> = anchors.windows(2).map(|pair| Stretch::between(&pair[0], &pair[1])).collect();

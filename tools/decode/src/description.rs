@@ -8,7 +8,7 @@ use steptrace_format::key;
 use steptrace_format::layout::{MAJOR_VERSION, ProcessHeader};
 
 use crate::captures::{Capture, CapturedStep};
-use crate::error::{Cause, Error};
+use crate::error::{Error, ErrorCause};
 
 /// What became of a process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -139,12 +139,12 @@ impl Description {
     /// Reads the start of a `process` file.
     pub(crate) fn parse(path: &Path, words: &[u64], is_locked: bool) -> Result<Self, Error> {
         let header = ProcessHeader::from_words(words).filter(|header| header.magic == ProcessHeader::MAGIC);
-        let header = header.ok_or_else(|| Error::new(path, Cause::Foreign))?;
+        let header = header.ok_or_else(|| Error::new(path, ErrorCause::Foreign))?;
         if header.major > MAJOR_VERSION {
-            return Err(Error::new(path, Cause::NewerVersion(header.major)));
+            return Err(Error::new(path, ErrorCause::NewerVersion(header.major)));
         }
         if header.required_features != 0 {
-            return Err(Error::new(path, Cause::UnknownFeatures(header.required_features)));
+            return Err(Error::new(path, ErrorCause::UnknownFeatures(header.required_features)));
         }
         let state = match (is_locked, header.exited.unix_ns, header.copied.unix_ns) {
             (true, ..) => State::Running,

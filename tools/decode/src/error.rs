@@ -12,11 +12,11 @@ use crate::file_kind::FileKind;
 #[derive(Debug)]
 pub struct Error {
     path: PathBuf,
-    cause: Cause,
+    cause: ErrorCause,
 }
 
 #[derive(Debug)]
-pub(crate) enum Cause {
+pub(crate) enum ErrorCause {
     Io(io::Error),
     Empty,
     #[cfg(feature = "archive")]
@@ -35,26 +35,26 @@ pub(crate) enum Cause {
 }
 
 impl Error {
-    pub(crate) fn new(path: &Path, cause: Cause) -> Self {
+    pub(crate) fn new(path: &Path, cause: ErrorCause) -> Self {
         Self { path: path.to_owned(), cause }
     }
 
     pub(crate) fn io(path: &Path, error: io::Error) -> Self {
-        Self::new(path, Cause::Io(error))
+        Self::new(path, ErrorCause::Io(error))
     }
 
     /// Adds what a file is, if the error says only that it is no archive.
     #[cfg(feature = "archive")]
     pub(crate) fn with_file_kind(self) -> Self {
         match (&self.cause, FileKind::of(&self.path)) {
-            (Cause::Foreign, Ok(kind @ (FileKind::Packed(_) | FileKind::PartOfRecording))) => {
-                Self { cause: Cause::Recognized(kind), ..self }
+            (ErrorCause::Foreign, Ok(kind @ (FileKind::Packed(_) | FileKind::PartOfRecording))) => {
+                Self { cause: ErrorCause::Recognized(kind), ..self }
             }
             _ => self,
         }
     }
 
-    pub(crate) fn cause(&self) -> &Cause {
+    pub(crate) fn cause(&self) -> &ErrorCause {
         &self.cause
     }
 }
@@ -64,49 +64,51 @@ impl fmt::Display for Error {
         const RECORD: &str = "run the program with STEPTRACE=1 first, or give the path of its recording";
         let path = self.path.display();
         match &self.cause {
-            Cause::Io(error) if error.kind() == io::ErrorKind::NotFound => {
+            ErrorCause::Io(error) if error.kind() == io::ErrorKind::NotFound => {
                 write!(formatter, "{path} does not exist; {RECORD}")
             }
-            Cause::Io(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            ErrorCause::Io(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 write!(
                     formatter,
                     "cannot read {path}: permission denied; a recording is private to the user who made it"
                 )
             }
-            Cause::Io(error) => write!(formatter, "cannot read {path}: {error}"),
-            Cause::Empty => write!(formatter, "{path} is empty; {RECORD}"),
+            ErrorCause::Io(error) => write!(formatter, "cannot read {path}: {error}"),
+            ErrorCause::Empty => write!(formatter, "{path} is empty; {RECORD}"),
             #[cfg(feature = "archive")]
-            Cause::EmptyArchive { is_damaged } => {
+            ErrorCause::EmptyArchive { is_damaged } => {
                 let why = if *is_damaged { "is damaged or cut short before" } else { "ends before" };
                 write!(formatter, "{path} is an archive that {why} its first process")
             }
             #[cfg(feature = "archive")]
-            Cause::NoSuchCapture => {
+            ErrorCause::NoSuchCapture => {
                 write!(formatter, "{path} is no capture in its archive; `steptrace info --all-runs` lists their paths")
             }
             #[cfg(not(feature = "archive"))]
-            Cause::NoArchives => {
+            ErrorCause::NoArchives => {
                 write!(
                     formatter,
                     "{path} is not a folder; to read archives, turn on steptrace-decode's `archive` feature"
                 )
             }
             #[cfg(feature = "archive")]
-            Cause::Recognized(FileKind::Packed(packing)) => write!(formatter, "{path} {}", packing.advice(&self.path)),
+            ErrorCause::Recognized(FileKind::Packed(packing)) => {
+                write!(formatter, "{path} {}", packing.advice(&self.path))
+            }
             #[cfg(feature = "archive")]
-            Cause::Recognized(_) => write!(
+            ErrorCause::Recognized(_) => write!(
                 formatter,
                 "{path} is only one file of a recording; give the folder that has it with `process`, `names` and the rings"
             ),
-            Cause::Foreign => write!(
+            ErrorCause::Foreign => write!(
                 formatter,
                 "{path} is not a steptrace recording and holds none; give a data folder, a process's folder or an archive"
             ),
-            Cause::NewerVersion(version) => write!(
+            ErrorCause::NewerVersion(version) => write!(
                 formatter,
                 "{path} has format version {version} and this steptrace reads up to {MAJOR_VERSION}; install a newer steptrace"
             ),
-            Cause::UnknownFeatures(bits) => {
+            ErrorCause::UnknownFeatures(bits) => {
                 write!(
                     formatter,
                     "{path} needs format features ({bits:#x}) that this steptrace lacks; install a newer steptrace"

@@ -8,7 +8,7 @@ use steptrace_format::key;
 use steptrace_format::layout::{Anchor, SpanRef};
 use steptrace_format::slot::Occupied;
 
-use crate::clock::{ClockBreak, Correction, KNOT_SPACING_NS, Piece, Timeline};
+use crate::clock::{ClockBreak, ClockMap, Correction, KNOT_SPACING_NS, Piece};
 use crate::description::{Description, State};
 use crate::error::DamageLog;
 use crate::event::SpanId;
@@ -46,7 +46,7 @@ pub struct Process {
     pub(crate) anchors: Vec<Anchor>,
     pub(crate) store: Box<dyn Store>,
     pub(crate) damage: DamageLog,
-    pub(crate) timeline: Arc<Timeline>,
+    pub(crate) clock_map: Arc<ClockMap>,
     pub(crate) correction: Correction,
     pub(crate) answers: ProcessIndex,
     /// If a [`Tail`](crate::Tail) has read it, and so it holds only what is new.
@@ -102,7 +102,7 @@ impl Process {
             anchors,
             store,
             damage,
-            timeline: Arc::default(),
+            clock_map: Arc::default(),
             correction: Correction::default(),
             answers: ProcessIndex::default(),
             round: None,
@@ -188,7 +188,7 @@ impl Process {
 
     /// The rate of its clock.
     pub fn ticks_per_second(&self) -> f64 {
-        1e9 / self.timeline.rate
+        1e9 / self.clock_map.rate
     }
 
     /// What is added to its times to put them on the run's clock.
@@ -199,9 +199,13 @@ impl Process {
     /// The first hundred breaks in its host's clocks while it ran.
     pub fn clock_breaks(&self) -> impl Iterator<Item = ClockBreak> {
         let corrected = |found: &ClockBreak| ClockBreak { at_ns: self.correction.apply(found.at_ns), ..*found };
-        let earlier = self.timeline.breaks.partition_point(|found| corrected(found).at_ns <= self.started_ns());
+        let earlier = self.clock_map.breaks.partition_point(|found| corrected(found).at_ns <= self.started_ns());
         let until_ns = self.ended_ns().map_or(u64::MAX, |ns| ns.saturating_add(KNOT_SPACING_NS));
-        self.timeline.breaks[earlier..].iter().map(corrected).take_while(move |found| found.at_ns <= until_ns).take(100)
+        self.clock_map.breaks[earlier..]
+            .iter()
+            .map(corrected)
+            .take_while(move |found| found.at_ns <= until_ns)
+            .take(100)
     }
 
     /// Its first filter and each later change, in order.
@@ -234,11 +238,11 @@ impl Process {
 
     /// The run's time of a reading of the monotonic clock.
     pub(crate) fn unix_ns(&self, monotonic_ns: u64) -> u64 {
-        self.correction.apply(self.timeline.unix_ns(monotonic_ns))
+        self.correction.apply(self.clock_map.unix_ns(monotonic_ns))
     }
 
     pub(crate) fn piece(&self, anchor_ticks: u64, anchor_ns: u64, ticks: u64) -> Piece {
-        self.timeline.piece(anchor_ticks, anchor_ns, ticks, &self.correction)
+        self.clock_map.piece(anchor_ticks, anchor_ns, ticks, &self.correction)
     }
 
     /// Whether pairing comes upon the begin record of this span, sooner or later.

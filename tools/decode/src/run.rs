@@ -7,7 +7,7 @@ use std::sync::Arc;
 use steptrace_format::reader::Image;
 
 use crate::batch::{Row, RowId, RowTable};
-use crate::clock::{self, Correction, Timeline, WALL_STEP_NS};
+use crate::clock::{self, ClockMap, Correction, WALL_STEP_NS};
 use crate::description::Description;
 use crate::error::{DamageLog, Error};
 use crate::index::RunIndex;
@@ -42,8 +42,8 @@ fn share_timelines(processes: &mut [Process]) {
     }
     for (_, members) in hosts.into_values().flatten() {
         let anchors = members.iter().flat_map(|&index| std::mem::take(&mut processes[index].anchors)).collect();
-        let timeline = Arc::new(Timeline::new(anchors));
-        members.into_iter().for_each(|index| processes[index].timeline = Arc::clone(&timeline));
+        let clock_map = Arc::new(ClockMap::new(anchors));
+        members.into_iter().for_each(|index| processes[index].clock_map = Arc::clone(&clock_map));
     }
 }
 

@@ -134,9 +134,9 @@ pub(crate) struct Queue {
 }
 
 /// Room for one step.
-pub(crate) struct Place<'a>(&'a Queue);
+pub(crate) struct Reservation<'a>(&'a Queue);
 
-impl Place<'_> {
+impl Reservation<'_> {
     pub(crate) fn send(self, job: Job) {
         let Queue { sender, ledger, .. } = self.0;
         if let Err(refused) = sender.send((job, Pending::new(ledger))) {
@@ -172,9 +172,9 @@ impl Queue {
     }
 
     /// Takes room for a step, or counts the step as dropped.
-    pub(crate) fn reserve(&self) -> Option<Place<'_>> {
+    pub(crate) fn reserve(&self) -> Option<Reservation<'_>> {
         let taken = self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(1));
-        taken.map(|_| Place(self)).map_err(|_| self.ledger.count(|counts| &mut counts.dropped)).ok()
+        taken.map(|_| Reservation(self)).map_err(|_| self.ledger.count(|counts| &mut counts.dropped)).ok()
     }
 }
 

@@ -9,7 +9,7 @@ use super::copy::{ArchiveWriter, Cursor};
 use super::reading::Archive;
 use crate::captures::{Capture, CapturedStep};
 use crate::description::Description;
-use crate::error::{Cause, Error};
+use crate::error::{Error, ErrorCause};
 use crate::source::folder;
 
 /// The captures of one process that are in the archive: their names, and when they were made.
@@ -84,7 +84,7 @@ pub(crate) fn open_capture(archive: &Path, path: &Path) -> Result<Archive, Error
     let found = captures.find(|capture| capture.path() == path || long_path(capture) == path);
     drop(captures);
     let found = found.and_then(|capture| Some((capture.description, Arc::into_inner(capture.archived?)?)));
-    opened.processes.push(found.ok_or_else(|| Error::new(path, Cause::NoSuchCapture))?);
+    opened.processes.push(found.ok_or_else(|| Error::new(path, ErrorCause::NoSuchCapture))?);
     // A capture is whole, whatever became of the rest.
     Ok(Archive { unfinished: None, ..opened })
 }

@@ -11,7 +11,7 @@ use super::frame::{BYTES_A_PLAIN_WORD, FileHeader, FrameHeader, Input, MOST_WORD
 use super::summary::Summary;
 use crate::captures::{Capture, number_and_step};
 use crate::description::Description;
-use crate::error::{Cause, DamageLog, Error};
+use crate::error::{DamageLog, Error, ErrorCause};
 use crate::numbers::Bytes;
 
 pub(super) struct ArchiveFile {
@@ -97,18 +97,18 @@ fn read_header(file: &ArchiveFile, damage: &mut DamageLog) -> Result<bool, Error
     let length = file.input.read(0, &mut bytes);
     let header: FileHeader = bytemuck::pod_read_unaligned(&bytes[..FileHeader::BYTES]);
     let cause = match header {
-        _ if length == 0 => Cause::Empty,
+        _ if length == 0 => ErrorCause::Empty,
         _ if header.magic != FileHeader::MAGIC && FrameHeader::parse(&bytes[FileHeader::BYTES..]).is_none() => {
-            Cause::Foreign
+            ErrorCause::Foreign
         }
         // A later version may lay out the rest of its header differently.
-        _ if header.is_newer() => Cause::NewerVersion(header.major.into()),
+        _ if header.is_newer() => ErrorCause::NewerVersion(header.major.into()),
         _ if !header.is_whole() => {
             damage.add(&file.path, 0, "the archive's header fails its checksum");
             return Ok(false);
         }
         FileHeader { required_features: 0, flags, .. } => return Ok(flags & FileHeader::FINISHED != 0),
-        FileHeader { required_features, .. } => Cause::UnknownFeatures(required_features.into()),
+        FileHeader { required_features, .. } => ErrorCause::UnknownFeatures(required_features.into()),
     };
     Err(Error::new(&file.path, cause))
 }
@@ -158,7 +158,7 @@ pub(super) fn read(path: &Path, input: Input) -> Result<Archive, Error> {
         }
     }
     if processes.is_empty() {
-        let empty = || Error::new(path, Cause::EmptyArchive { is_damaged: damage.count > 0 });
+        let empty = || Error::new(path, ErrorCause::EmptyArchive { is_damaged: damage.count > 0 });
         return Err(refusals.pop().map_or_else(empty, |(_, error)| error));
     }
     for (id, error) in refusals {

@@ -14,7 +14,7 @@ use super::reading::{ArchiveFile, ArchivedProcess, Payload, RingFrames, WordFram
 use super::summary::Extent;
 use crate::clock;
 use crate::description::Description;
-use crate::error::{Cause, DamageLog, Error};
+use crate::error::{DamageLog, Error, ErrorCause};
 use crate::source::{Block, Contents, RingIndex, Segment, Store};
 
 /// What decompression needs, kept by each thread since making it costs as much as using it.
@@ -86,7 +86,7 @@ impl ArchivedProcess {
                 .map(|(start, _)| Description::parse(path, &start, false))
             {
                 Some(Ok(description)) => return Ok(Some(Description { id, ..description })),
-                Some(Err(error)) if !matches!(error.cause(), Cause::Foreign) => return Err(error),
+                Some(Err(error)) if !matches!(error.cause(), ErrorCause::Foreign) => return Err(error),
                 Some(Err(_)) => damage.add(path, frame.payload.frame_offset, "expected a process's header"),
                 None => {}
             }

@@ -61,7 +61,7 @@ impl<'a> Event<'a> {
         let start = (start_anchor.wrapping_add_signed(self.head().ticks().into()), start_ns);
         let end = (end_anchor.wrapping_add_signed(self.place().end_ticks.into()), end_ns);
         let (near_ticks, near_ns) = std::cmp::min_by_key(start, end, |reading| reading.0.abs_diff(ticks));
-        let ns = ticks.wrapping_sub(near_ticks) as i64 as f64 * self.process().timeline.rate_between([start, end]);
+        let ns = ticks.wrapping_sub(near_ticks) as i64 as f64 * self.process().clock_map.rate_between([start, end]);
         near_ns.saturating_add_signed(ns.round() as i64)
     }
 

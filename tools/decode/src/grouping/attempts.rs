@@ -23,14 +23,14 @@ pub(crate) struct Membership {
 pub(crate) fn attempts(lives: &[Life<'_>], took_part: &[bool]) -> Vec<Membership> {
     let cast = Cast::new(lives, took_part);
     let takers = cast.takers();
-    let mut timeline = Timeline::new(&cast.lives, &takers);
-    let (mut placed, mut held) = (std::mem::take(&mut timeline.takers), HashSet::new());
+    let mut history = AttemptHistory::new(&cast.lives, &takers);
+    let (mut placed, mut held) = (std::mem::take(&mut history.takers), HashSet::new());
     for (&taker, attempts) in &placed {
         held.extend(attempts.clone().map(|attempt| (attempt, lives[taker].who.rank.unwrap_or(0))));
     }
     let mut roles: HashMap<_, _> = takers.iter().map(|&taker| (taker, Role::Holder)).collect();
     for head in cast.heads().filter(|head| takers.binary_search(head).is_err()) {
-        let (life, mut attempts) = (&cast.lives[head], timeline.during(&cast.lives[head]));
+        let (life, mut attempts) = (&cast.lives[head], history.during(&cast.lives[head]));
         let last = *attempts.end();
         // A rank that has not come to its first step is still the one that the others wait for.
         let stands_in = !cast.is_agent[head] && !held.contains(&(last, life.who.rank.unwrap_or(0)));
@@ -42,7 +42,7 @@ pub(crate) fn attempts(lives: &[Life<'_>], took_part: &[bool]) -> Vec<Membership
     }
     let membership = |member: usize| {
         let (process, head) = (cast.process[member], cast.head[member]);
-        let (of_head, lived) = (&placed[&head], timeline.during(&lives[member]));
+        let (of_head, lived) = (&placed[&head], history.during(&lives[member]));
         let within = |attempt: &usize| *attempt.clamp(of_head.start(), of_head.end());
         let is_ranked = lives[member].who.rank.is_some();
         let role = match process == head {
@@ -188,13 +188,13 @@ impl Presence {
 }
 
 /// The attempts of a run.
-struct Timeline {
+struct AttemptHistory {
     /// When each began, in order.
     starts_ns: Vec<u64>,
     takers: HashMap<usize, RangeInclusive<usize>>,
 }
 
-impl Timeline {
+impl AttemptHistory {
     fn new(lives: &[Life<'_>], takers: &[usize]) -> Self {
         let jobs: Vec<_> = side_by_side(lives, takers).iter().map(|job| Succession::of(lives, job)).collect();
         let mut firsts: Vec<_> = jobs.iter().flat_map(|job| &job.firsts).copied().collect();

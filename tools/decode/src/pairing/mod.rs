@@ -20,7 +20,7 @@ use steptrace_format::layout::{BlockHeader, Origin};
 
 use self::output::Output;
 use self::pending::Pending;
-use self::plan::Plan;
+use self::plan::ReadPlan;
 use self::ring::{Frames, RingPairing};
 pub(crate) use self::rounds::Round;
 use self::tally::Tally;
@@ -51,7 +51,7 @@ struct Scheduled<'a> {
 /// A process's turns, and which of them need not be read.
 pub(crate) struct Schedule<'a> {
     segments: Vec<Scheduled<'a>>,
-    plan: Option<Plan<'a>>,
+    plan: Option<ReadPlan<'a>>,
 }
 
 /// The blocks of a segment that has been read.
@@ -66,7 +66,7 @@ pub(crate) struct Blocks {
 
 impl<'a> Schedule<'a> {
     /// Taking the rings' segments in order of time keeps few spans waiting for another ring.
-    fn new(process: &'a Process, plan: Option<Plan<'a>>) -> Self {
+    fn new(process: &'a Process, plan: Option<ReadPlan<'a>>) -> Self {
         let mut timed = Vec::new();
         for (ring, found) in process.rings.iter().enumerate() {
             let mut latest_ns = 0;
@@ -147,7 +147,7 @@ impl<'a> Pairing<'a> {
             follows_given_times: process.slots.iter().any(|slot| may_give_times(&slot.saved.words()[Origin::WORDS..])),
         };
         process.round.iter().for_each(|round| pairing.resume(round));
-        (Schedule::new(process, Plan::new(process, selection, step_ids)), pairing)
+        (Schedule::new(process, ReadPlan::new(process, selection, step_ids)), pairing)
     }
 
     /// Fills `batch` with the events that a turn completes. Whenever it gets too large, `deliver` must empty it.

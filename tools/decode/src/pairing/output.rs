@@ -6,7 +6,7 @@ use steptrace_format::record::{Head, MAX_BODY_WORDS, kind};
 
 use super::Shared;
 use super::open_span::OpenSpan;
-use super::plan::Plan;
+use super::plan::ReadPlan;
 use crate::batch::{Batch, Flags, Place, Surroundings};
 
 /// An ordinary segment stays below both limits. A batch that passes one is delivered within its turn.
@@ -18,7 +18,7 @@ pub(super) struct Output<'t, 'a> {
     pub(super) batch: &'t mut Batch<'a>,
     deliver: &'t mut dyn FnMut(&mut Batch<'_>),
     pub(super) shared: &'t mut Shared,
-    pub(super) plan: Option<&'t Plan<'a>>,
+    pub(super) plan: Option<&'t ReadPlan<'a>>,
     /// How many of the batch's words are its segment's.
     read_words: usize,
     copied_bytes: usize,
@@ -29,7 +29,7 @@ impl<'t, 'a> Output<'t, 'a> {
         batch: &'t mut Batch<'a>,
         deliver: &'t mut dyn FnMut(&mut Batch<'_>),
         shared: &'t mut Shared,
-        plan: Option<&'t Plan<'a>>,
+        plan: Option<&'t ReadPlan<'a>>,
     ) -> Self {
         let mut output = Self { read_words: batch.words.len(), batch, deliver, shared, plan, copied_bytes: 0 };
         output.begin_batch();

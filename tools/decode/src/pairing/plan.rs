@@ -16,13 +16,13 @@ use crate::source::outline::{Outline, Outliner, Reach};
 use crate::source::{RingIndex, Segment};
 
 /// Segments, numbered through all of a process's rings.
-type Stretch = RangeInclusive<usize>;
+type Segments = RangeInclusive<usize>;
 
 /// A set of segments, kept as the count of members before each, so that a stretch costs one step.
 struct Set(Vec<usize>);
 
 impl Set {
-    fn new(segments: usize, stretches: &[Stretch]) -> Self {
+    fn new(segments: usize, stretches: &[Segments]) -> Self {
         let mut ends = vec![0; segments];
         stretches.iter().for_each(|stretch| ends[*stretch.start()] = ends[*stretch.start()].max(stretch.end() + 1));
         let (mut before, mut end) = (vec![0], 0);
@@ -33,7 +33,7 @@ impl Set {
         Self(before)
     }
 
-    fn meets(&self, stretch: &Stretch) -> bool {
+    fn meets(&self, stretch: &Segments) -> bool {
         self.0[stretch.end() + 1] > self.0[*stretch.start()]
     }
 
@@ -42,11 +42,11 @@ impl Set {
     }
 }
 
-struct Entry<'a> {
+struct OutlinedSegment<'a> {
     segment: &'a Segment,
     outline: Cow<'a, Outline>,
     /// All the segments of its ring.
-    ring: Stretch,
+    ring: Segments,
     /// The first segment of its run of consecutive blocks.
     run: usize,
 }
@@ -65,7 +65,7 @@ impl Numbering<'_> {
     }
 }
 
-pub(super) struct Plan<'a> {
+pub(super) struct ReadPlan<'a> {
     numbering: Numbering<'a>,
     read: Set,
     /// The spans that begin in a segment that is read, and leave the stack in one that is not.
@@ -80,7 +80,7 @@ fn outline<'a>(process: &Process, ring: &RingIndex, segment: &'a Segment) -> Cow
     })
 }
 
-impl<'a> Plan<'a> {
+impl<'a> ReadPlan<'a> {
     /// Returns `None` if everything has to be read.
     pub(super) fn new(process: &'a Process, selection: &Selection, step_ids: Option<&[u64]>) -> Option<Self> {
         let is_narrowed = step_ids.is_some() || selection.from_ns.is_some() || selection.to_ns.is_some();
@@ -89,7 +89,7 @@ impl<'a> Plan<'a> {
         if !is_narrowed || !has_outlines || process.description().header.slots_ran_out != 0 {
             return None;
         }
-        let (mut entries, mut firsts): (Vec<Entry<'_>>, _) = (Vec::new(), Vec::new());
+        let (mut entries, mut firsts): (Vec<OutlinedSegment<'_>>, _) = (Vec::new(), Vec::new());
         for ring in &process.rings {
             let first = entries.len();
             firsts.push(first);
@@ -98,7 +98,7 @@ impl<'a> Plan<'a> {
                 let joined = previous.filter(|before| before.segment.is_followed_by(segment));
                 let run = joined.map_or(entries.len(), |before| before.run);
                 let outline = outline(process, ring, segment);
-                entries.push(Entry { segment, outline, ring: first..=first + ring.segments.len() - 1, run });
+                entries.push(OutlinedSegment { segment, outline, ring: first..=first + ring.segments.len() - 1, run });
             }
         }
         let has_launches = process.may_have(crate::EventKind::Launch);
@@ -131,11 +131,11 @@ struct Planner<'a, 'b> {
     selection: &'b Selection,
     step_ids: Option<&'b [u64]>,
     has_launches: bool,
-    entries: Vec<Entry<'a>>,
+    entries: Vec<OutlinedSegment<'a>>,
 }
 
 impl Planner<'_, '_> {
-    fn set(&self, stretches: &[Stretch]) -> Set {
+    fn set(&self, stretches: &[Segments]) -> Set {
         Set::new(self.entries.len(), stretches)
     }
 
@@ -152,7 +152,7 @@ impl Planner<'_, '_> {
     }
 
     /// The segments with the begins, and whether all of those are still there.
-    fn reached(&self, reach: &Reach) -> (Option<Stretch>, bool) {
+    fn reached(&self, reach: &Reach) -> (Option<Segments>, bool) {
         let rings = &self.numbering.process.rings;
         let Ok(index) = rings.binary_search_by_key(&reach.ring.into(), |ring| ring.header.number) else {
             return (None, false);
@@ -212,8 +212,8 @@ impl Planner<'_, '_> {
 
     /// Adds the begin and the end of each span that is on a stack during a wanted segment. If the
     /// span can be selected itself, its self time needs all that lies between them as well.
-    fn add_enclosing_spans(&self, candidates: &Set, wanted: &Set, read: &mut Vec<Stretch>) {
-        let mut add = |begin: Option<usize>, end: Option<usize>, ring: &Stretch| {
+    fn add_enclosing_spans(&self, candidates: &Set, wanted: &Set, read: &mut Vec<Segments>) {
+        let mut add = |begin: Option<usize>, end: Option<usize>, ring: &Segments| {
             let (first, last) = (begin.unwrap_or(*ring.start()), end.unwrap_or(*ring.end()));
             let can_be_selected = match self.step_ids {
                 Some(_) => begin.into_iter().chain(end).all(|segment| candidates.has(segment)),

@@ -13,7 +13,7 @@ use super::file::WordFile;
 use super::ring_index::{Indexer, Located, anchors_inside};
 use super::{Block, Contents, Segment, Store};
 use crate::description::{Description, State};
-use crate::error::{Cause, DamageLog, Error};
+use crate::error::{DamageLog, Error, ErrorCause};
 
 const PROCESS_WORDS_LIMIT: usize = ProcessHeader::SLOTS_AT + reader::SLOTS_LIMIT as usize * slot::WORDS;
 
@@ -55,10 +55,18 @@ pub(crate) fn describe(folder: &Path) -> Result<Option<Description>, Error> {
     };
     match Description::parse(folder, &words, life == Life::Running) {
         // Rings decode without the `process` file.
-        Err(error) if matches!(error.cause(), Cause::Foreign) => Ok(ring_headers(folder).next().map(|(_, ring)| {
-            let (program, started_ns) = (crate::names::UNKNOWN.to_owned(), last_activity_ns(folder));
-            Description { id: ring.recording, path: folder.to_owned(), program, started_ns, ..Description::default() }
-        })),
+        Err(error) if matches!(error.cause(), ErrorCause::Foreign) => {
+            Ok(ring_headers(folder).next().map(|(_, ring)| {
+                let (program, started_ns) = (crate::names::UNKNOWN.to_owned(), last_activity_ns(folder));
+                Description {
+                    id: ring.recording,
+                    path: folder.to_owned(),
+                    program,
+                    started_ns,
+                    ..Description::default()
+                }
+            }))
+        }
         described => described.map(super::relocated::follow).map(Some),
     }
 }

@@ -22,7 +22,7 @@ const MOST_EMPTY_BLOCKS: u64 = 1 << 15;
 
 /// Where a whole block lies in its file.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct BlockPlace {
     pub(super) at: usize,
     pub(super) used: usize,
     pub(super) sequence: u64,
@@ -33,7 +33,7 @@ pub(super) struct Place {
 pub(super) struct Located {
     /// Which of the indexed files holds them.
     pub(super) file: usize,
-    pub(super) blocks: Vec<Place>,
+    pub(super) blocks: Vec<BlockPlace>,
 }
 
 /// Gathers the indexes of one process's rings.
@@ -48,7 +48,7 @@ pub(super) struct Indexer {
 }
 
 /// `Ok(None)` is an empty block.
-fn examine(source: &impl Source, ring: &RingHeader, index: u64) -> Result<Option<Place>, &'static str> {
+fn examine(source: &impl Source, ring: &RingHeader, index: u64) -> Result<Option<BlockPlace>, &'static str> {
     let (at, mut words) = (ring.block_at(index), [0; BlockHeader::WORDS]);
     source.copy_words(at, &mut words);
     let header: BlockHeader = words.into();
@@ -62,7 +62,7 @@ fn examine(source: &impl Source, ring: &RingHeader, index: u64) -> Result<Option
     }
     let used = block::committed_length(header.committed, ring.block_words as usize)
         .ok_or("a block has an impossible length")?;
-    Ok(Some(Place { at, used, sequence: header.sequence, anchor: header.anchor }))
+    Ok(Some(BlockPlace { at, used, sequence: header.sequence, anchor: header.anchor }))
 }
 
 /// The geometry, among those that this version writes, under which the most blocks are whole.
@@ -145,7 +145,7 @@ impl Indexer {
         self.paths.push(path);
     }
 
-    fn find_blocks(&mut self, source: &impl Source, words: usize, path: &Path, header: &RingHeader) -> Vec<Place> {
+    fn find_blocks(&mut self, source: &impl Source, words: usize, path: &Path, header: &RingHeader) -> Vec<BlockPlace> {
         if words < header.block_at(header.blocks) {
             let expected = header.block_at(header.blocks) as u64 * 8;
             self.damage.add(
@@ -163,7 +163,7 @@ impl Indexer {
             }
             match found {
                 Ok(place) => {
-                    places.extend(place.map(|place| Place { used: place.used.min(words - place.at), ..place }))
+                    places.extend(place.map(|place| BlockPlace { used: place.used.min(words - place.at), ..place }))
                 }
                 Err(problem) => self.damage.add(path, header.block_at(index) as u64 * 8, problem),
             }
@@ -174,7 +174,7 @@ impl Indexer {
     }
 
     /// The blocks must be consecutive and fill the ring, but for one that was being rewritten.
-    fn check_continuity(&mut self, places: &[Place], path: &Path, header: &RingHeader, damage_before: u64) {
+    fn check_continuity(&mut self, places: &[BlockPlace], path: &Path, header: &RingHeader, damage_before: u64) {
         if self.damage.count > damage_before {
             return;
         }
@@ -190,7 +190,7 @@ impl Indexer {
         }
     }
 
-    fn segments(&mut self, source: &impl Source, places: &[Place]) -> Vec<Segment> {
+    fn segments(&mut self, source: &impl Source, places: &[BlockPlace]) -> Vec<Segment> {
         let (mut segments, mut buffer): (Vec<Segment>, _) = (Vec::new(), Vec::new());
         let mut anchors = Vec::new();
         for (index, place) in places.iter().enumerate() {

@@ -55,7 +55,7 @@ impl<E: Encoder> TraceWriter<E> {
     }
 }
 
-pub(super) struct Thread {
+pub(super) struct ThreadTracks {
     pub(super) serial: u32,
     pub(super) track: Track,
     pub(super) name: Rc<str>,
@@ -69,7 +69,7 @@ pub(super) struct Thread {
     is_endless: Option<bool>,
 }
 
-impl Thread {
+impl ThreadTracks {
     /// Whether a span that contains the event and starts with it may still come.
     #[inline(always)]
     fn may_be_tied(&mut self, event: &Event<'_>) -> bool {
@@ -103,7 +103,7 @@ pub(super) struct ProcessTracks {
     pub(super) process: Option<usize>,
     pub(super) track: Track,
     has_wrapped: bool,
-    pub(super) threads: Vec<Thread>,
+    pub(super) threads: Vec<ThreadTracks>,
     pub(super) streams: FxHashMap<String, Lanes>,
     pub(super) counters: FxHashMap<String, Track>,
     /// Any number of threads can have one long name.
@@ -119,7 +119,7 @@ impl ProcessTracks {
     }
 
     #[inline]
-    pub(super) fn thread<E: Encoder>(&mut self, trace: &mut TraceWriter<E>, event: &Event<'_>) -> &mut Thread {
+    pub(super) fn thread<E: Encoder>(&mut self, trace: &mut TraceWriter<E>, event: &Event<'_>) -> &mut ThreadTracks {
         if self.threads.get(self.last_place).is_none_or(|thread| thread.serial != event.thread_serial()) {
             self.change_thread(trace, event);
         }
@@ -136,7 +136,7 @@ impl ProcessTracks {
             let name = self.thread_names.get(&*name).cloned().unwrap_or_else(|| name.into());
             self.thread_names.insert(Rc::clone(&name));
             let (has_wrapped, (ties, lanes, first_ns, is_endless)) = (self.has_wrapped, Default::default());
-            self.threads.push(Thread { serial, track, name, ties, lanes, has_wrapped, first_ns, is_endless });
+            self.threads.push(ThreadTracks { serial, track, name, ties, lanes, has_wrapped, first_ns, is_endless });
             self.threads.len() - 1
         });
     }
