@@ -101,6 +101,7 @@ pub mod prelude {
 #[doc(hidden)]
 pub mod __private {
     pub use crate::api::flow::schedule;
+    pub use crate::api::foreign;
     pub use crate::api::grammar::*;
     pub use crate::api::span::{begin, begin_after, begin_collective, begin_detached, complete};
     pub use crate::api::step::{AnyStep, AsStep, enter_step, record_step};

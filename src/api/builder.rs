@@ -111,6 +111,13 @@ impl Builder {
         Self(Settings { host: Some(host.into()), ..self.0 })
     }
 
+    /// Changes a setting that is given as text, for another language.
+    #[doc(hidden)]
+    pub fn set(mut self, name: &str, value: &str) -> Result<Self, Error> {
+        self.0.set(name, value).map_err(|expected| Error::invalid(&format!("{name}={value}"), expected))?;
+        Ok(Self(self.0.clamped()))
+    }
+
     /// Starts recording. With the `off` feature it does nothing.
     ///
     /// # Errors

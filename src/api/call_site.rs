@@ -5,24 +5,18 @@
 
 use std::sync::Arc;
 
-use steptrace_format::{Category, EventKind, MAX_LEVEL, key};
+use steptrace_format::{Category, EventKind, MAX_LEVEL};
 
-use crate::api::flow;
-use crate::api::grammar::{self, ANY, FLOW};
+use crate::api::declared::{self, Declared, Parameter, Problem};
+use crate::api::grammar;
 use crate::api::name::Name;
-use crate::api::span::{self, Span};
-use crate::api::step::{Step, begin_step};
-use crate::os::{self, clock};
-use crate::runtime::gate::{COMPILED_IN, Gate, cold};
+use crate::api::span::Span;
+use crate::api::step::Step;
+use crate::runtime::gate::Gate;
 use crate::runtime::route::{self, Route};
-use crate::runtime::thread::StepContext;
-use crate::runtime::{emit, process};
 use crate::store::settings::Error;
 use crate::store::site::Site;
-use crate::store::value::{Arg, Args, Flow, Value};
-
-/// The most values that an event can be given without allocating.
-const MOST_VALUES: usize = <&[Arg<'_>]>::ROOM;
+use crate::store::value::{Flow, Value};
 
 /// A place that records events, made at run time: for an interpreter, or a binding for another language.
 ///
@@ -65,30 +59,11 @@ pub struct CallSite {
     parameters: Arc<[Parameter]>,
 }
 
-/// A field or an option that a site declares.
-#[derive(Clone, Copy, Debug)]
-struct Parameter {
-    key: u32,
-    /// Which values it takes, as in [`grammar`].
-    class: u8,
-}
-
 impl CallSite {
     /// Starts to describe a site. Its category is that of the kind's macro, and its level is 1.
     pub fn builder(kind: EventKind) -> CallSiteBuilder {
-        let category = match kind {
-            EventKind::Step => Category::Step,
-            EventKind::Activity | EventKind::Annotation => Category::Compute,
-            EventKind::Transfer | EventKind::Sent | EventKind::Sending | EventKind::Collective => {
-                Category::Communication
-            }
-            EventKind::DeviceWork => Category::Kernel,
-            EventKind::Launch => Category::Launch,
-            EventKind::Schedule => Category::ScheduleClosure,
-            _ => Category::User,
-        };
         CallSiteBuilder {
-            site: Site::new(kind, category, 1, &[], &[], &[], None),
+            site: Site::new(kind, declared::usual_category(kind), 1, &[], &[], &[], None),
             parameters: Vec::new(),
             unknown_option: None,
         }
@@ -106,12 +81,7 @@ impl CallSite {
     /// Where an event goes now, if anywhere.
     #[inline(always)]
     pub(crate) fn route(&self) -> Option<Route> {
-        let gate = Gate::load(self.category);
-        if !COMPILED_IN || !gate.is_open(self.level) {
-            return None;
-        }
-        cold();
-        Some(Route::new(gate, self.category, self.level)).filter(|route| route.is_on())
+        declared::route(self.category, self.level)
     }
 
     /// Begins a span. [Detach](Span::detach) that of a transfer or a collective, as their macros do.
@@ -125,33 +95,7 @@ impl CallSite {
     /// Ends `previous` and begins a span, on one reading of the clock.
     #[inline]
     pub fn begin_after(&self, previous: Span, values: &[Value<'_>]) -> Span {
-        if !Gate::load(self.category).is_open(self.level) {
-            return Span::default();
-        }
-        if !matches!(
-            self.site.kind,
-            EventKind::Region
-                | EventKind::Activity
-                | EventKind::Annotation
-                | EventKind::Transfer
-                | EventKind::Sending
-                | EventKind::Collective
-        ) {
-            drop(previous);
-            self.record(values);
-            return Span::default();
-        }
-        let Some(route) = self.route() else { return Span::default() };
-        let (site, args) = (&*self.site, self.args(values));
-        let span = if previous.is_recording() {
-            span::begin_after(site, route, args, previous)
-        } else {
-            span::begin(site, route, args)
-        };
-        if site.kind == EventKind::Collective {
-            process::mark_took_part();
-        }
-        span
+        self.declared().begin_after(previous, values)
     }
 
     /// Records a whole event: a point, or a span whose times are its options `start` and `end`.
@@ -169,20 +113,7 @@ impl CallSite {
     /// # Ok::<(), steptrace::Error>(())
     /// ```
     pub fn record(&self, values: &[Value<'_>]) -> Flow {
-        let (site, gate) = (&*self.site, Gate::load(self.category));
-        if !gate.is_open(self.level) || !route::settled(gate, self.category).is_open(self.level) {
-            return Flow::default();
-        }
-        let _in_step = (site.kind == EventKind::DeviceWork).then(|| StepContext::of_device_work().enter_for_event());
-        let Some(route) = self.route() else { return Flow::default() };
-        match site.kind {
-            EventKind::Schedule => return flow::schedule(site, route, self.args(values)),
-            EventKind::Step => os::warn(format_args!("a step needs its id: call `begin_step` on its call site")),
-            EventKind::Collective => span::begin_collective(site, route, self.args(values)).end(),
-            kind if kind.is_span() => span::complete(site, route, self.args(values)),
-            _ => emit::point(site, route, self.args(values)),
-        }
-        Flow::default()
+        self.declared().record(values)
     }
 
     /// Begins a step, at a site of the kind `Step`. `level` is what `trace:` is to [`step!`](crate::step).
@@ -195,41 +126,13 @@ impl CallSite {
     /// # Ok::<(), steptrace::Error>(())
     /// ```
     pub fn begin_step(&self, id: u64, level: Option<u8>, values: &[Value<'_>]) -> Step {
-        let gate = Gate::load(Category::Step);
-        if !gate.is_open(1) || !route::settled(gate, Category::Step).is_open(1) {
-            return Step::default();
-        }
-        if self.site.kind != EventKind::Step {
-            os::warn(format_args!("`begin_step` needs a call site of the kind `Step`"));
-            return Step::default();
-        }
-        let session = self.parameters.iter().zip(values).find(|(parameter, _)| parameter.key == key::SESSION);
-        begin_step(&self.site, id, session.map(|(_, name)| *name), level, self.args(values))
+        self.declared().begin_step(id, level, values)
     }
 
     #[inline(always)]
-    fn args<'a>(&'a self, values: &'a [Value<'a>]) -> Values<'a> {
-        if self.follows_a_flow {
-            // The event must not be timed before its cause.
-            clock::fence();
-        }
-        Values { parameters: &self.parameters, values }
-    }
-}
-
-/// An event's values, each with its key.
-struct Values<'a> {
-    parameters: &'a [Parameter],
-    values: &'a [Value<'a>],
-}
-
-impl Args for Values<'_> {
-    #[inline(always)]
-    fn each<'a>(&'a self, visit: &mut impl FnMut(Arg<'a>) -> Option<()>) -> Option<()> {
-        for (parameter, value) in self.parameters.iter().zip(self.values) {
-            visit(Arg { key: parameter.key, value: grammar::in_class(parameter.class, *value) })?;
-        }
-        Some(())
+    fn declared(&self) -> Declared<'_> {
+        let Self { ref site, category, level, follows_a_flow, ref parameters } = *self;
+        Declared { site, category, level, follows_a_flow, parameters }
     }
 }
 
@@ -290,7 +193,7 @@ impl CallSiteBuilder {
     /// Declares fields, whose values follow those that have been declared so far.
     pub fn fields(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
         for name in names {
-            self.parameters.push(Parameter { key: key::SITE_FIELD + self.site.field_names.len() as u32, class: ANY });
+            self.parameters.push(Parameter::field(self.site.field_names.len()));
             self.site.field_names.to_mut().push(lasting(name.as_ref()));
         }
         self
@@ -303,9 +206,8 @@ impl CallSiteBuilder {
     pub fn options(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
         for name in names {
             let name = name.as_ref();
-            let parameter = Parameter { key: grammar::option_key(name), class: grammar::option_class(name) };
             if grammar::takes_value(self.site.kind, name) {
-                self.parameters.push(parameter);
+                self.parameters.push(Parameter::option(name));
             } else {
                 self.unknown_option.get_or_insert_with(|| name.to_owned());
             }
@@ -320,34 +222,20 @@ impl CallSiteBuilder {
     /// If it has an option that its kind does not take, lacks one that its kind needs, or has more than 32 fields and
     /// options. The kind `Release` has no sites; see [`Allocation`](crate::Allocation).
     pub fn register(mut self) -> Result<CallSite, Error> {
-        let (site, kind) = (&self.site, self.site.kind);
-        let fixed = [(key::NAME, site.name), (key::OP_TYPE, site.op_type), (key::DEVICE, site.device)];
-        let has = |key| {
-            self.parameters.iter().any(|it| it.key == key) || fixed.iter().any(|it| it.0 == key && it.1.is_some())
+        let checked = match &self.unknown_option {
+            Some(name) => Err(Problem::UnknownOption(name)),
+            None => declared::complete(&mut self.site, &self.parameters),
         };
-        let problem = if let Some(name) = &self.unknown_option {
-            format!("has no option `{name}`")
-        } else if let Some(name) = grammar::needed_values(kind).iter().find(|name| !has(grammar::option_key(name))) {
-            format!("needs `{name}`")
-        } else if self.parameters.len() > MOST_VALUES {
-            format!("takes at most {MOST_VALUES} fields and options; add more with the guard's `field` method")
-        } else if kind == EventKind::Release {
-            "cannot be made; release an `Allocation`".to_owned()
-        } else {
-            // Only a step comes here without any name.
-            self.site.name = if has(key::NAME) { site.name } else { Some("step") };
-            return Ok(self.build());
-        };
-        Err(Error::call_site(kind, problem))
+        match checked.map_err(|problem| problem.to_string()) {
+            Ok(()) => Ok(self.build()),
+            Err(problem) => Err(Error::call_site(self.site.kind, problem)),
+        }
     }
 
     /// For a caller that has checked the site, and gives each event's attributes with their keys.
-    pub(crate) fn build(mut self) -> CallSite {
+    pub(crate) fn build(self) -> CallSite {
         let Site { category, level, .. } = self.site;
-        if self.parameters.iter().any(|parameter| parameter.key == key::NAME) {
-            self.site.name = None;
-        }
-        let follows_a_flow = self.parameters.iter().any(|parameter| parameter.class == FLOW);
+        let follows_a_flow = declared::follows_a_flow(&self.parameters);
         CallSite { site: Arc::new(self.site), category, level, follows_a_flow, parameters: self.parameters.into() }
     }
 

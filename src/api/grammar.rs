@@ -19,7 +19,7 @@ pub(crate) const FLOW: u8 = 3;
 /// The class of fields.
 pub const ANY: u8 = 4;
 /// The class of what is not among an event's attributes: a step's session is in its context.
-const NOTHING: u8 = 5;
+pub(crate) const NOTHING: u8 = 5;
 
 const fn same(left: &str, right: &str) -> bool {
     let (left, right) = (left.as_bytes(), right.as_bytes());

@@ -3,7 +3,9 @@
 pub(crate) mod builder;
 pub(crate) mod call_site;
 pub(crate) mod control;
+pub(crate) mod declared;
 pub(crate) mod flow;
+pub mod foreign;
 pub(crate) mod grammar;
 pub(crate) mod macros;
 pub(crate) mod name;

@@ -146,17 +146,22 @@ impl OpBuilder {
 
     /// Registers the op. It keeps its first 8,000 inputs.
     pub fn register(self) -> Op {
-        const MOST_INPUTS: usize = 8000;
-        const _: () = assert!((Site::OTHER_WORDS + MOST_INPUTS) * 8 <= MAX_ENTRY_BYTES);
         let call_site = self.call_site.build();
-        if COMPILED_IN {
-            call_site.site.register(&mut vec![0; Site::OTHER_WORDS + self.inputs.len()], |out| {
-                out.bool(key::GRAPH_NODE, true)?;
-                let inputs = self.inputs.iter().take(MOST_INPUTS).map(|input| (key::INPUT, input));
-                let mut texts = self.session.iter().map(|session| (key::SESSION, session)).chain(inputs);
-                texts.try_for_each(|(key, text)| out.name(key, names::intern(text.as_str())?))
-            });
-        }
+        register_node(&call_site.site, self.session, &self.inputs);
         Op { call_site, inputs: self.inputs.into() }
+    }
+}
+
+/// Writes a site to the name table as a node of a graph.
+pub(crate) fn register_node(site: &Site, session: Option<Name>, inputs: &[Name]) {
+    const MOST_INPUTS: usize = 8000;
+    const _: () = assert!((Site::OTHER_WORDS + Site::MOST_FIELDS + MOST_INPUTS) * 8 <= MAX_ENTRY_BYTES);
+    if COMPILED_IN {
+        site.register(&mut vec![0; Site::OTHER_WORDS + site.field_names.len() + inputs.len()], |out| {
+            out.bool(key::GRAPH_NODE, true)?;
+            let inputs = inputs.iter().take(MOST_INPUTS).map(|input| (key::INPUT, input));
+            let mut texts = session.iter().map(|session| (key::SESSION, session)).chain(inputs);
+            texts.try_for_each(|(key, text)| out.name(key, names::intern(text.as_str())?))
+        });
     }
 }

@@ -4,7 +4,7 @@
 
 use std::ops::Deref;
 
-use steptrace_format::{Category, MAX_LEVEL};
+use steptrace_format::{Category, MAX_LEVEL, key};
 
 use crate::api::span::{self, DetachedSpan, Span};
 use crate::runtime::gate::{Gate, Lease};
@@ -41,6 +41,15 @@ impl Watch {
     fn fail(&self, reason: &str) {
         if let Self::Timed(timed) = self {
             timed.fail(reason);
+        }
+    }
+
+    fn hear_of(&self, key: u32) {
+        match (self, key) {
+            (Self::Timed(timed), key::PANICKED) => timed.mark_panicked(),
+            (Self::Timed(timed), key::DISCARDED) => timed.discard(),
+            (Self::LeftOut(left_out), key::PANICKED) => left_out.mark_panicked(),
+            _ => {}
         }
     }
 }
@@ -121,6 +130,13 @@ impl Step {
         self.watch.fail(reason);
     }
 
+    /// Adds any attribute, for another language.
+    #[doc(hidden)]
+    pub fn attribute(&self, key: u32, value: Value<'_>) {
+        self.span.attribute(key, value);
+        self.watch.hear_of(key);
+    }
+
     /// Ends the step now, as dropping the guard does.
     #[inline]
     pub fn end(self) {}
@@ -156,6 +172,13 @@ impl DetachedStep {
     pub fn fail(&self, reason: &str) {
         self.span.fail(reason);
         self.watch.fail(reason);
+    }
+
+    /// Adds any attribute, for another language.
+    #[doc(hidden)]
+    pub fn attribute(&self, key: u32, value: Value<'_>) {
+        self.span.attribute(key, value);
+        self.watch.hear_of(key);
     }
 
     /// Ends the step now, as dropping the guard does.

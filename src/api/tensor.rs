@@ -173,6 +173,19 @@ impl Allocation {
         thread::with_state(|state| Self { link: state.unique_id(), bytes, step: state.step() }).unwrap_or_default()
     }
 
+    /// As plain data, for another language.
+    #[doc(hidden)]
+    pub fn to_words(self) -> [u64; 5] {
+        let [id, serial, rest] = self.step.to_words();
+        [self.link, self.bytes, id, serial, rest]
+    }
+
+    /// Undoes [`Self::to_words`].
+    #[doc(hidden)]
+    pub fn from_words([link, bytes, step @ ..]: [u64; 5]) -> Self {
+        Self { link, bytes, step: StepContext::from_words(step) }
+    }
+
     pub(crate) fn args(&self) -> [Arg<'static>; 2] {
         [Arg::uint(key::ALLOCATION_LINK, self.link), Arg::uint(key::REQUESTED_BYTES, self.bytes)]
     }

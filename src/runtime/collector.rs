@@ -86,6 +86,10 @@ fn option<'a>(args: &[Arg<'a>], name: &str) -> Option<Value<'a>> {
     args.iter().find(|arg| key::name(arg.key) == Some(name) && !arg.value.is_absent()).map(|arg| arg.value)
 }
 
+fn options<'a>(args: &'a [Arg<'a>]) -> impl Iterator<Item = (&'a str, Value<'a>)> {
+    args.iter().filter(|arg| !arg.value.is_absent()).filter_map(|arg| Some((key::name(arg.key)?, arg.value)))
+}
+
 pub(crate) fn name_of<'a>(site: &'a Site, args: &[Arg<'a>]) -> &'a str {
     let dynamic = || args.iter().find(|arg| arg.key == key::NAME)?.value.as_str();
     site.name.or_else(dynamic).unwrap_or("")
@@ -151,6 +155,12 @@ impl<'a> Event<'a> {
             .or_else(|| self.site.device.as_ref().filter(|_| name == "device").map(AsValue::as_value))
     }
 
+    /// All that [`Self::option`] finds.
+    #[doc(hidden)]
+    pub fn options(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> {
+        options(self.args).chain(self.site.device.as_ref().map(|device| ("device", device.as_value())))
+    }
+
     /// The caller's fields.
     pub fn fields(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> {
         fields(Some(self.site), self.args)
@@ -174,6 +184,12 @@ impl<'a> Update<'a> {
     /// ends during a panic first gets `panicked`, or `cleanup` if it also began during it.
     pub fn option(&self, name: &str) -> Option<Value<'a>> {
         option(self.args, name)
+    }
+
+    /// All that [`Self::option`] finds.
+    #[doc(hidden)]
+    pub fn options(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> {
+        options(self.args)
     }
 
     /// The fields that were added.

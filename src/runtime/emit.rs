@@ -22,7 +22,7 @@ use crate::runtime::{lifecycle, process, registry};
 use crate::store::site::Site;
 use crate::store::value::{Arg, Args, encode, encode_to_fit};
 
-/// Set in the token of a span that is in the thread's table of shared spans. The rest is its index.
+/// Set in the token of a span that is in the thread's table of shared spans. The rest is its key there.
 const SHARED: u64 = 1 << 63;
 /// Set in the token of a span that a destructor began during a panic, which is thus not what ends it.
 const CLEANUP: u64 = 1 << 62;
@@ -40,6 +40,26 @@ fn on_hot_path<R>(site: &Site, route: Route, work: impl FnOnce(&mut ThreadRing, 
     )?
 }
 
+/// Does as [`event`], if the hot path is enough.
+#[inline(always)]
+pub(crate) fn try_event<const KIND: u8>(site: &Site, route: Route, args: &impl Args) -> Option<u64> {
+    on_hot_path(
+        site,
+        route,
+        #[inline(always)]
+        |ring, id| {
+            let position = ring.hot_writer()?.try_event(
+                KIND,
+                id,
+                clock::counter_now(),
+                #[inline(always)]
+                |out| encode(args, out),
+            )?;
+            Some(ring.token(position))
+        },
+    )
+}
+
 /// Records a begin or a point, and returns its token.
 #[inline(never)]
 fn event<const KIND: u8>(site: &Site, route: Route, args: impl Args) -> u64 {
@@ -50,22 +70,7 @@ fn event<const KIND: u8>(site: &Site, route: Route, args: impl Args) -> u64 {
             first_in_step(KIND, site, route, args).unwrap_or_else(|| any_event(KIND, site, route, args, None))
         })
     }
-    let token = on_hot_path(
-        site,
-        route,
-        #[inline(always)]
-        |ring, id| {
-            let position = ring.hot_writer()?.try_event(
-                KIND,
-                id,
-                clock::counter_now(),
-                #[inline(always)]
-                |out| encode(&args, out),
-            )?;
-            Some(ring.token(position))
-        },
-    );
-    match token {
+    match try_event::<KIND>(site, route, &args) {
         Some(token) if KIND == kind::BEGIN => flag_cleanup(token),
         Some(token) => token,
         None => general::<KIND>(site, route, args),
@@ -143,7 +148,7 @@ fn any_event(kind: u8, site: &Site, route: Route, args: &[Arg<'_>], ticks: Optio
             span.tokens[destination] = write_event(state, destination, kind, site, args, ticks);
         }
         let is_shared = kind == kind::BEGIN && (span.tokens[IN_MEMORY] != 0 || span.recipients.is_some());
-        let token = if is_shared { SHARED | state.share(span) as u64 } else { span.tokens[IN_FILES] };
+        let token = if is_shared { SHARED | state.share(span) } else { span.tokens[IN_FILES] };
         if token == 0 { 0 } else { flag_cleanup(token) }
     });
     token.unwrap_or_else(|| {
@@ -221,6 +226,30 @@ pub(crate) fn end(token: u64) {
     }
 }
 
+/// Ends the span of any token of this thread, if it is open and the hot path is enough.
+#[inline(always)]
+pub(crate) fn try_end_if_open(token: u64) -> Option<()> {
+    thread::with_state(
+        #[inline(always)]
+        |state| {
+            let ring = &mut state.rings[IN_FILES];
+            let position = ring.position(token);
+            let writer = ring.hot_writer_for_ends()?;
+            if writer.is_open_in_block(position) { writer.try_end(position, clock::counter_now()) } else { None }
+        },
+    )?
+}
+
+/// Whether the span of any token of this thread has neither ended nor been detached.
+#[inline]
+pub(crate) fn is_open(token: u64) -> bool {
+    let is_open = |state: &mut State| match token & SHARED {
+        0 => state.rings[IN_FILES].resolve(token & !CLEANUP).is_some_and(|(writer, position)| writer.is_open(position)),
+        _ => state.is_shared(shared_key(token)),
+    };
+    thread::with_state(is_open).unwrap_or(false)
+}
+
 #[cold]
 #[inline(never)]
 fn end_in_panic(token: u64) {
@@ -243,8 +272,8 @@ pub(crate) fn panic_mark(is_cleanup: bool) -> Arg<'static> {
     Arg::new(if is_cleanup { key::CLEANUP } else { key::PANICKED }, &true)
 }
 
-fn shared_index(token: u64) -> usize {
-    (token & !(SHARED | CLEANUP)) as usize
+fn shared_key(token: u64) -> u64 {
+    token & !(SHARED | CLEANUP)
 }
 
 /// The span behind a token, which leaves the table of shared spans if it is there.
@@ -252,7 +281,7 @@ pub(crate) fn take_span(state: &mut State, token: u64) -> SharedSpan {
     if token & SHARED == 0 {
         return SharedSpan { tokens: [token & !CLEANUP, 0], recipients: None };
     }
-    state.take_shared(shared_index(token)).unwrap_or_default()
+    state.take_shared(shared_key(token)).unwrap_or_default()
 }
 
 /// Returns the reading of the clock that it took.
@@ -307,7 +336,7 @@ fn any_amend(token: u64, args: &[Arg<'_>], need: Need) {
     let recipients = thread::with_state(|state| {
         let span = match token & SHARED {
             0 => take_span(state, token),
-            _ => state.shared(shared_index(token))?,
+            _ => state.shared(shared_key(token))?,
         };
         for (ring, token) in state.rings.iter_mut().zip(span.tokens) {
             let Some((writer, position)) = ring.resolve(token) else { continue };

@@ -4,7 +4,7 @@
 //! process's slots, so that a reader knows where the process hangs or died. The last one that a
 //! panic ended keeps its slot, until another of its session ends well.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use steptrace_format::layout::{Origin, SpanRef, StepState};
 use steptrace_format::record::{Head, kind};
@@ -27,6 +27,8 @@ pub(crate) struct LeftOut {
     slot: u16,
     /// It began during a panic, which is thus not what ends it.
     is_cleanup: bool,
+    /// An exception of another language is what ends it.
+    is_marked_panicked: AtomicBool,
     session: u32,
     generation: u32,
 }
@@ -55,7 +57,13 @@ impl LeftOut {
             recording.claim_slot(*hint, &saved).inspect(|&slot| *hint = slot)
         })??;
         let (is_cleanup, generation) = (std::thread::panicking(), os::generation());
-        Some(Self { slot: slot as u16, is_cleanup, session: step.session, generation })
+        Some(Self {
+            slot: slot as u16,
+            is_cleanup,
+            is_marked_panicked: false.into(),
+            session: step.session,
+            generation,
+        })
     }
 
     /// `None` in a forked child.
@@ -70,6 +78,10 @@ impl LeftOut {
         span.into_iter().for_each(|word| word.store(detached.words()[0], Relaxed));
     }
 
+    pub(crate) fn mark_panicked(&self) {
+        self.is_marked_panicked.store(true, Relaxed);
+    }
+
     /// From the high bits down: its session, and one more than its slot.
     fn word(&self) -> u64 {
         u64::from(self.session) << 16 | u64::from(self.slot + 1)
@@ -81,7 +93,7 @@ impl Drop for LeftOut {
     fn drop(&mut self) {
         let Some(recording) = self.recording() else { return };
         let (earlier, own) = (handoff::observe(&PROCESS.reset.panicked_step), self.word());
-        let has_panicked = std::thread::panicking() && !self.is_cleanup;
+        let has_panicked = std::thread::panicking() && !self.is_cleanup || self.is_marked_panicked.load(Relaxed);
         if has_panicked {
             slot::end_in_place(recording.slot(self.slot.into()), os::monotonic_ns());
         }

@@ -13,7 +13,7 @@ use crate::runtime::{gate, registry, thread, watcher};
 use crate::store::family::{self, Family};
 use crate::store::recording::{self, Recording};
 use crate::store::retention;
-use crate::store::settings::{Clock, Error, Settings};
+use crate::store::settings::{Clock, Error, Filter, Settings};
 
 /// Runs `start` unless this thread is inside the recorder already. Its own events meanwhile are dropped.
 fn as_recorder<R>(start: impl FnOnce() -> R) -> Option<R> {
@@ -137,11 +137,28 @@ pub(crate) fn hook_process() {
         thread::abandon_rings();
         gate::reset();
     }
-    extern "C" fn at_exit() {
-        PROCESS.reset.step_timer.get().inspect(|timer| timer.wait_until_saved());
-        process::recording().inspect(|recording| recording.mark_exited());
-    }
     os::hook_process(os::ProcessHooks { before_fork, in_parent, in_child, at_exit });
+}
+
+extern "C" fn at_exit() {
+    PROCESS.reset.step_timer.get().inspect(|timer| timer.wait_until_saved());
+    process::recording().inspect(|recording| recording.mark_exited());
+}
+
+/// Does all that a normal exit does, for a process that is about to leave in another way.
+pub fn finish() {
+    let _errno = os::KeepErrno::new();
+    at_exit();
+    after_exit_handlers();
+}
+
+/// What the process records or, if it has yet to settle, what it will. This starts nothing.
+pub fn configured_filter() -> Option<Filter> {
+    match process::recording().or(PROCESS.kept.parent_recording.get()) {
+        Some(recording) => Some(registry::filter_of(recording)),
+        None if process::is_settled() => None,
+        None => Settings::filter_if_switched_on(),
+    }
 }
 
 /// Forks share a budget even if their parent never records.
@@ -158,12 +175,11 @@ static AFTER_EXIT_HANDLERS: extern "C" fn() = after_exit_handlers;
 
 #[cfg_attr(any(not(target_os = "linux"), feature = "off"), allow(dead_code))]
 extern "C" fn before_main() {
-    as_recorder(|| Settings::is_switched_on().then(family));
+    as_recorder(|| Settings::filter_if_switched_on().map(|_| family()));
 }
 
-#[cfg_attr(any(not(target_os = "linux"), feature = "off"), allow(dead_code))]
 extern "C" fn after_exit_handlers() {
-    if let Some(recording) = process::recording() {
+    if let Some(recording) = process::recording().filter(|_| PROCESS.reset.is_finished.swap(1, Relaxed) == 0) {
         recording.mark_exited();
         recording.trim();
         // An allocator that records would otherwise wrap this thread's ring while it is copied.

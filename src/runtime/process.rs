@@ -17,6 +17,9 @@ use crate::store::family::Family;
 use crate::store::family::ledger::Ledger;
 use crate::store::recording::Recording;
 
+/// The copy of the gate has room for more categories, since programs are built with its size.
+pub(crate) const GATE_COPY_WORDS: usize = 32;
+
 pub(crate) static PROCESS: Process = Process {
     kept: Kept {
         parent_recording: Published::new(),
@@ -24,8 +27,10 @@ pub(crate) static PROCESS: Process = Process {
         retired_registries: ArcSwapOption::const_empty(),
         muted: AtomicU64::new(0),
         after_gate_change: Published::new(),
+        gate_copy: Published::new(),
         ledger: Published::new(),
         threads: AtomicU32::new(0),
+        thread_numbers: AtomicU64::new(0),
         unique_ids: AtomicU64::new(0),
         steps: CachePadded::new(AtomicU64::new(0)),
     },
@@ -39,6 +44,7 @@ pub(crate) static PROCESS: Process = Process {
         leases: [const { AtomicU64::new(0) }; MAX_LEVEL as usize],
         step_timer: Published::new(),
         panicked_step: AtomicU64::new(0),
+        is_finished: AtomicU64::new(0),
     },
     shared_with_forks: Published::new(),
 };
@@ -62,9 +68,12 @@ pub(crate) struct Kept {
     pub(crate) muted: AtomicU64,
     /// For an integration that caches what the gate says.
     pub(crate) after_gate_change: Published<fn()>,
+    /// For code in another language, which cannot read the gate itself.
+    pub(crate) gate_copy: Published<[AtomicU32; GATE_COPY_WORDS]>,
     pub(crate) ledger: Published<Ledger>,
-    /// These three count what has been numbered.
+    /// These four count what has been numbered.
     pub(crate) threads: AtomicU32,
+    pub(crate) thread_numbers: AtomicU64,
     pub(crate) unique_ids: AtomicU64,
     pub(crate) steps: CachePadded<AtomicU64>,
 }
@@ -88,6 +97,8 @@ pub(crate) struct Reset {
     pub(crate) step_timer: Published<StepTimer>,
     /// The left-out step that keeps its slot because a panic ended it, or 0.
     pub(crate) panicked_step: AtomicU64,
+    /// Whether the recording has been put away for the process's exit.
+    pub(crate) is_finished: AtomicU64,
 }
 
 impl Process {
@@ -104,6 +115,7 @@ impl Process {
             leases,
             step_timer,
             panicked_step,
+            is_finished,
         } = &self.reset;
         // The child of a process that has settled on no recording has none either.
         if let Some(parent) = recording.get() {
@@ -114,7 +126,7 @@ impl Process {
         }
         memory_recording.set(None);
         step_timer.set(None);
-        [starters, early_drops, traced_steps, panicked_step]
+        [starters, early_drops, traced_steps, panicked_step, is_finished]
             .into_iter()
             .chain(leases)
             .for_each(|word| word.store(0, Relaxed));

@@ -52,6 +52,17 @@ impl Route {
                 all_sinks(gate, category, level, true)
             }
         };
+        Self::to(sinks, category, level)
+    }
+
+    /// The route, if it plainly leads to the files and nowhere else.
+    #[inline(always)]
+    pub(crate) fn if_plain(gate: Gate, category: Category, level: u8) -> Option<Self> {
+        (level <= gate.plain_level(thread::step_filter())?).then(|| Self::to(sink::FILES, category, level))
+    }
+
+    #[inline(always)]
+    fn to(sinks: u8, category: Category, level: u8) -> Self {
         Self(u32::from_le_bytes([sinks, category as u8, level, 0]))
     }
 

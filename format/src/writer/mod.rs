@@ -92,6 +92,8 @@ pub struct Writer<H> {
     slots: [u64; RingHeader::MAX_SLOTS],
     /// Spans before this position belong to threads that have exited.
     adopted_at: u64,
+    /// Includes the position of each span that has found no slot.
+    unsaved: Range<u64>,
     /// For each word of the current block, whether it starts an open span or a change of context.
     marks: [u8; RingHeader::MAX_BLOCK_WORDS],
 }
@@ -114,6 +116,7 @@ impl<H: Host> Writer<H> {
             context_changed_at: 0,
             slots: [0; RingHeader::MAX_SLOTS],
             adopted_at: 0,
+            unsaved: 0..0,
             marks: [0; RingHeader::MAX_BLOCK_WORDS],
         };
         store_all(writer.host.words(), 1, &header.words()[1..]);
@@ -248,6 +251,12 @@ impl<H: Host> Writer<H> {
     #[inline(always)]
     pub fn try_end(&mut self, position: u64, ticks: u64) -> Option<()> {
         self.end_in_block(self.offset_of(position)?, self.ticks_in_window(ticks)?)
+    }
+
+    /// Whether a span began at `position`, in the current block, and has neither ended nor been detached.
+    #[inline(always)]
+    pub fn is_open_in_block(&self, position: u64) -> bool {
+        self.offset_of(position).is_some_and(|offset| self.marks[offset % RingHeader::MAX_BLOCK_WORDS] == OPEN_BEGIN)
     }
 
     #[inline(always)]

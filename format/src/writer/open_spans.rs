@@ -23,6 +23,12 @@ fn copy<W: Word>(from: &[W], to: &[W]) {
 }
 
 impl<H: Host> Writer<H> {
+    /// Whether the span that began at `position` is open in this ring. Among spans that found no slot, it may err
+    /// towards yes.
+    pub fn is_open(&self, position: u64) -> bool {
+        self.is_open_in_block(position) || self.slots.contains(&position) || self.unsaved.contains(&position)
+    }
+
     /// Ends the span that began at `position`, wherever that is.
     pub fn end(&mut self, position: u64, ticks: u64) {
         if self.offset_of(position).is_some() {
@@ -149,15 +155,23 @@ impl<H: Host> Writer<H> {
         let free = slots.iter().position(|&position| position == 0);
         // A span that an exited thread leaked gives way to a live thread's.
         let leaked = || slots.iter().position(|&position| position < self.adopted_at);
-        let Some(index) = free.or_else(leaked) else { return };
+        let position = self.base + offset as u64;
+        let Some(index) = free.or_else(leaked) else { return self.note_unsaved(position) };
         if free.is_none() {
             self.release_slot(index);
         }
         let mut saved = Saved::default();
         self.copy_begin(offset, context, &mut saved);
         if slot::claim(self.slot(index), &saved) {
-            self.slots[index % RingHeader::MAX_SLOTS] = self.base + offset as u64;
+            self.slots[index % RingHeader::MAX_SLOTS] = position;
+        } else {
+            self.note_unsaved(position);
         }
+    }
+
+    fn note_unsaved(&mut self, position: u64) {
+        let first = if self.unsaved.is_empty() { position } else { self.unsaved.start.min(position) };
+        self.unsaved = first..self.unsaved.end.max(position + 1);
     }
 
     fn slot(&self, index: usize) -> &[H::Word] {

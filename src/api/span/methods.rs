@@ -28,6 +28,13 @@ macro_rules! span_methods {
                 self.add(|| [Arg::field(name.name_value(), &value)]);
             }
 
+            /// Adds any attribute, for another language.
+            #[doc(hidden)]
+            #[inline]
+            pub fn attribute(&self, key: u32, value: impl AsValue) {
+                self.add(|| [Arg::new(key, &value)]);
+            }
+
             /// Marks the span as failed.
             #[inline]
             pub fn fail(&self, reason: &str) {

@@ -29,12 +29,12 @@ pub struct Span {
 
 impl Span {
     #[inline(always)]
-    fn from_token(token: u64) -> Self {
+    pub(crate) fn from_token(token: u64) -> Self {
         Self { token, not_send: PhantomData }
     }
 
     #[inline(always)]
-    fn into_token(self) -> u64 {
+    pub(crate) fn into_token(self) -> u64 {
         std::mem::ManuallyDrop::new(self).token
     }
 

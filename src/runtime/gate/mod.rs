@@ -15,7 +15,7 @@ use steptrace_format::memory::Word;
 use steptrace_format::{Category, MAX_LEVEL, handoff};
 
 use crate::os;
-use crate::runtime::process::{self, PROCESS};
+use crate::runtime::process::{self, GATE_COPY_WORDS, PROCESS};
 use crate::store::settings::Filter;
 
 /// False with the `off` feature.
@@ -31,12 +31,11 @@ const UNSETTLED: u32 = 1 << 7;
 /// Open, so that the first event reads the environment.
 const INITIAL: u32 = (MAX_LEVEL as u32) << LEVEL_SHIFT | UNSETTLED;
 
-struct GateWord(AtomicU32);
+static GATE: CachePadded<[AtomicU32; CATEGORIES]> = CachePadded::new([const { AtomicU32::new(INITIAL) }; CATEGORIES]);
 
-static GATE: CachePadded<[GateWord; CATEGORIES]> =
-    CachePadded::new([const { GateWord(AtomicU32::new(INITIAL)) }; CATEGORIES]);
+struct GateWord<'a>(&'a AtomicU32);
 
-impl Word for GateWord {
+impl Word for GateWord<'_> {
     fn load(&self, order: Ordering) -> u64 {
         self.0.load(order).into()
     }
@@ -56,38 +55,75 @@ impl Word for GateWord {
 
 /// Derives the gate again, after a change to the registry, the leases or the life cycle.
 pub(crate) fn refresh() {
-    refresh::refresh(&GATE, || {
-        if !process::is_settled() {
-            return [INITIAL.into(); CATEGORIES];
-        }
-        let (mut recorder, mut custom) = (Filter::OFF.0, Filter::OFF.0);
-        if let Some(registry) = &*PROCESS.kept.registry.load() {
-            recorder = process::recording().map_or(recorder, |_| registry.recorder.0);
-            for entry in &registry.custom {
-                custom.iter_mut().zip(entry.filter.0).for_each(|(level, other)| *level = other.max(*level));
-            }
-        }
-        let leased = leased_level();
-        let highest = |index: usize| recorder[index].max(custom[index]).max(leased);
-        let anything = (0..CATEGORIES).any(|index| highest(index) > 0);
-        std::array::from_fn(|index| {
-            // A step's context is needed whenever anything is recorded.
-            let level = highest(index).max((index == Category::Step as usize && anything).into());
-            let word = u32::from(level) << LEVEL_SHIFT
-                | u32::from(recorder[index])
-                | u32::from(custom[index]) << CUSTOM_SHIFT
-                | if PROCESS.kept.muted.load(Relaxed) != 0 { MUTING } else { 0 };
-            word.into()
-        })
-    });
-    // One thread may change the gate while another sets the function and then looks at the gate.
+    refresh::refresh(&GATE.each_ref().map(GateWord), derive);
+    // One thread may change the gate while another sets the copy or the function, and then looks at the gate.
     handoff::meet::<AtomicU64>();
+    if let Some(copy) = PROCESS.kept.gate_copy.get() {
+        refresh::refresh(&copy.each_ref().map(GateWord), || {
+            let words = derive();
+            let widest = words.into_iter().fold(0, u64::max);
+            std::array::from_fn(|index| words.get(index.wrapping_sub(1)).copied().unwrap_or(widest))
+        });
+    }
     PROCESS.kept.after_gate_change.get().inspect(|notify| notify());
+}
+
+fn derive() -> [u64; CATEGORIES] {
+    if !process::is_settled() {
+        return [INITIAL.into(); CATEGORIES];
+    }
+    let (mut recorder, mut custom) = (Filter::OFF.0, Filter::OFF.0);
+    if let Some(registry) = &*PROCESS.kept.registry.load() {
+        recorder = process::recording().map_or(recorder, |_| registry.recorder.0);
+        for entry in &registry.custom {
+            custom.iter_mut().zip(entry.filter.0).for_each(|(level, other)| *level = other.max(*level));
+        }
+    }
+    let leased = leased_level();
+    let highest = |index: usize| recorder[index].max(custom[index]).max(leased);
+    let anything = (0..CATEGORIES).any(|index| highest(index) > 0);
+    std::array::from_fn(|index| {
+        // A step's context is needed whenever anything is recorded.
+        let level = highest(index).max((index == Category::Step as usize && anything).into());
+        let word = u32::from(level) << LEVEL_SHIFT
+            | u32::from(recorder[index])
+            | u32::from(custom[index]) << CUSTOM_SHIFT
+            | if PROCESS.kept.muted.load(Relaxed) != 0 { MUTING } else { 0 };
+        word.into()
+    })
 }
 
 /// Opens the gate as at the start, in a forked child.
 pub(crate) fn reset() {
-    GATE.iter().for_each(|word| word.0.store(INITIAL, Relaxed));
+    GATE.iter().chain(PROCESS.kept.gate_copy.get().into_iter().flatten()).for_each(|word| word.store(INITIAL, Relaxed));
+}
+
+/// A copy of the gate, for code in another language to test inline. It is open until it [follows](Self::follow).
+///
+/// Word `n + 1` is that of category `n`. Each of the others is as far open as any category.
+#[derive(Debug)]
+#[repr(C, align(64))]
+pub struct GateCopy([AtomicU32; GATE_COPY_WORDS]);
+
+impl GateCopy {
+    /// How many words it has.
+    pub const WORDS: usize = GATE_COPY_WORDS;
+    /// The bits below a word's level.
+    pub const SHIFT: u32 = LEVEL_SHIFT;
+
+    /// A copy that is open.
+    pub const fn open() -> Self {
+        Self([const { AtomicU32::new(INITIAL) }; GATE_COPY_WORDS])
+    }
+
+    /// Keeps this, the process's only copy, up to date from now on.
+    #[inline]
+    pub fn follow(&'static self) {
+        if PROCESS.kept.gate_copy.get().is_none() {
+            PROCESS.kept.gate_copy.set(Some(&self.0));
+            refresh();
+        }
+    }
 }
 
 /// The highest level that a running step has asked for.
@@ -170,7 +206,7 @@ impl Gate {
     /// The one load.
     #[inline(always)]
     pub fn load(category: Category) -> Self {
-        Self(if COMPILED_IN { GATE[category as usize].0.load(Relaxed) } else { 0 })
+        Self(if COMPILED_IN { GATE[category as usize].load(Relaxed) } else { 0 })
     }
 
     /// Whether anyone might want an event of this level.

@@ -31,6 +31,8 @@ const OPEN: u64 = 2;
 const ENDED: u64 = 3;
 /// The kind of failure that all panics are. That of a reason is odd.
 const PANIC: u64 = 2;
+/// In place of a failure: the step turned out to be none.
+const DISCARDED: u64 = 4;
 
 #[derive(Default)]
 struct Slot {
@@ -204,6 +206,15 @@ impl TimedStep {
     pub(crate) fn fail(&self, reason: &str) {
         self.failure.store(kind_of_failure(reason), Relaxed);
     }
+
+    /// For an exception of another language.
+    pub(crate) fn mark_panicked(&self) {
+        self.failure.store(PANIC, Relaxed);
+    }
+
+    pub(crate) fn discard(&self) {
+        self.failure.store(DISCARDED, Relaxed);
+    }
 }
 
 impl Drop for TimedStep {
@@ -213,6 +224,9 @@ impl Drop for TimedStep {
         }
         let duration_ns = os::monotonic_ns().saturating_sub(self.start_ns);
         let failure = if std::thread::panicking() { PANIC } else { *self.failure.get_mut() };
+        if failure == DISCARDED {
+            return handoff::release(&self.slot.state);
+        }
         let is_slow = duration_ns > self.history.limit_ns.load(Relaxed);
         let count = self.history.add(self.start_ns, duration_ns);
         if failure != 0 || is_slow {

@@ -125,16 +125,18 @@ impl StepContext {
         StepState { id: self.id, serial: self.serial, session: self.session, level }
     }
 
-    #[cfg(feature = "tracing")]
+    /// As plain data. That of no step is zeros.
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn to_words(self) -> [u64; 3] {
+    pub fn to_words(self) -> [u64; 3] {
         let levels = u32::from_le_bytes([self.traced_level, self.level.unwrap_or(0), self.level.is_some().into(), 0]);
         [self.id, self.serial, u64::from(self.session) << 32 | u64::from(levels)]
     }
 
-    #[cfg(feature = "tracing")]
+    /// Undoes [`Self::to_words`].
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn from_words([id, serial, rest]: [u64; 3]) -> Self {
+    pub fn from_words([id, serial, rest]: [u64; 3]) -> Self {
         let [traced_level, level, has_level, ..] = rest.to_le_bytes();
         Self { id, serial, session: (rest >> 32) as u32, level: (has_level != 0).then_some(level), traced_level }
     }
@@ -157,6 +159,16 @@ impl StepContext {
 pub struct Entered(InStep);
 
 impl Entered {
+    /// Keeps the thread in the step, and returns the ticket for leaving it, or 0.
+    pub(crate) fn into_ticket(self) -> u64 {
+        std::mem::ManuallyDrop::new(self).0.ticket
+    }
+
+    /// Takes any ticket of this thread. One that has been used leaves nothing.
+    pub(crate) fn from_ticket(ticket: u64) -> Self {
+        Self(InStep { ticket, not_send: PhantomData })
+    }
+
     #[inline(always)]
     fn note_cpu_time(&self) {
         #[inline(never)]

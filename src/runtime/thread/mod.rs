@@ -10,7 +10,8 @@ mod state;
 
 use std::cell::{Cell, UnsafeCell};
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::compiler_fence;
 
 pub use context::{Entered, InStep, StepContext};
 pub(crate) use ring::{DESTINATIONS, IN_FILES, IN_MEMORY, ThreadRing, recording};
@@ -18,12 +19,15 @@ pub(crate) use state::{SharedSpan, State};
 
 use crate::os;
 use crate::runtime::gate::StepFilter;
+use crate::runtime::process::PROCESS;
 
 struct Thread {
     /// Not 0 while `state` is lent out. An event from a signal handler or an allocator sees this.
     busy: Cell<u8>,
     is_forking: Cell<bool>,
     step_filter: Cell<StepFilter>,
+    /// See [`number`]. It is 0 until that is first called.
+    number: Cell<u64>,
     /// It has no destructor, so it works in other destructors. `on_exit` empties it.
     state: UnsafeCell<ManuallyDrop<State>>,
 }
@@ -34,6 +38,7 @@ thread_local! {
             busy: Cell::new(0),
             is_forking: Cell::new(false),
             step_filter: Cell::new(StepFilter::GENERAL),
+            number: Cell::new(0),
             state: UnsafeCell::new(ManuallyDrop::new(State::new())),
         }
     };
@@ -80,6 +85,23 @@ pub(crate) fn with_state<R>(work: impl FnOnce(&mut State) -> R) -> Option<R> {
 #[inline(always)]
 pub(crate) fn step_filter() -> StepFilter {
     with_thread(|thread| thread.step_filter.get())
+}
+
+/// A number that is not 0 and that no other thread of the process has had. A fork keeps it.
+#[inline]
+pub(crate) fn number() -> u64 {
+    with_thread(|thread| {
+        if thread.number.get() == 0 {
+            thread.number.set(PROCESS.kept.thread_numbers.fetch_add(1, Relaxed) + 1);
+        }
+        thread.number.get()
+    })
+}
+
+/// The thread's [`number`], which it has once it has a ring. Until then this may be 0.
+#[inline(always)]
+pub(crate) fn known_number() -> u64 {
+    with_thread(|thread| thread.number.get())
 }
 
 #[inline]

@@ -38,8 +38,10 @@ pub(crate) struct State {
     /// The earlier steps that it has not left, with their tickets, oldest first.
     outer: Vec<(u64, StepContext)>,
     last_ticket: u64,
-    shared: Vec<SharedSpan>,
+    /// Each with its key, or with 0 if its place is free.
+    shared: Vec<(u64, SharedSpan)>,
     free_shared: Vec<usize>,
+    shared_count: u64,
     registry: Option<Cache<&'static ArcSwapOption<Registry>, Option<Arc<Registry>>>>,
     unique_ids: std::ops::Range<u64>,
     exit_hooked: bool,
@@ -57,6 +59,7 @@ impl State {
             last_ticket: 0,
             shared: Vec::new(),
             free_shared: Vec::new(),
+            shared_count: 0,
             registry: None,
             unique_ids: 0..0,
             exit_hooked: false,
@@ -102,6 +105,7 @@ impl State {
         let _errno = os::KeepErrno::new();
         self.prepare();
         self.identify();
+        super::number();
         self.rings[destination].attach(recording, self.identity);
         self.rings[destination].sync(&self.identity, &self.step.state());
         // It had no ring for a note when it entered its step.
@@ -189,22 +193,30 @@ impl State {
         }
     }
 
-    pub(crate) fn share(&mut self, span: SharedSpan) -> usize {
+    /// Returns the span's key, of 62 bits: a count that tells it from the earlier spans in its place, and that place.
+    pub(crate) fn share(&mut self, span: SharedSpan) -> u64 {
         self.prepare();
         let index = self.free_shared.pop().unwrap_or(self.shared.len());
+        self.shared_count = self.shared_count % ((1 << 30) - 1) + 1;
+        let key = self.shared_count << 32 | index as u64;
         match self.shared.get_mut(index) {
-            Some(free) => *free = span,
-            None => self.shared.push(span),
+            Some(free) => *free = (key, span),
+            None => self.shared.push((key, span)),
         }
-        index
+        key
     }
 
-    pub(crate) fn shared(&self, index: usize) -> Option<SharedSpan> {
-        self.shared.get(index).cloned()
+    pub(crate) fn is_shared(&self, key: u64) -> bool {
+        self.shared.get(key as u32 as usize).is_some_and(|&(held, _)| held == key)
     }
 
-    pub(crate) fn take_shared(&mut self, index: usize) -> Option<SharedSpan> {
-        let span = std::mem::take(self.shared.get_mut(index)?);
+    pub(crate) fn shared(&self, key: u64) -> Option<SharedSpan> {
+        self.shared.get(key as u32 as usize).map(|(_, span)| span.clone())
+    }
+
+    pub(crate) fn take_shared(&mut self, key: u64) -> Option<SharedSpan> {
+        let index = key as u32 as usize;
+        let (_, span) = std::mem::take(self.shared.get_mut(index)?);
         self.free_shared.push(index);
         Some(span)
     }

@@ -29,7 +29,11 @@ fn size(name: &str, least: u64) -> Option<u64> {
 }
 
 fn count(name: &str) -> Option<u64> {
-    parsed(name, |text| text.parse().map_err(|_| Expected("a whole number from 0")))
+    parsed(name, parse_count)
+}
+
+fn parse_count(text: &str) -> Result<u64, Expected> {
+    text.parse().map_err(|_| Expected("a whole number from 0"))
 }
 
 fn parse_clock(text: &str) -> Result<Clock, Expected> {
@@ -51,10 +55,14 @@ fn parse_when_full(text: &str) -> Result<WhenFull, Expected> {
 fn dir() -> Option<PathBuf> {
     let value = os::variable("STEPTRACE_DIR")?;
     let Some(text) = value.to_str().map(syntax::trim) else { return Some(value.into()) };
-    // A shell expands `~`, but a service file or a container's settings do not.
-    match (text.strip_prefix("~/"), os::variable("HOME")) {
-        (Some(rest), Some(home)) => Some(PathBuf::from(home).join(rest)),
-        _ => (!text.is_empty()).then(|| text.into()),
+    (!text.is_empty()).then(|| with_home(text))
+}
+
+/// A shell expands `~`, but a service file or a container's settings do not.
+fn with_home(path: &str) -> PathBuf {
+    match (path.strip_prefix("~/"), os::variable("HOME")) {
+        (Some(rest), Some(home)) => PathBuf::from(home).join(rest),
+        _ => path.into(),
     }
 }
 
@@ -118,10 +126,35 @@ impl Settings {
         switch.filter(|&switch| is_on(switch)).map(Self::with_variables)
     }
 
-    /// Whether the environment switches recording on. A value that cannot be understood is reported later.
-    pub(crate) fn is_switched_on() -> bool {
+    /// The environment's filter, if it switches recording on. A value that cannot be understood is reported later.
+    pub(crate) fn filter_if_switched_on() -> Option<Filter> {
         let switch = os::variable("STEPTRACE").and_then(|text| syntax::parse_switch(text.to_str()?).ok());
-        switch.is_some_and(is_on)
+        switch.filter(|&switch| is_on(switch)).map(|(levels, _)| Filter(levels))
+    }
+
+    /// Changes one setting, named and spelled as its variable is, but in lower case and without `STEPTRACE_`.
+    pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<(), Expected> {
+        let value = syntax::trim(value);
+        let text = || Some(value.to_owned()).filter(|text| !text.is_empty());
+        match name {
+            "filter" => (self.filter.0, self.live_control) = syntax::parse_switch(value)?,
+            "dir" => self.dir = text().map(|text| with_home(&text)).ok_or(Expected("a folder"))?,
+            "buffer" => self.buffer = syntax::parse_size(value)?,
+            "budget" => self.budget = syntax::parse_size(value)?,
+            "when_full" => self.when_full = parse_when_full(value)?,
+            "clock" => self.clock = parse_clock(value)?,
+            "sample" => self.sampling = Sampling::parse(value)?,
+            "slow_step" => self.slow_step = Some(SlowStep::parse(value)?),
+            "captures" => self.captures = parse_count(value)?,
+            "capture_budget" => self.capture_budget = syntax::parse_size(value)?,
+            "keep" => self.keep = Some(parse_count(value)?),
+            "run" => self.run = text(),
+            "rank" => self.rank = Some(parse_count(value)?),
+            "ranks" => self.ranks = Some(parse_count(value)?),
+            "host" => self.host = text(),
+            _ => return Err(Expected("the name of a setting, such as filter, dir or buffer")),
+        }
+        Ok(())
     }
 
     pub(crate) fn clock_from_env() -> Clock {

@@ -21,6 +21,8 @@ use crate::store::names::Handle;
 ///
 /// The default links nothing. See [`schedule!`](crate::schedule).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+// libsteptrace reads a flow where its caller keeps it.
+#[repr(C)]
 pub struct Flow {
     /// 0 if nothing was recorded.
     pub(crate) id: u64,

@@ -80,12 +80,19 @@ impl Scenario {
             }
             return Running { child: None, stdout: None, dir: PathBuf::new(), scratch: None };
         }
+        let test = std::thread::current().name().expect("a test's own thread").to_owned();
+        self.spawn_program(
+            command(std::env::current_exe().expect("the test binary"))
+                .args(["--exact", &test, "--nocapture", "--include-ignored", "--format=terse"])
+                .env(CHILD, &self.label),
+        )
+    }
+
+    /// Starts any program with these settings. Make its [`command`] first.
+    pub fn spawn_program(&self, program: &mut Command) -> Running {
         let scratch = tempfile::tempdir().expect("a temporary folder");
         let dir = self.dir.clone().unwrap_or_else(|| scratch.path().join("data"));
-        let test = std::thread::current().name().expect("a test's own thread").to_owned();
-        let mut child = command(std::env::current_exe().expect("the test binary"))
-            .args(["--exact", &test, "--nocapture", "--include-ignored", "--format=terse"])
-            .env(CHILD, &self.label)
+        let mut child = program
             .env("STEPTRACE", "1")
             .env("STEPTRACE_DIR", &dir)
             .envs(self.variables.iter().cloned())
@@ -94,7 +101,7 @@ impl Scenario {
             .stdout(Stdio::piped())
             .stderr(std::fs::File::create(scratch.path().join("stderr")).expect("a file for stderr"))
             .spawn()
-            .expect("the test binary starts");
+            .expect("the program starts");
         Running { stdout: child.stdout.take().map(BufReader::new), child: Some(child), dir, scratch: Some(scratch) }
     }
 
