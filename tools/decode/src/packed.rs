@@ -13,7 +13,8 @@ use std::ops::Range;
 pub use bytemuck::{Pod, Zeroable};
 
 const PAGE: usize = 512;
-/// A page starts with this many words for each field: the line's base, its slope, and the place and width of the bits.
+/// A page starts with this many words for each field: the line's base, its slope's whole part, and a word
+/// with the place of the bits, the slope's fraction (16 bits) and the width of the bits (8).
 const FIELD_WORDS: usize = 3;
 /// How many records a [`Sorter`] holds unpacked.
 const UNPACKED: usize = 1 << 15;
@@ -37,6 +38,12 @@ macro_rules! record {
     };
 }
 
+/// How far a line rises in so many records.
+#[inline(always)]
+fn rise(slope: u64, fraction: u16, records: u64) -> u64 {
+    slope.wrapping_mul(records).wrapping_add((u64::from(fraction) * records) >> u16::BITS)
+}
+
 #[derive(Debug)]
 struct Page<R>(Box<[u64]>, PhantomData<R>);
 
@@ -48,13 +55,19 @@ impl<R: Pod> Page<R> {
         let mut words = vec![0; Self::FIELDS * FIELD_WORDS];
         for field in 0..Self::FIELDS {
             let (first, last) = (cells[field], cells[cells.len() - Self::FIELDS + field]);
-            let slope = (last.wrapping_sub(first) as i64 / (records.len() as i64 - 1).max(1)) as u64;
+            let (total, gaps) = (last.wrapping_sub(first) as i64, (records.len() as i64 - 1).max(1));
+            let (slope, fraction) =
+                (total.div_euclid(gaps) as u64, ((total.rem_euclid(gaps) << u16::BITS) / gaps) as u16);
             let values = cells[field..].iter().step_by(Self::FIELDS).zip(0u64..);
             let distances =
-                values.map(|(value, at)| value.wrapping_sub(first).wrapping_sub(slope.wrapping_mul(at)) as i64);
+                values.map(|(value, at)| value.wrapping_sub(first).wrapping_sub(rise(slope, fraction, at)) as i64);
             let (least, most) = distances.clone().fold((0, 0), |(least, most), next| (next.min(least), next.max(most)));
             let (width, place) = (64 - most.abs_diff(least).leading_zeros() as usize, words.len());
-            let head = [first.wrapping_add_signed(least), slope, (place << 8 | width) as u64];
+            let head = [
+                first.wrapping_add_signed(least),
+                slope,
+                (place as u64) << 24 | u64::from(fraction) << 8 | width as u64,
+            ];
             words[field * FIELD_WORDS..][..FIELD_WORDS].copy_from_slice(&head);
             if width > 0 {
                 words.resize(place + records.len() * width / 64 + 2, 0);
@@ -76,10 +89,10 @@ impl<R: Pod> Page<R> {
         for (value, head) in
             bytemuck::cast_slice_mut::<R, u64>(&mut record).iter_mut().zip(self.0.chunks_exact(FIELD_WORDS))
         {
-            *value = head[0].wrapping_add(head[1].wrapping_mul(at as u64));
+            *value = head[0].wrapping_add(rise(head[1], (head[2] >> 8) as u16, at as u64));
             let width = head[2] as usize & 0xff;
             if width > 0 {
-                let word = (head[2] >> 8) as usize + at * width / 64;
+                let word = (head[2] >> 24) as usize + at * width / 64;
                 let bits = (u128::from(self.0[word + 1]) << 64 | u128::from(self.0[word])) >> (at * width % 64);
                 *value = value.wrapping_add(bits as u64 & u64::MAX >> (64 - width));
             }
@@ -324,6 +337,12 @@ mod tests {
     fn fields_that_count_up_take_no_bits() {
         let records: Vec<_> = (0..PAGE as u64).map(|key| Count { extreme: 9, ..of_key(key) }).collect();
         assert_eq!(Page::pack(&records).0.len(), 4 * FIELD_WORDS);
+    }
+
+    #[test]
+    fn a_field_that_rises_by_a_fraction_takes_a_bit_or_two() {
+        let records: Vec<_> = (0..PAGE as u64).map(|at| Count { key: at / 3, ..Count::default() }).collect();
+        assert!(Page::pack(&records).0.len() <= 4 * FIELD_WORDS + 2 * PAGE / 64 + 2);
     }
 
     #[test]
