@@ -26,6 +26,7 @@ mod fields;
 mod interest;
 mod neighbour;
 mod occupant;
+mod polls;
 mod recorder;
 mod store;
 

@@ -27,28 +27,38 @@ pub(super) struct Recorder {
     store: Store,
 }
 
-/// Puts the thread in a span's step. A span that only happened to be created in a step, as the
+/// The step of an entry on a thread that is in `current`. A span that only happened to be created in a step, as the
 /// layers of a model are, gives way to the step that the thread is in.
 #[inline]
-fn enter_step(head: &Head) -> InStep {
-    let is_needed = |current| current != head.step && (head.is_bound || current == StepContext::NONE);
-    if head.step != StepContext::NONE && is_needed(StepContext::current()) {
-        head.step.enter_for_event()
-    } else {
-        InStep::default()
-    }
+fn step_of_entry(head: &Head, current: StepContext) -> StepContext {
+    if head.step != StepContext::NONE && (head.is_bound || current == StepContext::NONE) { head.step } else { current }
+}
+
+/// Puts the thread in that step.
+#[inline]
+fn enter_step(head: &Head, current: StepContext) -> InStep {
+    if step_of_entry(head, current) == current { InStep::default() } else { head.step.enter_for_event() }
 }
 
 #[inline]
-fn begin(head: &Head, fields: &[u64], more: &[Arg<'_>]) -> (Span, InStep) {
-    let in_step = enter_step(head);
-    let begin = |route| with_args(fields, more, |args| span::begin(&head.callsite.span.site, route, args));
-    (head.callsite.span.route().map_or_else(Span::default, begin), in_step)
+fn begin(callsite: &TracingSite, fields: &[u64], more: &[Arg<'_>]) -> Span {
+    let begin = |route| with_args(fields, more, |args| span::begin(&callsite.span.site, route, args));
+    callsite.span.route().map_or_else(Span::default, begin)
+}
+
+#[inline]
+fn poll(number: u32) -> Arg<'static> {
+    Arg::uint(key::POLL, number.into())
+}
+
+#[inline(never)]
+fn begin_later_poll(callsite: &TracingSite, number: u32) -> Span {
+    begin(callsite, &[], &[poll(number)])
 }
 
 /// Records an instant for a span that is not entered. Returns whether it did.
 fn note(head: &Head, fields: &[u64], more: &[Arg<'_>]) -> bool {
-    let _in_step = enter_step(head);
+    let _in_step = enter_step(head, StepContext::current());
     let note = |route| with_args(fields, more, |args| emit::point(&head.callsite.point.site, route, args));
     head.callsite.point.route().map(note).is_some()
 }
@@ -98,28 +108,35 @@ impl Recorder {
     where
         S: Subscriber + for<'span> LookupSpan<'span>,
     {
-        let plain = self.store.read_plain(id, |head, fields| begin(&head, fields, &[]));
-        if let Some((span, in_step)) = plain.or_else(|| self.enter_extended(id, spans)) {
+        let current = StepContext::current();
+        let plain = self.store.read_plain(id, |head, fields, polls| {
+            let (in_step, number) = (enter_step(&head, current), polls.enter(step_of_entry(&head, current)));
+            (begin(head.callsite, fields, number.map(poll).as_slice()), in_step)
+        });
+        if let Some((span, in_step)) = plain.or_else(|| self.enter_extended(id, current, spans)) {
             entries::push(self.key(id), span, in_step);
         }
     }
 
     #[inline(never)]
-    fn enter_extended<S>(&self, id: &Id, spans: &Context<'_, S>) -> Option<(Span, InStep)>
+    fn enter_extended<S>(&self, id: &Id, current: StepContext, spans: &Context<'_, S>) -> Option<(Span, InStep)>
     where
         S: Subscriber + for<'span> LookupSpan<'span>,
     {
         fields::with_buffer(|fields| {
-            let (head, is_step, follows) = self.store.change(id, spans, |span| {
+            let (head, is_step, follows, number) = self.store.change(id, spans, |span| {
                 fields.extend_from_slice(&span.fields);
                 span.is_unwritten = false;
-                (span.head, span.step.is_some(), std::mem::take(&mut span.follows))
+                let number = span.polls.enter(step_of_entry(&span.head, current));
+                (span.head, span.step.is_some(), std::mem::take(&mut span.follows), number)
             })?;
-            Some(if is_step {
-                (Span::default(), enter_step(&head))
-            } else {
-                begin(&head, fields, &following(&follows))
-            })
+            let (in_step, poll) = (enter_step(&head, current), number.map(poll));
+            let span = match () {
+                () if is_step => Span::default(),
+                () if follows.is_empty() => begin(head.callsite, fields, poll.as_slice()),
+                () => begin(head.callsite, fields, &[&following(&follows), poll.as_slice()].concat()),
+            };
+            Some((span, in_step))
         })
     }
 
@@ -168,11 +185,12 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for Recorder {
             return;
         }
         match self.store.bare(id) {
-            Some(callsite) => {
-                let span = callsite
-                    .span
-                    .route()
-                    .map_or_else(Span::default, |route| span::begin(&callsite.span.site, route, ()));
+            Some((callsite, polls)) => {
+                let span = match (callsite.span.route(), polls.enter(StepContext::current())) {
+                    (None, _) => Span::default(),
+                    (Some(route), None) => span::begin(&callsite.span.site, route, ()),
+                    (Some(_), Some(number)) => begin_later_poll(callsite, number),
+                };
                 entries::push(self.key(id), span, InStep::default());
             }
             None => self.enter_any(id, &spans),

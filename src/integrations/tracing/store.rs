@@ -15,13 +15,14 @@ use tracing_subscriber::registry::LookupSpan;
 
 use super::callsite::{TracingSite, spread};
 use super::occupant;
+use super::polls::Polls;
 use crate::api::step::DetachedStep;
 use crate::os::Published;
 use crate::runtime::thread::StepContext;
 use crate::store::value::Flow;
 
 const SLOT_BITS: u32 = 10;
-const FIELD_WORDS: usize = 26;
+const FIELD_WORDS: usize = 25;
 const IS_BOUND: u64 = 1 << 32;
 const HAS_STEP: u64 = 1 << 33;
 
@@ -44,11 +45,19 @@ pub(super) struct Extended {
     pub(super) is_unwritten: bool,
     /// The flows that its next entry follows.
     pub(super) follows: Vec<Flow>,
+    pub(super) polls: Polls,
 }
 
 impl Extended {
     pub(super) fn new(head: Head, fields: &[u64]) -> Self {
-        Self { head, fields: fields.to_vec(), step: None, is_unwritten: false, follows: Vec::new() }
+        Self {
+            head,
+            fields: fields.to_vec(),
+            step: None,
+            is_unwritten: false,
+            follows: Vec::new(),
+            polls: Polls::default(),
+        }
     }
 }
 
@@ -59,14 +68,15 @@ struct Slot {
     callsite: Published<TracingSite>,
     /// The number of words in `fields`, `IS_BOUND` and `HAS_STEP`.
     shape: AtomicU64,
+    polls: Polls,
     step: [AtomicU64; 3],
     fields: [AtomicU64; FIELD_WORDS],
 }
 
 impl Slot {
     fn new() -> Self {
-        let (id, shape, step, fields) = Default::default();
-        Self { id, callsite: Published::new(), shape, step, fields }
+        let (id, shape, polls, step, fields) = Default::default();
+        Self { id, callsite: Published::new(), shape, polls, step, fields }
     }
 
     /// Nobody asks for `id` before the span's creation has returned, so it can be set first.
@@ -78,6 +88,7 @@ impl Slot {
         self.callsite.set(Some(head.callsite));
         let flags = (u64::from(head.is_bound) * IS_BOUND) | (u64::from(head.step != StepContext::NONE) * HAS_STEP);
         self.shape.store(fields.len() as u64 | flags, Relaxed);
+        self.polls.set(&Polls::default());
         store_all(&self.step, 0, &head.step.to_words());
         store_all(&self.fields, 0, fields);
         true
@@ -140,18 +151,19 @@ impl Store {
         }
     }
 
-    /// The call site of a span that is in the table, if it has neither fields nor a step.
+    /// The call site and the polls of a span that is in the table, if it has neither fields nor a step.
     #[inline(always)]
-    pub(super) fn bare(&self, id: &Id) -> Option<&'static TracingSite> {
+    pub(super) fn bare(&self, id: &Id) -> Option<(&'static TracingSite, &Polls)> {
         let slot = self.slot(id)?;
         let (callsite, shape) = (slot.callsite.get(), slot.shape.load(Relaxed));
-        callsite.filter(|_| shape == 0 && occupant::held_throughout(&slot.id, id.into_u64()))
+        Some((callsite.filter(|_| shape == 0 && occupant::held_throughout(&slot.id, id.into_u64()))?, &slot.polls))
     }
 
     /// Calls `then` with a span that is in the table.
     #[inline]
-    pub(super) fn read_plain<R>(&self, id: &Id, then: impl FnOnce(Head, &[u64]) -> R) -> Option<R> {
-        self.slot(id)?.read(id, &mut [0; FIELD_WORDS]).map(|(head, fields)| then(head, fields))
+    pub(super) fn read_plain<R>(&self, id: &Id, then: impl FnOnce(Head, &[u64], &Polls) -> R) -> Option<R> {
+        let slot = self.slot(id)?;
+        slot.read(id, &mut [0; FIELD_WORDS]).map(|(head, fields)| then(head, fields, &slot.polls))
     }
 
     /// Calls `then` with a span that is an extension, or that has to become one to be changed.
@@ -168,7 +180,8 @@ impl Store {
     {
         let (slot, span) = (self.slot(id)?, spans.span(id)?);
         let mut extensions = span.extensions_mut();
-        if let Some(extended) = self.read_plain(id, Extended::new) {
+        if let Some(extended) = self.read_plain(id, |head, fields, _| Extended::new(head, fields)) {
+            extended.polls.set(&slot.polls);
             extensions.replace(extended);
             slot.free();
         }
@@ -179,7 +192,7 @@ impl Store {
     where
         S: Subscriber + for<'span> LookupSpan<'span>,
     {
-        self.read_plain(id, |head, _| head).or_else(|| self.change(id, spans, |span| span.head))
+        self.read_plain(id, |head, _, _| head).or_else(|| self.change(id, spans, |span| span.head))
     }
 
     /// Forgets a span, and returns it if it was an extension.

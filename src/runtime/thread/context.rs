@@ -84,6 +84,13 @@ impl StepContext {
         }
     }
 
+    /// Which of the process's steps it is, or 0 for none.
+    #[cfg(feature = "tracing")]
+    #[inline(always)]
+    pub(crate) fn serial(&self) -> u64 {
+        self.serial
+    }
+
     /// The step's id, or `None` for no step, which is also what a step gives when recording is off.
     #[inline]
     pub fn id(&self) -> Option<u64> {

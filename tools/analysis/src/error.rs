@@ -26,6 +26,8 @@ pub enum Error {
         /// One of the field's values.
         example: String,
     },
+    /// A key, which this is the text of, makes more groups than a summary holds.
+    TooManyGroups(String),
     /// The [`Context`](steptrace_decode::Context) was cancelled.
     Cancelled,
 }
@@ -52,6 +54,12 @@ impl fmt::Display for Error {
                  a number is written 4096, 0.5, 1e6 or 4KiB, and a range 'rows>=4 and rows<=8'",
                 condition.field(),
                 condition.operand()
+            ),
+            Self::TooManyGroups(key) => write!(
+                out,
+                "the names and the values of {key} make more groups than the limit of {}, or than fit in memory; \
+                 choose fewer events with --name or --where, or query a Parquet export",
+                crate::units::count(crate::summary::MOST_GROUPS as u64)
             ),
             Self::Cancelled => Cancelled.fmt(out),
         }

@@ -38,6 +38,16 @@ pub fn bytes(bytes: u64) -> String {
     scaled(bytes as f64, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"])
 }
 
+/// A float to six significant digits: `0.693147`, `1500.25` or `3e-9`.
+pub fn number(value: f64) -> String {
+    let rounded = format!("{value:.5e}").parse().unwrap_or(value);
+    if rounded == 0.0 || (1e-4..1e15).contains(&f64::abs(rounded)) {
+        rounded.to_string()
+    } else {
+        format!("{rounded:e}")
+    }
+}
+
 /// `2026-01-31 12:00:00.250 UTC`
 pub fn time(unix_ns: u64) -> String {
     let time = jiff::Timestamp::from_nanosecond(unix_ns.into()).unwrap_or_default();
@@ -55,6 +65,7 @@ mod tests {
             ["999 ns", "1.00 us", "10.0 us", "1.00 ms", "12.3 ms"]
         );
         assert_eq!([16, 3 << 19].map(bytes), ["16 B", "1.50 MiB"]);
+        assert_eq!([2f64.ln(), -1500.25, 3e-9, f64::NAN].map(number), ["0.693147", "-1500.25", "3e-9", "NaN"]);
         assert_eq!([0, 999, 1_234_567].map(count), ["0", "999", "1,234,567"]);
     }
 }

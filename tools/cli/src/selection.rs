@@ -1,5 +1,7 @@
 //! The filters that all commands that read events share.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use jiff::tz::TimeZone;
 use steptrace_analysis::{Error, fields};
@@ -66,11 +68,11 @@ fn parse_moments(text: &str) -> Result<[Moment; 2], Expected> {
     relative.ok().map(|moment| [moment; 2]).or_else(unix).ok_or(FORMS)
 }
 
-fn parse_from(text: &str) -> Result<Moment, Expected> {
+pub(crate) fn parse_from(text: &str) -> Result<Moment, Expected> {
     parse_moments(text).map(|[first, _]| first)
 }
 
-fn parse_to(text: &str) -> Result<Moment, Expected> {
+pub(crate) fn parse_to(text: &str) -> Result<Moment, Expected> {
     parse_moments(text).map(|[_, last]| last)
 }
 
@@ -221,15 +223,26 @@ pub(crate) fn of_fields(error: Error) -> anyhow::Error {
             "category" => Some("--category"),
             _ => None,
         },
-        Error::Incomparable { .. } => None,
+        Error::Incomparable { .. } | Error::TooManyGroups(_) => None,
         _ => return error.into(),
     };
     WrongUsage(format!("{error}{}", filter.map(|flag| format!("; see also {flag}")).unwrap_or_default())).into()
 }
 
-/// For when nothing matches: fails if that is because of a condition that no event could meet.
-pub(crate) fn check_conditions(run: &Run, selection: &Selection) -> Result<()> {
-    fields::check_conditions(run, &selection.conditions, &crate::input::context()).map_err(of_fields)
+/// For when nothing matches. It fails if no event could meet a condition, and notes a session that the run lacks.
+pub(crate) fn check_names(run: &Run, selection: &Selection) -> Result<()> {
+    const LISTED: usize = 20;
+    let context = crate::input::context();
+    if let Some(wanted) = &selection.session {
+        let sessions = context.steps(run)?.sessions();
+        let names: BTreeSet<_> = sessions.iter().map(|session| session.name.as_deref().unwrap_or("''")).collect();
+        if !sessions.is_empty() && !sessions.iter().any(|session| session.is_named(wanted)) {
+            let more = if names.len() > LISTED { " and more" } else { "" };
+            let names = Vec::from_iter(names.into_iter().take(LISTED)).join(", ");
+            note_once(format!("no session is named {wanted:?}; the sessions are {names}{more}"));
+        }
+    }
+    fields::check_conditions(run, &selection.conditions, &context).map_err(of_fields)
 }
 
 impl Filters {
@@ -237,7 +250,7 @@ impl Filters {
     pub(crate) fn resolve(&self, run: &Run) -> Result<Selection> {
         let selection = self.resolve_silently(run)?;
         if selection != Selection::default() && !matches_any(run, &selection) {
-            check_conditions(run, &selection)?;
+            check_names(run, &selection)?;
             let id = run.processes().first().map_or("", Process::run);
             note_once(format!("no event matches the filters in run {id}"));
         }

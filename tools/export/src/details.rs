@@ -67,7 +67,7 @@ pub(super) const COMMON_KEYS: [&str; 2] = ["step", "op_type"];
 pub(super) const FIELD_PREFIX: &str = "field_";
 
 /// Shown under their own names.
-const OPTIONS: [u32; 21] = [
+const OPTIONS: [u32; 22] = [
     key::DEVICE,
     key::LABEL,
     key::FAILED,
@@ -89,6 +89,7 @@ const OPTIONS: [u32; 21] = [
     key::PERSISTENT_BYTES,
     key::PANICKED,
     key::CLEANUP,
+    key::POLL,
 ];
 /// Each of these is one text, made of the attributes in its range.
 const LISTS: [(&str, u32, u32); 3] = [

@@ -234,3 +234,25 @@ fn entered_spans_are_open_after_a_kill() {
     assert!(decoded.events.iter().all(|span| (span.status, span.step) == (Some(Status::Open), Some(3))));
     assert_eq!((decoded.events.len(), decoded.one("stuck").number("shard")), (2, 4));
 }
+
+#[test]
+fn the_later_polls_of_a_span_are_numbered_but_not_the_entries_of_a_models_layer() {
+    let decoded = record(|| {
+        let work = || async {
+            tokio::task::yield_now().await;
+            tracing::Span::current().record("late", 1);
+            tokio::task::yield_now().await;
+        };
+        let (runtime, layer) = (tokio::runtime::Builder::new_current_thread().build().unwrap(), info_span!("layer"));
+        runtime.block_on(work().instrument(info_span!("bare")));
+        for id in 0..2 {
+            let _step = steptrace::step!(id);
+            runtime.block_on(work().instrument(info_span!("changed", id, late = Empty)));
+            layer.in_scope(|| ());
+        }
+    });
+    let polls =
+        |name| decoded.all(name).map(|span| span.options.get("poll").map_or("-", String::as_str)).collect::<String>();
+    // The last entry drops the future.
+    assert_eq!(["bare", "changed", "layer"].map(polls), ["-234", "-234-234", "--"]);
+}

@@ -56,9 +56,15 @@ pub struct Side {
     /// The id of the step, if steps are compared.
     #[serde(serialize_with = "json::optional_text")]
     pub step: Option<u64>,
+    /// When its window begins, if it has such a limit.
+    #[serde(serialize_with = "json::optional_text")]
+    pub from_unix_ns: Option<u64>,
+    /// When its window ends.
+    #[serde(serialize_with = "json::optional_text")]
+    pub to_unix_ns: Option<u64>,
     /// How many of the session's steps are whole.
     pub steps: u64,
-    /// How many are open, failed or partly lost.
+    /// How many are open, failed, partly lost or cut by the window.
     pub steps_left_out: u64,
     /// How much of the run it rests on.
     #[serde(flatten)]
@@ -219,6 +225,8 @@ impl Side {
             attempt,
             session: series.session.map(str::to_owned),
             step: selection.step.as_ref().map(|choice| choice.id),
+            from_unix_ns: selection.from_ns,
+            to_unix_ns: selection.to_ns,
             steps: series.whole,
             steps_left_out: series.len() - series.whole,
             completeness: (&report).into(),
@@ -240,9 +248,12 @@ pub fn diff(runs: [&Run; 2], selections: [&Selection; 2], context: &Context) -> 
         selection.step = None;
         selection
     });
-    let series = |side: usize| Series::new(context.steps(runs[side])?, selections[side]);
+    let series = |side: usize| Series::new(runs[side], selections[side], context);
     let (series, is_one_run) = ([series(0)?, series(1)?], std::ptr::eq(runs[0], runs[1]));
-    let (old, old_report) = totals(summary(runs[0], &of_spans[0], context)?);
+    let first = summary(runs[0], &of_spans[0], context)?;
+    // Conditions that a step's own span meets choose steps. Others choose spans.
+    let has_steps = first.names.iter().any(|name| name.row.kind == EventKind::Step);
+    let (old, old_report) = totals(first);
     let is_same = is_one_run && of_spans[0] == of_spans[1];
     let (new, new_report) =
         if is_same { (old.clone(), old_report.clone()) } else { totals(summary(runs[1], &of_spans[1], context)?) };
@@ -278,7 +289,7 @@ pub fn diff(runs: [&Run; 2], selections: [&Selection; 2], context: &Context) -> 
         let all = diff.compare_samples(&mut judge, runs[1], rows, [take(0)?, take(1)?]);
         let chooses_spans =
             |of: &Selection| of.names.len() + of.categories.len() + of.threads.len() > 0 || of.min_duration_ns > 0;
-        let is_step_time = !of_spans.iter().any(chooses_spans);
+        let is_step_time = !of_spans.iter().any(chooses_spans) && (has_steps || of_spans[0].conditions.is_empty());
         let [old, new] = [0, 1].map(|side| match is_step_time {
             true => Samples { times_ns: plans[side].step_times(), ..Samples::default() },
             false if all[side].times_ns.is_empty() => {

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use steptrace_decode::index::{Step, StepNumber, Steps};
+use steptrace_decode::index::{Session, Step, StepNumber, Steps, StepsMeeting};
 use steptrace_decode::packed::{Record, Sorter, Table};
 use steptrace_decode::{Batch, BatchSink, Context, Event, EventKind, Flags, Row, Run, Selection, Split, record};
 
@@ -42,7 +42,7 @@ pub(super) struct Series<'a> {
     selection: &'a Selection,
     pub(super) session: Option<&'a str>,
     members: Table<Member>,
-    /// How many are neither open, failed nor partly lost.
+    /// How many are neither open, failed, partly lost nor cut by the selected times.
     pub(super) whole: u64,
     /// The step that the selection names.
     pub(super) chosen: Option<StepNumber>,
@@ -50,15 +50,26 @@ pub(super) struct Series<'a> {
     end_ns: u64,
 }
 
+/// The session that is meant. If conditions leave it no step, they mean that of the first step that they leave.
+fn session_of<'a>(steps: &'a Steps, selection: &Selection, meeting: &StepsMeeting) -> Option<&'a Session> {
+    let meant = steps.session(selection)?;
+    let mut left = steps.numbers().filter(|&number| meeting.contains(number)).map(|number| steps.session_of(number));
+    let is_named = selection.session.is_some() || selection.step.is_some();
+    if is_named || left.clone().any(|session| session.number == meant.number) { Some(meant) } else { left.next() }
+}
+
 impl<'a> Series<'a> {
-    pub(super) fn new(steps: &'a Steps, selection: &'a Selection) -> Result<Self> {
-        let (session, chosen) = (steps.session(selection), steps.chosen(selection).first().copied());
+    pub(super) fn new(run: &'a Run, selection: &'a Selection, context: &Context) -> Result<Self> {
+        let (steps, meeting) = (context.steps(run)?, context.steps_meeting(run, selection)?);
+        let (session, chosen) = (session_of(steps, selection, &meeting), steps.chosen(selection).first().copied());
         let name = session.and_then(|session| session.name.as_deref());
         let mut series =
             Self { steps, selection, session: name, members: Table::default(), whole: 0, chosen, events: 0, end_ns: 0 };
         let all = session.into_iter().flat_map(|session| steps.in_session(session.number));
-        for step in all.filter_map(|step| step_within(step, selection)) {
-            let is_whole = !(step.is_open() || step.has_failed() || step.is_incomplete);
+        for step in all.filter(|step| meeting.contains(step.number)).filter_map(|step| step_within(step, selection)) {
+            let is_cut = selection.from_ns.is_some_and(|from_ns| step.start_ns() < from_ns)
+                || selection.to_ns.is_some_and(|to_ns| step.end_ns() > to_ns);
+            let is_whole = !(step.is_open() || step.has_failed() || step.is_incomplete || is_cut);
             series.whole += u64::from(is_whole);
             (series.events, series.end_ns) = (series.events + step.events(), series.end_ns.max(step.end_ns()));
             let (number, processes) = (step.number.index() as u64, step.processes().count() as u64);

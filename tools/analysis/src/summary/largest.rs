@@ -17,10 +17,16 @@ const MOST_OP_TYPES: usize = 1_000;
 const OTHER_OP_TYPES: &str = "(other op types)";
 
 /// What rows are ordered by: the total time, and then how many spans are open and how many events are counted.
-type Weight = [u64; 3];
+pub(super) type Weight = [u64; 3];
 
-fn weight(totals: &Totals) -> Weight {
-    [totals.durations.total_ns(), totals.open, totals.durations.count()]
+pub(super) fn add_weight(sum: &mut Weight, added: Weight) {
+    sum.iter_mut().zip(added).for_each(|(sum, added)| *sum = sum.saturating_add(added));
+}
+
+pub(super) fn weight(totals: &Totals) -> Weight {
+    let mut sum = [totals.durations.total_ns(), totals.open, totals.durations.count()];
+    totals.parts.iter().flat_map(|parts| parts.iter()).for_each(|part| add_weight(&mut sum, weight(part)));
+    sum
 }
 
 /// The heaviest of some rows. It is exact until it is full, and then forgets the lighter half.
@@ -44,7 +50,7 @@ impl Ranking {
             self.bytes += Self::bytes_of(row);
             Weight::default()
         });
-        known.iter_mut().zip(weight).for_each(|(sum, added)| *sum = sum.saturating_add(added));
+        add_weight(known, weight);
         if self.bytes > Self::MOST_BYTES {
             let half = self.weights.len() / 2;
             std::mem::take(self).heaviest(half).for_each(|(row, weight)| self.add(row, weight));

@@ -5,7 +5,10 @@
 
 mod active;
 mod devices;
+mod groups;
 mod largest;
+mod parts;
+mod points;
 mod sampled;
 mod totals;
 
@@ -20,7 +23,10 @@ use steptrace_decode::{
 use self::active::{ActiveTimes, Share};
 pub use self::devices::DeviceTimes;
 use self::devices::{DeviceShare, Devices};
+pub use self::groups::{By, Group, GroupKey, GroupValue, GroupedSummary, MOST_EXACT_NUMBERS, MOST_GROUPS, summary_by};
 pub use self::largest::MOST_NAMES;
+use self::parts::Label;
+pub use self::points::PointCount;
 pub use self::totals::Totals;
 use self::totals::TotalsByRow;
 use crate::json::{self, Completeness};
@@ -56,27 +62,25 @@ pub struct Summary {
     pub report: Report,
 }
 
-/// The spans of one name.
+/// The spans of one name. For steps, those of one session.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct NameTotals {
     /// The name, with its op type, kind and category.
     #[serde(flatten, serialize_with = "row_keys")]
     pub row: Row,
+    /// The name of the steps' session. JSON has the key only if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
     /// Its spans.
     #[serde(flatten)]
     pub totals: Totals,
 }
 
-/// The points of one name.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct PointCount {
-    /// The name, with its kind and category.
-    #[serde(flatten, serialize_with = "row_keys")]
-    pub row: Row,
-    /// How many they are.
-    pub count: u64,
+impl NameTotals {
+    fn new(row: Row, label: Option<Label>, totals: Totals) -> Self {
+        Self { row, session: label.map(|label| label.to_string()), totals }
+    }
 }
 
 /// The spans of one op type.
@@ -157,6 +161,10 @@ impl<F: BatchSink> BatchSink for Adder<'_, F> {
         self.active.finish_process(process);
         self.devices.finish_process(process);
     }
+
+    fn has_enough(&self) -> bool {
+        self.also.has_enough()
+    }
 }
 
 /// Adds up the selected events.
@@ -180,11 +188,28 @@ pub fn summary_with<S: BatchSink + Send>(
     context: &Context,
     new_sink: impl Fn() -> S,
 ) -> crate::Result<(Summary, Vec<S>)> {
+    summarize(run, selection, context, Some(TOTALS_BYTES / context.threads()), new_sink, |totals, _| {
+        Ok(match TotalsByRow::merge(run, totals.into_iter()) {
+            Some(all) => largest::among(all),
+            None => largest::by_scanning(run, selection, context)?,
+        })
+    })
+}
+
+/// One pass, after which `rows` gives the summary's rows. Without `most_bytes` for each thread's totals, the pass
+/// leaves the adding to the sinks.
+fn summarize<S: BatchSink + Send>(
+    run: &Run,
+    selection: &Selection,
+    context: &Context,
+    most_bytes: Option<usize>,
+    new_sink: impl Fn() -> S,
+    rows: impl FnOnce(Vec<TotalsByRow>, &mut [S]) -> crate::Result<Vec<(Row, Totals)>>,
+) -> crate::Result<(Summary, Vec<S>)> {
     let active = ActiveTimes::new(sampled::steps(run, selection, context)?);
-    let most_bytes = TOTALS_BYTES / context.threads();
     let devices = Devices::new(run);
     let new_adder = || Adder {
-        totals: TotalsByRow::new(most_bytes),
+        totals: most_bytes.map(TotalsByRow::new).unwrap_or_default(),
         share: Share::default(),
         active: &active,
         on_devices: DeviceShare::default(),
@@ -192,18 +217,18 @@ pub fn summary_with<S: BatchSink + Send>(
         also: new_sink(),
     };
     let (adders, report) = context.scan_parallel(run, selection, Split::Batches, new_adder)?;
-    let (totals, sinks): (Vec<_>, _) = adders.into_iter().map(|adder| (adder.totals, adder.also)).unzip();
-    let rows = match TotalsByRow::merge(run, totals.into_iter()) {
-        Some(all) => largest::among(all),
-        None => largest::by_scanning(run, selection, context)?,
-    };
+    let (totals, mut sinks): (_, Vec<_>) = adders.into_iter().map(|adder| (adder.totals, adder.also)).unzip();
     let (mut names, mut points) = (Vec::new(), Vec::new());
-    for (row, totals) in rows {
-        match row.is_point {
-            true => points.push(PointCount { row, count: totals.durations.count() }),
-            false => names.push(NameTotals { row, totals }),
+    for (row, totals) in rows(totals, &mut sinks)? {
+        for (label, totals) in totals.divided() {
+            match row.is_point {
+                true => points.push(PointCount::new(row.clone(), label, totals)),
+                false => names.push(NameTotals::new(row.clone(), label, totals)),
+            }
         }
     }
+    names.sort_by_cached_key(|of| Reverse(largest::weight(&of.totals)));
+    points.sort_by_key(|of| Reverse(of.count));
     let times = active.into_times();
     let of_category = |(category, totals)| {
         let (active_ns, share, estimated) = times.of(category);
@@ -233,7 +258,7 @@ fn grouped<'a, G: Ord>(
     group_of: impl Fn(&'a Row) -> Option<G>,
 ) -> impl Iterator<Item = (G, Totals)> {
     let mut groups = BTreeMap::<G, Totals>::new();
-    for NameTotals { row, totals } in names {
+    for NameTotals { row, totals, .. } in names {
         group_of(row).into_iter().for_each(|group| groups.entry(group).or_default().merge(totals));
     }
     let mut groups: Vec<_> = groups.into_iter().collect();

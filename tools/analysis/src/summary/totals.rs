@@ -4,6 +4,8 @@ use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
 use steptrace_decode::{Batch, Event, Flags, Keys, Row, RowId, Run, Status, key};
 
+use super::parts::Parts;
+use super::points::Contents;
 use crate::distribution::Distribution;
 
 /// Some spans, added up.
@@ -29,6 +31,21 @@ pub struct Totals {
     sized_ns: u64,
     /// From being scheduled to starting, for those that were scheduled.
     pub waits: Distribution,
+    /// The time in polls, of the futures that have ended.
+    pub busy_ns: Option<u64>,
+    /// How many are a poll of a `tracing` span other than its first. The rest count those spans.
+    pub later_polls: u64,
+    pub(super) contents: Option<Box<Contents>>,
+    /// The events that are told apart. They are in none of the above.
+    pub(super) parts: Option<Box<Parts>>,
+}
+
+/// Whether an event can have more to add than its duration and its self time.
+#[inline(always)]
+pub(super) fn has_more_than_times(flags: Flags, keys: Keys) -> bool {
+    use key::{BUSY, BYTES, CANCELLED, FAILED, PANICKED, POLL, SCHEDULED, VALUE};
+    const KEYS: Keys = Keys::of(&[FAILED, PANICKED, CANCELLED, SCHEDULED, BYTES, BUSY, POLL, VALUE]);
+    flags.intersects(Flags::INCOMPLETE | Flags::INVALID | Flags::TOLD_APART) || keys.intersects(KEYS)
 }
 
 impl Totals {
@@ -48,6 +65,29 @@ impl Totals {
         self.cancelled += other.cancelled;
         self.invalid += other.invalid;
         self.add_size(other.bytes, other.sized_ns);
+        self.add_busy(other.busy_ns);
+        self.later_polls += other.later_polls;
+        other.contents.iter().for_each(|contents| self.contents.get_or_insert_default().merge(contents));
+        other.parts.iter().for_each(|parts| self.parts.get_or_insert_default().merge(parts));
+    }
+
+    /// About how much memory it has allocated.
+    pub(super) fn heap_bytes(&self) -> usize {
+        let parts = self.parts.iter().flat_map(|parts| parts.iter());
+        self.durations.bytes()
+            + self.waits.bytes()
+            + parts.map(|part| size_of::<Self>() + part.heap_bytes()).sum::<usize>()
+    }
+
+    fn add_busy(&mut self, ns: Option<u64>) {
+        self.busy_ns = ns.map(|ns| self.busy_ns.unwrap_or(0).saturating_add(ns)).or(self.busy_ns);
+    }
+
+    /// Adds an event that has [no more](has_more_than_times). Returns by how many bytes the totals grew.
+    #[inline(always)]
+    pub(super) fn add_times(&mut self, ns: u64, self_ns: u64) -> usize {
+        self.self_ns = self.self_ns.saturating_add(self_ns);
+        self.durations.add(ns)
     }
 
     fn add_size(&mut self, bytes: Option<u64>, ns: u64) {
@@ -60,7 +100,17 @@ impl Totals {
     /// Adds a span, or a point as one that takes no time. Returns by how many bytes the totals grew.
     #[inline(never)]
     pub(super) fn add(&mut self, event: Event<'_>) -> usize {
-        let Some(span) = event.as_span() else { return self.durations.add(0) };
+        match event.flags().contains(Flags::TOLD_APART) {
+            true => self.parts.get_or_insert_default().add(event),
+            false => self.add_undivided(event),
+        }
+    }
+
+    pub(super) fn add_undivided(&mut self, event: Event<'_>) -> usize {
+        let Some(span) = event.as_span() else {
+            return self.durations.add(0)
+                + event.as_point().map_or(0, |point| Contents::add(&mut self.contents, &point));
+        };
         let (has_failed, is_cancelled) = (span.failure().is_some(), span.is_cancelled());
         self.open += u64::from(span.status() == Status::Open);
         self.clipped += u64::from(matches!(span.status(), Status::StartClipped | Status::EndClipped));
@@ -70,8 +120,9 @@ impl Totals {
         let mut grown =
             span.scheduled_ns().map_or(0, |ready_ns| self.waits.add(span.start_ns().saturating_sub(ready_ns)));
         if let Some(ns) = known_duration_ns(&event) {
-            grown += self.durations.add(ns);
-            self.self_ns = self.self_ns.saturating_add(span.self_ns());
+            grown += self.add_times(ns, span.self_ns());
+            self.add_busy(span.busy_ns());
+            self.later_polls += u64::from(span.keys().contains(key::POLL));
             self.add_size(span.bytes().filter(|_| !has_failed && !is_cancelled), ns);
         }
         grown
@@ -99,11 +150,28 @@ impl Serialize for Totals {
             bytes: Option<u64>,
             bytes_per_second: Option<u64>,
             wait: Option<&'a Distribution>,
+            busy_ns: Option<u64>,
+            later_polls: u64,
         }
-        let Self { ref durations, self_ns, open, clipped, failed, cancelled, invalid, bytes, .. } = *self;
+        let Self {
+            ref durations, self_ns, open, clipped, failed, cancelled, invalid, bytes, busy_ns, later_polls, ..
+        } = *self;
         let (bytes_per_second, wait) = (self.bytes_per_second(), Some(&self.waits).filter(|waits| waits.count() > 0));
-        Json { durations, self_ns, open, clipped, failed, cancelled, invalid, bytes, bytes_per_second, wait }
-            .serialize(out)
+        Json {
+            durations,
+            self_ns,
+            open,
+            clipped,
+            failed,
+            cancelled,
+            invalid,
+            bytes,
+            bytes_per_second,
+            wait,
+            busy_ns,
+            later_polls,
+        }
+        .serialize(out)
     }
 }
 
@@ -172,11 +240,10 @@ impl TotalsByRow {
 /// or else the index of an event that has more than times.
 #[inline(never)]
 fn add_times(all: &mut Vec<Times>, batch: &Batch<'_>, first: usize) -> Result<(usize, usize), usize> {
-    const MORE_THAN_TIMES: Keys = Keys::of(&[key::FAILED, key::PANICKED, key::CANCELLED, key::SCHEDULED, key::BYTES]);
     let (rows, flags, keys) = (batch.rows(), batch.flags(), batch.keys());
     let (start_ns, end_ns, self_ns, known) = (batch.start_ns(), batch.end_ns(), batch.self_ns(), &mut all[..]);
     for at in first..batch.len() {
-        if flags[at].intersects(Flags::INCOMPLETE | Flags::INVALID) || keys[at].intersects(MORE_THAN_TIMES) {
+        if has_more_than_times(flags[at], keys[at]) {
             return Err(at);
         }
         let Some(times) = known.get_mut(rows[at].index()) else {

@@ -10,6 +10,7 @@ mod info;
 mod record;
 mod report;
 mod snapshot;
+mod sql;
 mod stacks;
 mod steps;
 mod stepstats;
@@ -29,6 +30,7 @@ pub(crate) enum Command {
     Record(record::Record),
     Report(report::Report),
     Snapshot(snapshot::Snapshot),
+    Sql(sql::Sql),
     Stacks(stacks::Stacks),
     Steps(steps::Steps),
     Stepstats(stepstats::Stepstats),
@@ -48,6 +50,7 @@ impl Command {
             Self::Record(command) => command.run(),
             Self::Report(command) => command.run(),
             Self::Snapshot(command) => command.run(),
+            Self::Sql(command) => command.run(),
             Self::Stacks(command) => command.run(),
             Self::Steps(command) => command.run(),
             Self::Stepstats(command) => command.run(),

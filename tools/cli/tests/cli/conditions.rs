@@ -89,7 +89,7 @@ fn a_condition_that_cannot_hold_says_why() {
     let cases = [
         ("Batch>1", r#"no event has a field "Batch"; the fields are batch, bytes, loss, tenant"#),
         ("duration>5ms", "see also --min-duration"),
-        ("batch>4k", r#"batch has values such as 2, which cannot be compared with "4k""#),
+        ("batch>4k", r#"batch has values such as 102, which cannot be compared with "4k""#),
         ("batch!=2,4", "cannot be compared"),
         ("batch", "keep the quotes"),
         ("batch=2 or batch=4", "in place of `or`"),

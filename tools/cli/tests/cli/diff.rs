@@ -199,3 +199,39 @@ fn a_recording_does_not_differ_from_itself() {
         assert!(items(&found["ops"]).iter().chain([&found["total"]]).all(|line| line["change_ns"] == 0), "{found:#}");
     }
 }
+
+#[test]
+fn two_windows_of_one_run_compare_by_steps_or_by_times() {
+    let dir = tempdir().unwrap();
+    Process::new().write(&dir, |recording| {
+        let (mut main, kind) = (recording.thread("main"), recording.field("kind"));
+        for id in 0..200 {
+            // From step 100, the odd ones take twice as long.
+            let (start, ns) =
+                (id * 1_000_000, if id >= 100 && id % 2 == 1 { 800_000 } else { 400_000 } + mix(id, 0) % 999);
+            let (open, _) = main.begin_step(id, None, start);
+            main.amend(&open, &[(kind, (id % 2).into())]);
+            main.span(Site::region("work"), start..start + ns, &[]);
+            main.end(open, start + ns);
+        }
+    });
+    let path = dir.path().to_str().unwrap();
+    let compare = |a: &str, b: &str, filter: &str| json(&["diff", "--where", filter, a, b], path);
+    let from_path = format!("{path}@100..");
+    for (a, b) in
+        [("0..99", "100..199"), ("@..99", &from_path), ("0..99.9ms", "@-99.9ms.."), (" 0s .. 0.0999s", "100ms..1h")]
+    {
+        let (odd, even) = (compare(a, b, "kind=1"), compare(a, b, "kind=0"));
+        assert_has(&odd["total"], json!({"measure": "step_time", "verdict": "slower"}));
+        assert_eq!(
+            (&odd["a"]["steps"], &odd["b"]["steps"], &even["total"]["verdict"]),
+            (&json!(50), &json!(50), &json!("noise")),
+            "{a}"
+        );
+    }
+    // A step that a window cuts would lack some of its ops.
+    assert_has(&compare("0.2ms..50.2ms", "60..", "kind<2")["a"], json!({"steps": 49, "steps_left_out": 2}));
+    steptrace(&["diff", "9..3", "100.."], path).exits(2).says("ends before it begins");
+    steptrace(&["diff", "0..99", "100..200"], path).exits(1).says("no step 200");
+    steptrace(&["diff", "5..1s", "100.."], path).exits(1).says("a window has two times");
+}

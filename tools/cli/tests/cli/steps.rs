@@ -137,3 +137,40 @@ fn steps_are_listed_when_their_own_spans_are_off() {
     let steps = &json(&["steps"], &recorded.dir)["steps"];
     assert_eq!((column(steps, "op_count"), column(steps, "incomplete")), (json!([1, 1]), json!([false, false])));
 }
+
+#[test]
+fn the_slowest_come_first_with_their_fields() {
+    let dir = crate::conditions::job();
+    let found = json(&["steps", "--sort", "duration", "--top", "2", "--name", "own"], &dir);
+    assert_eq!(column(&found["steps"], "id"), json!(["3", "2"]));
+    assert_eq!(found["steps"][1]["fields"], json!({"batch": 4, "loss": 0.5}));
+    assert_eq!(found["selected"], 4);
+    assert_has(&found["sessions"][0], json!({"session": null, "count": 4, "total_ns": 10_000, "slowest": "3"}));
+    let of_rank = json(&["steps", "--process", "1"], &dir);
+    assert_eq!(column(&of_rank["steps"], "fields"), json!([102, 104, 106, 108].map(|batch| json!({"batch": batch}))));
+    let text = steptrace(&["steps", "--sort", "duration", "--top", "1"], &dir).exits(0).stdout;
+    assert!(text.contains("batch=6 loss=0.333333\nand 3 more; --top 0 prints all\n\n4 steps: p50"), "{text}");
+}
+
+#[test]
+fn a_long_list_is_cut_in_text_and_whole_in_json_though_its_fields_take_several_passes() {
+    const STEPS: u64 = 45_000;
+    let (dir, padding) = (tempdir().unwrap(), "x".repeat(1000));
+    Process::new().write(&dir, |recording| {
+        let (mut main, [number, text]) =
+            (recording.thread("main"), ["number", "text"].map(|name| recording.field(name)));
+        for id in 0..STEPS {
+            let (open, _) = main.begin_step(id, None, id * 1000);
+            main.amend(&open, &[(number, id.into()), (text, padding.as_str().into())]);
+            main.end(open, id * 1000 + id * 7 % 900);
+        }
+    });
+    assert!(steptrace(&["steps"], &dir).exits(0).stdout.contains("\nand 44,950 more; --top 0 prints all\n"));
+    let (run, context) = (steptrace_decode::Catalog::open([&dir]).unwrap().load_newest(), Default::default());
+    let order = steptrace_analysis::steps::Order::Duration;
+    let list = steptrace_analysis::steps::top_steps(&run, &Default::default(), order, usize::MAX, &context).unwrap();
+    let durations =
+        list.steps.iter().inspect(|row| assert_eq!(row.fields["number"], row.id)).map(|row| row.duration_ns);
+    let durations: Vec<_> = durations.collect();
+    assert!(durations.len() as u64 == STEPS && durations.iter().rev().is_sorted());
+}

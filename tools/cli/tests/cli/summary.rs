@@ -221,3 +221,37 @@ fn estimates_and_the_choice_of_names_are_the_same_for_any_number_of_threads() {
     assert_eq!((items(&one["names"]).len(), &one["categories"][0]["estimated"]), (10_001, &json!(true)));
     assert!(one == many);
 }
+
+#[test]
+fn counters_have_values_and_futures_busy_times() {
+    let dir = tempdir().unwrap();
+    Process::new().write(&dir, |recording| {
+        let mut main = recording.thread("main");
+        let values = [Value::Int(-2), Value::Float(f64::NAN), Value::Uint(u64::MAX), 9.into(), Value::Float(0.5)];
+        for (name, values) in [("wide", &values[..3]), ("tied", &values[3..])] {
+            values.iter().for_each(|&value| main.point(Site::new(EventKind::Counter, name), 5, &[(key::VALUE, value)]));
+        }
+        [30, 12].into_iter().zip([100, 200]).for_each(|(busy, at): (u64, u64)| {
+            main.span(Site::region("fetch"), at..at + 100, &[(key::BUSY, busy.into())])
+        });
+    });
+    let summary = json(&["summary"], &dir);
+    let expected = json!({"count": 3, "min": -2, "max": u64::MAX.to_string(), "mean": 2f64.powi(63), "not_finite": 1});
+    assert_has(item(&summary["points"], "name", "wide"), expected);
+    assert_has(item(&summary["points"], "name", "tied"), json!({"min": 0.5, "max": 9, "mean": 4.75, "last": 0.5}));
+    assert_has(&summary["names"][0], json!({"total_ns": 200, "busy_ns": 42}));
+}
+
+#[test]
+fn a_server_has_a_row_for_each_session_and_each_call_site_of_tracing() {
+    let server = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/cases/server.steptrace");
+    let summary = json(&["summary"], server);
+    assert_has(item(&summary["names"], "session", "request"), json!({"name": "step", "count": 3000}));
+    assert_has(item(&summary["names"], "session", "batch"), json!({"name": "step", "count": 4648}));
+    assert_has(
+        item(&summary["points"], "severity", "INFO"),
+        json!({"name": "srv", "count": 3000, "message": "accepted"}),
+    );
+    assert_has(item(&summary["points"], "severity", "WARN"), json!({"name": "srv", "count": 1}));
+    steptrace(&["summary", "--session", "requests"], server).exits(0).says("the sessions are batch, request");
+}

@@ -1,6 +1,7 @@
 //! `steptrace diff`
 
 mod text;
+mod window;
 
 use std::path::{Path, PathBuf};
 
@@ -9,18 +10,21 @@ use steptrace_analysis::diff;
 use steptrace_decode::StepChoice;
 use steptrace_format::syntax::{self, Expected};
 
+use self::window::Window;
 use crate::input::{self, Input};
-use crate::output::{self, note};
+use crate::output::{self, note, table};
 use crate::runs::Runs;
 use crate::selection::{Filters, parse_step};
 use crate::{Outcome, WrongUsage};
 
-/// Show what changed between two runs or two steps, apart from noise
+/// Show what changed between two runs, two steps or two windows, apart from noise
 ///
 /// A and B are each a path, a run's id or a step's id. PATH@STEP and RUN@STEP name a step of any run.
+/// A window is a range of times or of steps, such as 10s..20s, @-10s.. or PATH@100..199.
 /// With a data folder alone, or nothing, it compares the two newest runs.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  steptrace diff before/ after/ --fail-above 5%\n  steptrace diff 6 7")]
+#[command(after_help = "Examples:\n  steptrace diff before/ after/ --fail-above 5%\n  steptrace diff 6 7\n  \
+                        steptrace diff 10s..20s @-10s..")]
 pub(crate) struct Diff {
     /// The baseline
     a: Option<PathBuf>,
@@ -56,6 +60,13 @@ fn parse_percent(text: &str) -> Result<f64, Expected> {
 struct Side {
     input: Input,
     step: Option<StepChoice>,
+    window: Option<Window>,
+}
+
+impl Side {
+    fn new(input: Input, step: Option<StepChoice>) -> Self {
+        Self { input, step, window: None }
+    }
 }
 
 impl Diff {
@@ -70,23 +81,32 @@ impl Diff {
             .to_str()
             .filter(|&text| text != "-" && !operand.exists() && (text.contains('@') || !is_in_archive(operand)))
         else {
-            return Ok(Side { input: self.input(Some(operand), None), step });
+            return Ok(Side::new(self.input(Some(operand), None), step));
         };
-        if let Some((source, Ok(step))) = text.rsplit_once('@').map(|(source, step)| (source, parse_step(step))) {
-            let input = match source {
-                "" => self.input(folder, None),
-                _ if Path::new(source).exists() || is_in_archive(Path::new(source)) => {
-                    self.input(Some(Path::new(source)), None)
-                }
-                _ => self.input(folder, Some(source)),
-            };
-            return Ok(Side { input, step: Some(step) });
+        let (source, part) = text.rsplit_once('@').unwrap_or(("", text));
+        let input = match source {
+            "" => self.input(folder, None),
+            _ if Path::new(source).exists() || is_in_archive(Path::new(source)) => {
+                self.input(Some(Path::new(source)), None)
+            }
+            _ => self.input(folder, Some(source)),
+        };
+        if let Some(window) = Window::parse(part) {
+            return Ok(Side { input, step, window: Some(window) });
+        }
+        if let Some(step) = parse_step(part).ok().filter(|_| text.contains('@')) {
+            return Ok(Side::new(input, Some(step)));
         }
         let catalog = self.input(folder, None).runs.catalog();
         let has_run = |test: &dyn Fn(&str) -> bool| catalog.iter().flat_map(|all| all.runs()).any(|run| test(run.id()));
         match parse_step(text) {
-            Ok(step) if !has_run(&|id| id == text) => Ok(Side { input: self.input(folder, None), step: Some(step) }),
-            _ if has_run(&|id| id.starts_with(text)) => Ok(Side { input: self.input(folder, Some(text)), step }),
+            Ok(step) if !has_run(&|id| id == text) => Ok(Side::new(self.input(folder, None), Some(step))),
+            _ if has_run(&|id| id.starts_with(text)) => Ok(Side::new(self.input(folder, Some(text)), step)),
+            _ if part.contains("..") && !part.contains('/') => {
+                bail!(
+                    "{text:?} is no path, run or window; a window has two times, as in 10s..20s, or two steps, as in 100..199"
+                )
+            }
             _ => bail!("{text:?} is no path, run or step; `steptrace info --all-runs` lists the runs"),
         }
     }
@@ -107,6 +127,7 @@ impl Diff {
         Ok([if self.attempt.len() == 2 { newest } else { older }, newest].map(|attempt| Side {
             input: Input { attempt: Some(attempt.number()), ..self.input(self.a.as_deref(), Some(attempt.run().id())) },
             step: self.filters.step.clone(),
+            window: None,
         }))
     }
 
@@ -126,7 +147,13 @@ impl Diff {
         let runs = [&first, second.as_ref().unwrap_or(&first)];
         let mut selections = [self.filters.resolve(runs[0])?, self.filters.resolve(runs[1])?];
         (selections[0].step, selections[1].step) = (a.step.clone(), b.step.clone());
+        for ((side, run), selection) in [&a, &b].into_iter().zip(runs).zip(&mut selections) {
+            side.window.iter().try_for_each(|window| window.apply(run, selection))?;
+        }
         let mut diff = diff::diff(runs, selections.each_ref(), &input::context())?;
+        if diff.basis == diff::Basis::Calls && (a.window.is_some() || b.window.is_some()) {
+            note(format_args!("a window has no whole step, so total times are compared; give windows of one length"));
+        }
         if let Some(percent) = self.fail_above {
             // A gate that has nothing to judge would pass whatever happened.
             if diff.total.change.rounded_ns().contains(&0) {
@@ -137,7 +164,7 @@ impl Diff {
         let printed = if self.json {
             output::print_json(&diff)
         } else {
-            output::print(|out| text::write(out, &diff, if self.top == 0 { usize::MAX } else { self.top }))
+            output::print(|out| text::write(out, &diff, table::most_rows(self.top)))
         };
         let outcomes: Vec<_> = [&diff.a.report, &diff.b.report]
             .into_iter()

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use steptrace_analysis::diff::{Basis, Change, Diff, Measure, OpChange, Side, Verdict};
 
-use crate::output::table::Table;
+use crate::output::table::{self, Table};
 use crate::output::{plain, units};
 
 fn time(ns: f64) -> String {
@@ -49,30 +49,35 @@ fn write_table<'a>(
     out: &mut dyn Write,
     headings: &[&str],
     rows: impl Iterator<Item = (Vec<String>, &'a Change, Verdict)>,
+    top: usize,
 ) -> io::Result<()> {
     let mut rows = rows.peekable();
     if rows.peek().is_none() {
         return Ok(());
     }
     let mut table = Table::new(&[headings, &[">A", ">B", ">Change", ">", ">Interval", "Verdict"]].concat());
-    for (labels, change, verdict) in rows {
+    for (labels, change, verdict) in rows.by_ref().take(top) {
         let [before, after] = change.rounded_ns().map(units::duration);
         let cells =
             [before, after, signed(change.added_ns), relative(change), interval(change), verdict.as_str().to_owned()];
         table.row(labels.into_iter().chain(cells));
     }
     writeln!(out)?;
-    table.write(out)
+    table.write(out)?;
+    table::write_rest(out, rows.count() as u64)
 }
 
 fn write_side(out: &mut dyn Write, letter: char, side: &Side, has_restart: bool) -> io::Result<()> {
     let step = side.step.map(|id| format!("step {id} of ")).unwrap_or_default();
     let session = side.session.as_ref().map(|name| format!("session {name} of ")).unwrap_or_default();
     let attempt = if has_restart { format!(", attempt {}", side.attempt) } else { String::new() };
-    let place = format!("{step}{session}run {}{attempt}", side.run);
+    let ends = [(" from", side.from_unix_ns), (" to", side.to_unix_ns)];
+    let window: String = ends.iter().filter_map(|(word, ns)| Some(format!("{word} {}", units::time((*ns)?)))).collect();
+    let place = format!("{step}{session}run {}{attempt}{window}", side.run);
     write!(out, "{letter}: {}, with {}", plain(&place), units::counted(side.steps, "whole step"))?;
     if side.steps_left_out > 0 {
-        write!(out, " and {} that are open, failed or partly lost", units::count(side.steps_left_out))?;
+        let cut = if window.is_empty() { "" } else { "cut by those times, " };
+        write!(out, " and {} that are {cut}open, failed or partly lost", units::count(side.steps_left_out))?;
     }
     writeln!(out)
 }
@@ -111,20 +116,18 @@ pub(super) fn write(out: &mut dyn Write, diff: &Diff, top: usize) -> io::Result<
     if (diff.basis, diff.total.measure, diff.total.verdict) == (Basis::Steps, Measure::StepTime, Verdict::Slower) {
         writeln!(out, "What waits for a slow op is slower too; `steptrace explain --step ID` finds the cause.")?;
     }
-    let categories = diff.categories.iter().take(top);
+    let categories = diff.categories.iter();
     write_table(
         out,
         &["Category"],
         categories.map(|of| (vec![of.category.to_string()], &of.line.change, of.line.verdict)),
+        top,
     )?;
     let changed: Vec<_> = diff.ops.iter().filter(|op| op.line.verdict != Verdict::Noise).collect();
     let op_type = |op: &OpChange| op.row.op_type.as_deref().unwrap_or(op.row.kind.as_str()).to_owned();
-    let ops = changed.iter().take(top).map(|op| (vec![name(op), op_type(op)], &op.line.change, op.line.verdict));
-    write_table(out, &["Op", "Type"], ops)?;
-    if changed.len() > top {
-        writeln!(out, "and {} more; --top 0 prints all", units::count((changed.len() - top) as u64))?;
-    }
-    write_table(out, &["Op on its busiest thread", "In B"], diff.ops.iter().filter_map(busiest_thread).take(top))?;
+    let ops = changed.iter().map(|op| (vec![name(op), op_type(op)], &op.line.change, op.line.verdict));
+    write_table(out, &["Op", "Type"], ops, top)?;
+    write_table(out, &["Op on its busiest thread", "In B"], diff.ops.iter().filter_map(busiest_thread), top)?;
     let (noise, all) = ((diff.ops.len() - changed.len()) as u64, diff.ops.len() as u64);
     writeln!(out, "\nWithin noise: {} of {}", units::count(noise), units::counted(all, "op"))
 }

@@ -1,12 +1,34 @@
 //! The steps of a run, each with counts of what happened in it.
 
+mod fields;
+mod sessions;
+
+use serde::ser::{Error as _, SerializeSeq};
 use serde::{Serialize, Serializer};
 use steptrace_decode::index::{Step, StepNumber, Steps};
 use steptrace_decode::packed::{Record, Sorter, Table};
-use steptrace_decode::{Batch, BatchSink, Context, EventKind, Keys, Report, Run, Selection, Split, key, record};
+use steptrace_decode::{Batch, BatchSink, Context, EventKind, Flags, Keys, Report, Run, Selection, Split, key, record};
 
+use self::fields::Window;
+pub use self::sessions::SessionTimes;
+use self::sessions::Sessions;
 use crate::Result;
 use crate::json::{self, Completeness};
+
+/// What steps are listed by. All but the start put the greatest first, and equals in the order of their starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Order {
+    /// When they began.
+    #[default]
+    Start,
+    /// How long they took.
+    Duration,
+    /// How many events they hold.
+    Events,
+    /// How many bytes they moved.
+    Bytes,
+}
 
 /// The selected steps. It stays small however many they are, since each row is made when it is asked for.
 #[derive(Debug, Serialize)]
@@ -15,7 +37,11 @@ pub struct StepList<'a> {
     /// How much of the run it rests on.
     #[serde(flatten)]
     pub completeness: Completeness,
-    /// In the order of their starts.
+    /// How many steps are selected, listed or not.
+    pub selected: u64,
+    /// The times of all those, for the first thousand sessions.
+    pub sessions: Vec<SessionTimes<'a>>,
+    /// Those that are listed.
     pub steps: StepRows<'a>,
     /// What decoding found besides the events.
     #[serde(skip)]
@@ -27,7 +53,9 @@ pub struct StepList<'a> {
 pub struct StepRows<'a> {
     run: &'a Run,
     selection: Selection,
+    context: Context,
     counts: Table<Counts>,
+    may_have_fields: bool,
 }
 
 /// One step.
@@ -66,6 +94,8 @@ pub struct StepRow<'a> {
     pub repeated: bool,
     /// No rank has a part in it.
     pub helper: bool,
+    /// The fields of its own spans. Where those differ, the first process and occurrence to have a field gives it.
+    pub fields: serde_json::Map<String, serde_json::Value>,
     /// Where it is known to have run.
     pub processes: Vec<StepInProcess>,
     /// The step as the index has it.
@@ -92,7 +122,7 @@ pub struct StepInProcess {
 }
 
 record! {
-    struct Counts { step, events, ops, bytes, failed_spans }
+    struct Counts { order, step, events, ops, bytes, failed_spans }
 }
 
 impl Record for Counts {
@@ -109,6 +139,7 @@ impl Record for Counts {
 struct Counter<'a> {
     steps: &'a Steps,
     counts: Sorter<Counts>,
+    has_fields: bool,
 }
 
 impl BatchSink for Counter<'_> {
@@ -117,7 +148,11 @@ impl BatchSink for Counter<'_> {
         self.steps.split(batch, |events, _, number| {
             let Some(number) = number else { return };
             let mut counts = Counts { step: number.index() as u64, ..Counts::default() };
-            for event in events.map(|at| batch.event(at)).filter(|event| event.kind() != EventKind::Step) {
+            for event in events.map(|at| batch.event(at)) {
+                if event.kind() == EventKind::Step {
+                    self.has_fields |= event.flags().contains(Flags::HAS_FIELDS);
+                    continue;
+                }
                 counts.events += 1;
                 counts.ops += u64::from(matches!(event.kind(), EventKind::Activity | EventKind::Annotation));
                 if matches!(event.kind(), EventKind::Transfer | EventKind::Collective) {
@@ -139,23 +174,50 @@ pub fn step_within<'a>(step: Step<'a>, selection: &Selection) -> Option<Step<'a>
     })
 }
 
-/// Lists the steps.
+/// Lists the steps, in the order of their starts.
 ///
-/// The step, the session, the times and the least duration in `selection` choose steps. Its names, categories
-/// and threads choose the events that are counted, and leave out the steps that have none.
+/// The step, the session, the times and the least duration in `selection` choose steps. Its names, categories,
+/// threads and conditions choose the events that are counted, and leave out the steps that have none.
 pub fn steps<'a>(run: &'a Run, selection: &Selection, context: &Context) -> Result<StepList<'a>> {
+    top_steps(run, selection, Order::Start, usize::MAX, context)
+}
+
+/// Does as [`steps`], and lists the first `most` in some order.
+pub fn top_steps<'a>(
+    run: &'a Run,
+    selection: &Selection,
+    order: Order,
+    most: usize,
+    context: &Context,
+) -> Result<StepList<'a>> {
     let (steps, mut counted) = (context.steps(run)?, selection.clone());
     (counted.from_ns, counted.to_ns, counted.min_duration_ns) = Default::default();
-    let new = || Counter { steps, counts: Sorter::default() };
+    let new = || Counter { steps, counts: Sorter::default(), has_fields: false };
     let ((counters, report), mut all) = (context.scan_parallel(run, &counted, Split::Batches, new)?, Sorter::default());
-    counters.into_iter().for_each(|counter| all.append(counter.counts));
     let is_narrowed = selection.names.len() + selection.categories.len() + selection.threads.len() > 0;
-    let is_selected = |counts: &Counts| {
+    // Filters can hide the steps' own spans from this pass.
+    let may_have_fields =
+        is_narrowed || !selection.conditions.is_empty() || counters.iter().any(|counter| counter.has_fields);
+    counters.into_iter().for_each(|counter| all.append(counter.counts));
+    let (mut selected, mut sessions, mut listed) = (0, Sessions::default(), Sorter::default());
+    for counts in all.sorted().filter(|counts| counts.events > 0 || !is_narrowed) {
         let step = step_within(steps.get(StepNumber::new(counts.step as usize)), selection);
-        step.is_some_and(|step| step.duration_ns() >= selection.min_duration_ns) && (counts.events > 0 || !is_narrowed)
-    };
-    let steps = StepRows { run, selection: selection.clone(), counts: all.sorted().filter(is_selected).collect() };
-    Ok(StepList { completeness: (&report).into(), steps, report })
+        let Some(step) = step.filter(|step| step.duration_ns() >= selection.min_duration_ns) else { continue };
+        let size = match order {
+            Order::Start => 0,
+            Order::Duration => step.duration_ns(),
+            Order::Events => counts.events,
+            Order::Bytes => counts.bytes,
+        };
+        if order != Order::Start || selected < most as u64 {
+            listed.push(Counts { order: !size, ..counts });
+        }
+        selected += 1;
+        sessions.add(&step);
+    }
+    let (selection, context, counts) = (selection.clone(), context.clone(), listed.sorted().take(most).collect());
+    let steps = StepRows { run, selection, context, counts, may_have_fields };
+    Ok(StepList { completeness: (&report).into(), selected, sessions: sessions.into_times(), steps, report })
 }
 
 impl<'a> StepRows<'a> {
@@ -169,12 +231,18 @@ impl<'a> StepRows<'a> {
         self.counts.is_empty()
     }
 
-    /// Makes them, one at a time.
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = StepRow<'a>> {
-        self.counts.iter().filter_map(|counts| self.row(counts))
+    /// Makes them, one at a time. If steps have fields, each few hundred thousand take a pass over the run.
+    ///
+    /// It ends early if the context is cancelled.
+    pub fn iter(&self) -> impl Iterator<Item = StepRow<'a>> {
+        let mut window = self.may_have_fields.then(Window::default);
+        self.counts.iter().enumerate().map_while(move |(place, counts)| {
+            let fields = window.as_mut().map(|window| window.take(self, place)).transpose().ok()?;
+            self.row(counts, fields.unwrap_or_default())
+        })
     }
 
-    fn row(&self, counts: Counts) -> Option<StepRow<'a>> {
+    fn row(&self, counts: Counts, fields: serde_json::Map<String, serde_json::Value>) -> Option<StepRow<'a>> {
         let step = self.run.steps().get(StepNumber::new(counts.step as usize)).within(&self.selection.processes)?;
         let processes = step.occurrences.chunk_by(|one, other| one.process == other.process).map(|threads| {
             let description = self.run.processes()[threads[0].process].description();
@@ -202,6 +270,7 @@ impl<'a> StepRows<'a> {
             incomplete: step.is_incomplete,
             repeated: step.is_repeated,
             helper: step.is_helpers(),
+            fields,
             processes: processes.collect(),
             step,
         })
@@ -210,6 +279,9 @@ impl<'a> StepRows<'a> {
 
 impl Serialize for StepRows<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_seq(self.iter())
+        let mut rows = out.serialize_seq(Some(self.len()))?;
+        self.iter().try_for_each(|row| rows.serialize_element(&row))?;
+        self.context.check().map_err(S::Error::custom)?;
+        rows.end()
     }
 }
