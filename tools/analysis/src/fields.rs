@@ -32,7 +32,8 @@ impl BatchSink for Search<'_> {
                 if name == self.wanted {
                     self.is_accepted |= (self.accepts)(value);
                     if self.example.as_ref().is_none_or(|(ns, _)| event.start_ns() <= *ns) {
-                        self.example = self.example.take().into_iter().chain([(event.start_ns(), value.to_string())]).min();
+                        self.example =
+                            self.example.take().into_iter().chain([(event.start_ns(), value.to_string())]).min();
                     }
                 }
                 if !self.names.contains(name)

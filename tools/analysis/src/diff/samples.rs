@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use steptrace_decode::index::{Session, Step, StepNumber, Steps, StepsMeeting};
+use steptrace_decode::index::{Step, StepNumber, Steps};
 use steptrace_decode::packed::{Record, Sorter, Table};
 use steptrace_decode::{Batch, BatchSink, Context, Event, EventKind, Flags, Row, Run, Selection, Split, record};
 
@@ -50,18 +50,10 @@ pub(super) struct Series<'a> {
     end_ns: u64,
 }
 
-/// The session that is meant. If conditions leave it no step, they mean that of the first step that they leave.
-fn session_of<'a>(steps: &'a Steps, selection: &Selection, meeting: &StepsMeeting) -> Option<&'a Session> {
-    let meant = steps.session(selection)?;
-    let mut left = steps.numbers().filter(|&number| meeting.contains(number)).map(|number| steps.session_of(number));
-    let is_named = selection.session.is_some() || selection.step.is_some();
-    if is_named || left.clone().any(|session| session.number == meant.number) { Some(meant) } else { left.next() }
-}
-
 impl<'a> Series<'a> {
     pub(super) fn new(run: &'a Run, selection: &'a Selection, context: &Context) -> Result<Self> {
         let (steps, meeting) = (context.steps(run)?, context.steps_meeting(run, selection)?);
-        let (session, chosen) = (session_of(steps, selection, &meeting), steps.chosen(selection).first().copied());
+        let (session, chosen) = (meeting.session(steps, selection), steps.chosen(selection).first().copied());
         let name = session.and_then(|session| session.name.as_deref());
         let mut series =
             Self { steps, selection, session: name, members: Table::default(), whole: 0, chosen, events: 0, end_ns: 0 };

@@ -82,10 +82,12 @@ pub fn explain(run: &Run, selection: &Selection, context: &Context, options: &Op
         return Err(Error::NoSuchStep(id));
     }
     selection.step = None;
-    let session = chosen.map(|number| steps.get(number).session).or_else(|| steps.session(&selection));
-    selection.session = None;
+    // Like a session, conditions choose the steps to judge. A cause can be in any other.
+    let meeting = context.steps_meeting(run, &selection)?;
+    let session = chosen.map(|number| steps.get(number).session).or_else(|| meeting.session(steps, &selection));
+    (selection.session, selection.conditions) = Default::default();
 
-    let mut timing = session.map(|session| Timing::of(run, &selection, session, chosen)).unwrap_or_default();
+    let mut timing = session.map(|session| Timing::of(run, &selection, &meeting, session, chosen)).unwrap_or_default();
     let typical_ns = (!timing.steps.is_empty()).then_some(timing.typical_ns as u64);
     let stalls = hangs::find(run, &selection, context, session, typical_ns)?;
     // A stall accounts for the time of the steps in which the job stopped.

@@ -11,7 +11,7 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
-use steptrace_decode::index::{MissingCause, Session, Step, StepNumber};
+use steptrace_decode::index::{MissingCause, Session, Step, StepNumber, StepsMeeting};
 use steptrace_decode::{Run, Selection, Status};
 use steptrace_format::layout::mix;
 
@@ -96,14 +96,21 @@ pub(super) struct Timing {
 
 impl Timing {
     /// `wanted` is kept in any case.
-    pub(super) fn of(run: &Run, selection: &Selection, session: &Session, wanted: Option<StepNumber>) -> Self {
+    pub(super) fn of(
+        run: &Run,
+        selection: &Selection,
+        meeting: &StepsMeeting,
+        session: &Session,
+        wanted: Option<StepNumber>,
+    ) -> Self {
         let gaps = Gaps::of(run);
         // Where a step's own span is lost, what is left of its events does not give its time.
         let has_time = |step: &Step<'_>| {
             step.timed().any(|part| matches!(part.status, Some(Status::Complete | Status::Open)))
                 || !gaps.touch(step.start_ns(), step.end_ns())
-                || Some(step.number) == wanted
         };
+        let is_judged =
+            |step: &Step<'_>| has_time(step) && meeting.contains(step.number) || Some(step.number) == wanted;
         let is_selected = |step: &Step<'_>| {
             selection.from_ns.is_none_or(|ns| step.end_ns() >= ns)
                 && selection.to_ns.is_none_or(|ns| step.start_ns() <= ns)
@@ -112,7 +119,7 @@ impl Timing {
         let all = || in_session().filter(is_selected);
         let (mut is_loop, mut reached_ns, mut first_ns) = (true, 0, u64::MAX);
         let mut slowest = BinaryHeap::new();
-        for step in all().filter(|step| !step.is_open() && has_time(step)) {
+        for step in all().filter(|step| !step.is_open() && is_judged(step)) {
             let (start, end) = (step.start_ns(), step.end_ns());
             is_loop &= end >= reached_ns && (start >= reached_ns || !step.longest().is_detached);
             let since_ns = if is_loop && reached_ns > 0 { reached_ns } else { start };
@@ -128,7 +135,7 @@ impl Timing {
         let mut before = None;
         for (at, step) in (0..).zip(all()) {
             let (start, end) = (step.start_ns(), step.end_ns());
-            if !has_time(&step) {
+            if !is_judged(&step) {
                 before = None;
                 continue;
             }

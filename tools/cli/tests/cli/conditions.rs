@@ -101,3 +101,13 @@ fn a_condition_that_cannot_hold_says_why() {
     }
     steptrace(&["summary", "--where", "batch>1000"], &dir).exits(0).says("no event matches the filters");
 }
+
+#[test]
+fn explain_judges_the_steps_that_meet_the_conditions_and_finds_causes_in_any() {
+    let server = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/cases/server.steptrace");
+    let text = steptrace(&["explain", "--where", "tenant=a"], server).exits(0).stdout;
+    assert!(text.contains("Step 1004 of request took 277 ms") && text.contains("because kv_compact"), "{text}");
+    // That compaction was in a batch of 3.
+    let text = steptrace(&["explain", "--where", "batch_size>=8"], server).exits(0).stdout;
+    assert!(text.contains("because prefill") && !text.contains("kv_compact"), "{text}");
+}

@@ -3,7 +3,7 @@
 use std::sync::{Arc, PoisonError};
 
 use super::step_fields::StepCodes;
-use super::{StepNumber, Steps};
+use super::{Session, StepNumber, Steps};
 use crate::batch::{Batch, BatchSink, Split};
 use crate::condition::Condition;
 use crate::context::{Cancelled, Context};
@@ -57,6 +57,18 @@ impl StepsMeeting {
     /// Whether the step is one of them.
     pub fn contains(&self, step: StepNumber) -> bool {
         self.bits.as_ref().is_none_or(|bits| bits[step.index() / 64] >> (step.index() % 64) & 1 == 1)
+    }
+
+    /// The [session that is meant](Steps::session). If none is named and the conditions leave the main one no step,
+    /// they mean that of the first step that they leave.
+    pub fn session<'a>(&self, steps: &'a Steps, selection: &Selection) -> Option<&'a Session> {
+        let meant = steps.session(selection)?;
+        let left = steps.numbers().filter(|&number| self.contains(number)).map(|number| steps.session_of(number));
+        let is_settled = self.bits.is_none() || selection.session.is_some() || selection.step.is_some();
+        if is_settled || left.clone().any(|session| session.number == meant.number) {
+            return Some(meant);
+        }
+        left.chain([meant]).next()
     }
 }
 
