@@ -18,7 +18,9 @@ mod needs;
 pub mod packed;
 mod scenario;
 pub mod synthetic;
+mod tmux;
 
 pub use decoded::{Decoded, OwnedEvent};
 pub use needs::{announce, lacks, wait_until};
 pub use scenario::{Recorded, Running, Scenario, command};
+pub use tmux::Tmux;

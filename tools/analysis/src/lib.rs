@@ -15,6 +15,7 @@ mod device;
 pub mod diff;
 pub mod distribution;
 mod error;
+pub mod events;
 #[allow(missing_docs)]
 pub mod explain;
 pub mod fields;
@@ -31,6 +32,7 @@ pub mod steps;
 pub mod summary;
 pub mod text;
 pub mod units;
+pub mod watch;
 
 pub use error::{Error, Result};
 pub use note::Note;

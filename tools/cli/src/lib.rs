@@ -3,7 +3,9 @@
 #![doc(hidden)]
 
 mod commands;
+mod following;
 mod input;
+mod listing;
 mod output;
 mod runs;
 mod selection;

@@ -257,6 +257,11 @@ impl Filters {
         Ok(selection)
     }
 
+    /// What each `--process` names.
+    pub(crate) fn processes(&self) -> impl Iterator<Item = &str> {
+        self.process.iter().map(|text| syntax::trim(text)).filter(|text| !text.is_empty())
+    }
+
     /// For a command that applies some filters to steps and others to events.
     pub(crate) fn resolve_silently(&self, run: &Run) -> Result<Selection> {
         let mut selection = Selection::default();
@@ -270,7 +275,7 @@ impl Filters {
         if selection.from_ns.zip(selection.to_ns).is_some_and(|(from_ns, to_ns)| from_ns > to_ns) {
             return Err(WrongUsage("--from is later than --to".to_owned()).into());
         }
-        for wanted in self.process.iter().map(|text| syntax::trim(text)).filter(|text| !text.is_empty()) {
+        for wanted in self.processes() {
             selection.processes.extend(processes_named(run.processes().iter().map(Process::description), wanted)?);
         }
         (selection.threads, selection.names) = (self.thread.clone(), self.name.clone());

@@ -245,6 +245,11 @@ impl Process {
         self.clock_map.piece(anchor_ticks, anchor_ns, ticks, &self.correction)
     }
 
+    /// Whether it is in a round of a [`Tail`](crate::Tail) and runs on, so that its open spans will come again.
+    pub fn has_later_rounds(&self) -> bool {
+        self.round.as_ref().is_some_and(|round| !round.is_last())
+    }
+
     /// Whether pairing comes upon the begin record of this span, sooner or later.
     pub(crate) fn has_begin_of(&self, span: SpanId) -> bool {
         match &self.round {

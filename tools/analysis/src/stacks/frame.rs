@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 use steptrace_decode::{Category, Event, EventKind, LeftOutStep, Status};
-use steptrace_format::key;
 
+use crate::events::{Listed, option_json};
 use crate::json;
 
 /// A span can be given any number of fields while it is open.
@@ -68,13 +68,9 @@ impl Length {
 }
 
 fn options(event: &Event<'_>) -> Map<String, Json> {
-    use key::{BYTES, FAILED, FROM, GROUP, ID, PANICKED, RANK, SEQ, SIZE, TO, VALUE};
-    let option = |number| {
-        let value = event.attribute(number)?;
-        let value = if matches!(number, ID | SEQ) { value.to_string().into() } else { json::value(value) };
-        Some((key::name(number)?.to_owned(), value))
-    };
-    [FROM, TO, ID, GROUP, SEQ, SIZE, RANK, BYTES, VALUE, FAILED, PANICKED].into_iter().filter_map(option).collect()
+    // Every registered op has a device, which says nothing about where a thread is.
+    let is_listed = |(name, _): &(&str, _)| *name != "device" || event.kind() != EventKind::Activity;
+    Listed(*event).options().filter(is_listed).map(|(name, it)| (name.to_owned(), option_json(name, it))).collect()
 }
 
 impl Frame {

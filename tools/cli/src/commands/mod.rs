@@ -4,6 +4,7 @@ mod clean;
 mod completions;
 mod control;
 mod diff;
+mod events;
 mod explain;
 mod export;
 mod info;
@@ -15,6 +16,7 @@ mod stacks;
 mod steps;
 mod stepstats;
 mod summary;
+mod top;
 
 use crate::Outcome;
 
@@ -24,6 +26,7 @@ pub(crate) enum Command {
     Completions(completions::Completions),
     Control(control::Control),
     Diff(diff::Diff),
+    Events(events::Events),
     Explain(explain::Explain),
     Export(export::Export),
     Info(info::Info),
@@ -35,6 +38,7 @@ pub(crate) enum Command {
     Steps(steps::Steps),
     Stepstats(stepstats::Stepstats),
     Summary(summary::Summary),
+    Top(top::Top),
 }
 
 impl Command {
@@ -44,6 +48,7 @@ impl Command {
             Self::Completions(command) => command.run(),
             Self::Control(command) => command.run(),
             Self::Diff(command) => command.run(),
+            Self::Events(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Export(command) => command.run(),
             Self::Info(command) => command.run(),
@@ -55,6 +60,7 @@ impl Command {
             Self::Steps(command) => command.run(),
             Self::Stepstats(command) => command.run(),
             Self::Summary(command) => command.run(),
+            Self::Top(command) => command.run(),
         }
     }
 }

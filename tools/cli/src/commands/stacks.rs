@@ -2,12 +2,13 @@
 
 use std::io::{self, Write};
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use steptrace_analysis::stacks::{Frame, Length, ProcessStacks, ThreadStack, stacks};
-use steptrace_decode::{EventKind, State};
+use steptrace_decode::State;
 
 use crate::Outcome;
 use crate::input::{self, Input};
+use crate::output::event_text::Title;
 use crate::output::table::Table;
 use crate::output::{self, plain, units};
 use crate::selection::Filters;
@@ -49,23 +50,14 @@ impl Stacks {
 
 /// A frame on one line.
 fn describe(frame: &Frame) -> String {
-    let step = frame.step.map(|id| frame.session.as_ref().map_or(id.to_string(), |session| format!("{session}:{id}")));
-    let mut words = vec![match (frame.kind, &frame.op_type) {
-        (EventKind::Step, _) => format!("step {}", step.as_deref().unwrap_or("")),
-        (_, Some(op_type)) => format!("{} ({op_type})", frame.name),
-        (EventKind::Region | EventKind::Instant, _) => frame.name.clone(),
-        (kind, _) => format!("{kind} {}", frame.name),
-    }];
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let option = |(name, value): (&String, &Value)| match value {
-        Value::Bool(true) => name.clone(),
-        _ => format!("{name}: {}", text(value)),
-    };
-    words.extend(frame.options.iter().map(option));
-    words.extend(frame.fields.iter().map(|(name, value)| format!("{name}={}", text(value))));
-    words.extend(step.filter(|_| frame.kind != EventKind::Step).map(|step| format!("[step {step}]")));
-    words.extend((!frame.sampled).then(|| "(not sampled: what ran in it is not recorded)".to_owned()));
-    words.join("  ")
+    fn texts(values: &Map<String, Value>) -> impl Iterator<Item = (&str, String)> {
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        values.iter().map(move |(name, value)| (name.as_str(), text(value)))
+    }
+    let (step, mut line) = (frame.step.map(|id| (frame.session.as_deref(), id)), String::new());
+    let title = Title { kind: frame.kind, name: &frame.name, op_type: frame.op_type.as_deref(), step };
+    title.describe(texts(&frame.options), texts(&frame.fields), &mut line);
+    line + if frame.sampled { "" } else { "  (not sampled: what ran in it is not recorded)" }
 }
 
 fn write_process(out: &mut dyn Write, process: &ProcessStacks, is_filtered: bool) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! What the tool prints and writes. Results go to stdout; notes and progress go to stderr.
 
 pub(crate) mod draft;
+pub(crate) mod event_text;
 pub(crate) mod file;
 pub(crate) mod folder;
 mod leftovers;

@@ -10,6 +10,7 @@ mod conditions;
 mod control;
 mod damage;
 mod diff;
+mod events;
 mod export;
 mod filters;
 mod forks;
@@ -32,3 +33,5 @@ mod stepstats;
 mod summary;
 mod text;
 mod tool;
+#[cfg(unix)]
+mod top;

@@ -38,6 +38,10 @@ impl Round {
         Self { before, after: (!is_last).then(OnceLock::new), unbroken_from }
     }
 
+    pub(crate) fn is_last(&self) -> bool {
+        self.after.is_none()
+    }
+
     /// Whether it has to be scanned before the next can begin.
     pub(crate) fn awaits_scan(&self) -> bool {
         self.after.as_ref().is_some_and(|after| after.get().is_none())

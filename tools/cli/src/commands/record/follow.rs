@@ -9,6 +9,8 @@ use steptrace_decode::archive::Drain;
 use steptrace_decode::{Catalog, Description, Error, RunEntry, State};
 use steptrace_folder::{Hold, Life, family};
 
+use crate::listing::{Changes, Listing};
+
 /// The pause between rounds. A ring of the default size lasts over 100 ms at any speed.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
@@ -25,8 +27,7 @@ pub(super) enum Scope {
 pub(super) struct Follower {
     pub(super) drain: Drain,
     scope: Scope,
-    /// The folders that have been looked at, and are still there.
-    listed: HashSet<PathBuf>,
+    listing: Listing,
     /// Why a folder in `record`'s own could not be read at the last look.
     pub(super) refused: Option<Error>,
     last_listing: Option<Instant>,
@@ -64,19 +65,13 @@ impl Holds {
     }
 }
 
-/// A process's folder is hidden until it is whole.
-fn visible_entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")).map(|entry| entry.path())
-}
-
 impl Follower {
     pub(super) fn new(drain: Drain, scope: Scope) -> Self {
-        let (listed, attached, families, holds) = Default::default();
+        let (listing, attached, families, holds) = Default::default();
         Self {
             drain,
             scope,
-            listed,
+            listing,
             refused: None,
             last_listing: None,
             attached,
@@ -102,13 +97,10 @@ impl Follower {
             Scope::Own(folders) => &folders[..],
             Scope::Attached(paths) => paths,
         };
-        let annexes =
-            self.families.iter().filter(|_| matches!(self.scope, Scope::Attached(_))).map(|&id| family::annex(id));
-        let listed: HashSet<_> =
-            folders.iter().cloned().chain(annexes).flat_map(|folder| visible_entries(&folder)).collect();
-        let new: Vec<_> = listed.difference(&self.listed).cloned().collect();
-        self.listed.difference(&listed).for_each(|gone| self.holds.forget(gone));
-        (self.listed, self.last_listing) = (listed, Some(Instant::now()));
+        let families = self.families.iter().copied().filter(|_| matches!(self.scope, Scope::Attached(_)));
+        let Changes { new, gone } = self.listing.changes(folders.iter().cloned(), families);
+        gone.iter().for_each(|gone| self.holds.forget(gone));
+        self.last_listing = Some(Instant::now());
         match &self.scope {
             Scope::Own(_) => {
                 self.refused = None;
@@ -117,7 +109,7 @@ impl Follower {
                         Ok(catalog) => catalog.runs().iter().for_each(|run| self.attach(run)),
                         Err(error) => {
                             self.refused = Some(error);
-                            self.listed.remove(&folder);
+                            self.listing.forget(&folder);
                         }
                     }
                 }

@@ -1,0 +1,90 @@
+//! The steps that one process has ended in one session: how many a second, and how long they took.
+
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
+use steptrace_decode::Span;
+
+use super::recent::Recent;
+use crate::distribution::Distribution;
+
+/// However slow the steps are, the figures rest on those of at least so many different seconds.
+const LEAST_BUCKETS: usize = 8;
+
+/// One step, which several threads can each open.
+#[derive(Clone, Copy)]
+struct Joined {
+    start_ns: u64,
+    end_ns: u64,
+    thread: u32,
+}
+
+#[derive(Default)]
+struct Bucket {
+    durations: Distribution,
+    /// The end of the step before its first, or else the start of that.
+    from_ns: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Steps {
+    /// By id, those that another thread may yet end too.
+    joining: FxHashMap<u64, Joined>,
+    ended: Distribution,
+    buckets: Recent<Bucket>,
+    first_start_ns: Option<u64>,
+    counted_until_ns: Option<u64>,
+    pub(super) last_end_ns: u64,
+}
+
+impl Steps {
+    pub(super) fn add(&mut self, id: u64, span: &Span<'_>) {
+        let new = Joined { start_ns: span.start_ns(), end_ns: span.end_ns(), thread: span.thread_serial() };
+        self.first_start_ns = Some(self.first_start_ns.map_or(new.start_ns, |ns| ns.min(new.start_ns)));
+        self.last_end_ns = self.last_end_ns.max(new.end_ns);
+        match self.joining.entry(id) {
+            Entry::Vacant(place) if !span.is_detached() => _ = place.insert(new),
+            Entry::Occupied(mut known) if !span.is_detached() => {
+                let known = known.get_mut();
+                if known.thread == new.thread {
+                    self.ended.add(known.end_ns - known.start_ns);
+                    *known = new;
+                } else {
+                    (known.start_ns, known.end_ns) = (known.start_ns.min(new.start_ns), known.end_ns.max(new.end_ns));
+                }
+            }
+            _ => _ = self.ended.add(span.duration_ns()),
+        }
+    }
+
+    /// `is_open_elsewhere` says of an id whether another thread than this one has it open. Returns the longest new step.
+    pub(super) fn end_round(&mut self, now_ns: u64, is_open_elsewhere: impl Fn(u64, u32) -> bool) -> Option<u64> {
+        for (_, step) in self.joining.extract_if(|&id, step| !is_open_elsewhere(id, step.thread)) {
+            self.ended.add(step.end_ns - step.start_ns);
+        }
+        let longest_ns = self.ended.max_ns();
+        if longest_ns.is_some() {
+            let from_ns = self.counted_until_ns.replace(self.last_end_ns).or(self.first_start_ns).unwrap_or(0);
+            let bucket = self.buckets.at(now_ns);
+            if bucket.durations.max_ns().is_none() {
+                bucket.from_ns = from_ns;
+            }
+            bucket.durations.merge(&std::mem::take(&mut self.ended));
+        }
+        self.buckets.forget(now_ns, LEAST_BUCKETS);
+        longest_ns
+    }
+
+    /// Those of the recent steps, in parts.
+    pub(super) fn durations(&self) -> impl Iterator<Item = &Distribution> {
+        self.buckets.iter().map(|bucket| &bucket.durations)
+    }
+
+    /// It falls once the next step is overdue.
+    pub(super) fn per_second(&self, now_ns: u64) -> Option<f64> {
+        let (from_ns, until_ns) = (self.buckets.iter().next()?.from_ns, self.counted_until_ns?);
+        let (count, busy_ns) = (self.durations().map(Distribution::count).sum::<u64>(), until_ns.checked_sub(from_ns)?);
+        let ns = busy_ns.max(now_ns.saturating_sub(from_ns + busy_ns / count.max(1)));
+        (ns > 0).then(|| count as f64 * 1e9 / ns as f64)
+    }
+}
