@@ -182,6 +182,8 @@ keys! {
     CAPTURED_NS = 122 "captured_ns",
     /// In a description: the id that the process shares with those that it forks or was forked from.
     FAMILY = 124 "family",
+    /// In a description: the file name of the trace that the recording was imported from.
+    IMPORTED = 125 "imported",
 }
 
 /// Key `SITE_FIELD + n` is the field that the site names `n`th.

@@ -53,7 +53,8 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
         Some(steptrace_export::Error::Io(cause)) => Some(cause),
         _ => error.downcast_ref(),
     };
-    cause.is_some_and(|cause: &std::io::Error| cause.kind() == std::io::ErrorKind::BrokenPipe)
+    let of_import = || error.downcast_ref().and_then(steptrace_import::Error::io_kind);
+    cause.map(std::io::Error::kind).or_else(of_import) == Some(std::io::ErrorKind::BrokenPipe)
 }
 
 /// Runs the tool with these arguments, the first of which is its name, and returns its exit code.

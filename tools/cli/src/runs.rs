@@ -20,7 +20,7 @@ pub(crate) fn default_dir() -> PathBuf {
 
 #[derive(clap::Args, Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Runs {
-    /// Data folders, processes' folders or archives [default: $STEPTRACE_DIR, else ./steptrace.data]
+    /// Data folders, processes' folders, archives, or other profilers' traces [default: $STEPTRACE_DIR, else ./steptrace.data]
     #[arg(value_name = "PATH")]
     pub(crate) paths: Vec<PathBuf>,
     /// Read the run whose id is or starts with this, in place of the newest
@@ -35,7 +35,8 @@ impl Runs {
     /// The folders and archives that are read.
     pub(crate) fn sources(&self) -> Result<Vec<PathBuf>> {
         let default = self.paths.is_empty().then(default_dir);
-        self.paths.iter().chain(&default).map(|path| crate::sources::readable(path)).collect()
+        let paths = self.paths.iter().chain(&default).map(|path| crate::sources::readable(path));
+        crate::sources::with_traces_imported(paths.collect::<Result<_>>()?)
     }
 
     pub(crate) fn catalog(&self) -> Result<Catalog> {

@@ -1,14 +1,43 @@
 //! Turning the paths that people give into ones that can be read.
 //!
 //! One file of a recording stands for its folder. A pipe is copied to a file without a name, since an archive is read
-//! out of order and more than once.
+//! out of order and more than once. Other profilers' traces are imported into such a file.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use steptrace_decode::file_kind::{FileKind, belongs_to_recording};
+use steptrace_import::Sources;
+
+/// The traces that the command reads.
+static TRACES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// Keeps any output from taking the place of these traces.
+pub(crate) fn protect(traces: &[PathBuf]) {
+    TRACES.lock().unwrap_or_else(PoisonError::into_inner).extend_from_slice(traces);
+}
+
+pub(crate) fn protected_traces() -> Vec<PathBuf> {
+    TRACES.lock().unwrap_or_else(PoisonError::into_inner).clone()
+}
+
+/// `paths`, with one archive in the place of the traces among them. Asking again gives the same answer.
+pub(crate) fn with_traces_imported(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    static IMPORTED: Mutex<Vec<(Vec<PathBuf>, Sources)>> = Mutex::new(Vec::new());
+    let mut imported = IMPORTED.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, sources)) = imported.iter().find(|(known, _)| *known == paths) {
+        return Ok(sources.paths().to_vec());
+    }
+    let sources = Sources::new(&paths, &crate::input::context())?;
+    sources.notes().iter().cloned().for_each(crate::output::note_once);
+    protect(sources.traces());
+    let readable = sources.paths().to_vec();
+    imported.push((paths, sources));
+    Ok(readable)
+}
 
 /// A path that holds what `path` stands for. `-` is stdin. Asking again gives the same answer.
 pub(crate) fn readable(path: &Path) -> Result<PathBuf> {
@@ -55,7 +84,7 @@ mod piped {
     use std::io::{IsTerminal, Seek};
     use std::os::fd::AsRawFd;
     use std::os::unix::fs::FileTypeExt;
-    use std::sync::{Mutex, MutexGuard, PoisonError};
+    use std::sync::MutexGuard;
 
     use anyhow::{bail, ensure};
 

@@ -58,7 +58,7 @@ impl FoundRecording {
         };
         match state {
             State::Running => folder::now_ns(),
-            State::Exited => header.exited.unix_ns,
+            State::Exited | State::Imported => header.exited.unix_ns,
             State::Copied => header.copied.unix_ns,
             State::Died | State::Unknown => last_activity_ns().max(*started_ns),
         }
@@ -77,7 +77,7 @@ impl FoundRecording {
         let (end, last_seen_ns) = match who.state {
             State::Running => (End::NotYet, self.last_seen_ns()),
             State::Copied => (End::Unmarked, self.last_seen_ns()),
-            State::Exited => (End::Exited, self.last_seen_ns()),
+            State::Exited | State::Imported => (End::Exited, self.last_seen_ns()),
             _ => (End::Unmarked, self.last_event_ns().unwrap_or(0)),
         };
         Life { who, last_seen_ns: last_seen_ns.max(who.started_ns), end }

@@ -59,7 +59,13 @@ impl Context {
         if self.is_cancelled.load(Relaxed) { Err(Cancelled) } else { Ok(()) }
     }
 
-    fn pass<T>(&self, bytes: u64, work: impl FnOnce() -> T) -> T {
+    /// Tells how far a [`pass`](Self::pass) is: so many more bytes are read.
+    pub fn advance(&self, bytes: u64) {
+        self.progress.iter().for_each(|progress| progress.advance(bytes));
+    }
+
+    /// Shows `work` as a pass over so many bytes.
+    pub fn pass<T>(&self, bytes: u64, work: impl FnOnce() -> T) -> T {
         self.progress.iter().for_each(|progress| progress.begin(bytes));
         let result = work();
         self.progress.iter().for_each(|progress| progress.end());

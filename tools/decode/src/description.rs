@@ -26,6 +26,8 @@ pub enum State {
     /// It had not exited, and nothing shows whether it had died: the folder is a copy, or the process
     /// is on a host or in a container that cannot be seen from here.
     Unknown,
+    /// Its recording was made from another profiler's trace, which does not say.
+    Imported,
 }
 
 impl State {
@@ -37,6 +39,7 @@ impl State {
             Self::Exited => "exited",
             Self::Died => "died",
             Self::Unknown => "unknown",
+            Self::Imported => "imported",
         }
     }
 }
@@ -115,6 +118,8 @@ pub struct Description {
     pub started_ns: u64,
     /// Which steps it recorded, as `STEPTRACE_SAMPLE` spells it, unless that is all or is not known.
     pub sampling: Option<String>,
+    /// The file name of the trace that it was imported from.
+    pub imported_from: Option<String>,
     /// If the recording is a capture, the step that it is for.
     pub captured: Option<CapturedStep>,
     pub(crate) archived_captures: Vec<Capture>,
@@ -182,6 +187,9 @@ impl Description {
             (key::CLOCK, Raw::Text(bytes)) => self.clock = text(bytes),
             (key::STORAGE, Raw::Text(bytes)) => self.storage = Some(text(bytes).into()),
             (key::SAMPLING, Raw::Text(bytes)) => self.sampling = Some(text(bytes)),
+            (key::IMPORTED, Raw::Text(bytes)) => {
+                (self.imported_from, self.state) = (Some(text(bytes)), State::Imported)
+            }
             (key::PID, Raw::Uint(pid)) => self.pid = pid,
             (key::RANK, Raw::Uint(rank)) => self.rank = Some(rank),
             (key::SIZE, Raw::Uint(ranks)) => self.ranks = Some(ranks),

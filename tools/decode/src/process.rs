@@ -179,7 +179,7 @@ impl Process {
     pub fn ended_ns(&self) -> Option<u64> {
         let header = &self.description.header;
         let end = match self.description.state {
-            State::Exited => header.exited,
+            State::Exited | State::Imported => header.exited,
             State::Running | State::Copied => header.copied,
             State::Died | State::Unknown => return None,
         };

@@ -3,7 +3,7 @@
 //! A [`Process`] says who made a recording, and starts a [`Recording`], which is a folder. Each [`Thread`] of that
 //! takes its events in order of time. An event has a [`Site`], which is what all the events of one macro call share,
 //! and *attributes* of its own: pairs of a [`key`] and a [`Value`]. The bytes come from the recorder's own ring writer,
-//! so every command reads them as it does a program's.
+//! so every command reads them as it does a program's. A recording of any size can be [streamed](Process::stream) instead.
 //!
 //! ```
 //! use steptrace_write::{Process, Site, key};
@@ -24,12 +24,14 @@
 #![forbid(unsafe_code)]
 
 mod clock;
+mod destination;
 mod process;
 mod recording;
 mod site;
 mod thread;
 
 pub use clock::{Clocks, TICKS_PER_NS};
+pub use destination::Destination;
 pub use process::Process;
 pub use recording::Recording;
 pub use site::{AsSite, Site, SiteId, Value};

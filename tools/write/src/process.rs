@@ -1,14 +1,17 @@
 //! Who makes a recording.
 
+use std::cell::RefCell;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::{fs, io};
 
 use steptrace_format::{Category, key};
 
 use crate::clock::UnixTime;
-use crate::{Clocks, Image, Recording, Value};
+use crate::destination::Storage;
+use crate::{Clocks, Destination, Image, Recording, Value};
 
 /// Who makes a recording. Processes are one run only if they share a [`run`](Self::run) or a lineage.
 #[derive(Clone, Debug)]
@@ -27,6 +30,9 @@ pub struct Process {
     pub(crate) copied_ns: Option<u64>,
     sampling: Option<String>,
     restarts: Option<[u64; 2]>,
+    boot_id: Option<String>,
+    imported_from: Option<String>,
+    pub(crate) is_helper: bool,
 }
 
 impl Process {
@@ -47,6 +53,9 @@ impl Process {
             copied_ns: None,
             sampling: None,
             restarts: None,
+            boot_id: None,
+            imported_from: None,
+            is_helper: false,
         }
     }
 
@@ -120,6 +129,26 @@ impl Process {
         Self { sampling: Some(rule.to_owned()), ..self }
     }
 
+    /// Sets the boot id, which is otherwise the host's name. Processes share a clock only if they agree in both.
+    pub fn boot_id(self, id: &str) -> Self {
+        Self { boot_id: Some(id.to_owned()), ..self }
+    }
+
+    /// Says that its events come from the trace with this file name, so that nothing is known of how it ended.
+    pub fn imported_from(self, name: &str) -> Self {
+        Self { imported_from: Some(name.to_owned()), ..self }
+    }
+
+    /// Says that its rank is another process's.
+    pub fn helper(self) -> Self {
+        Self { is_helper: true, ..self }
+    }
+
+    /// Starts a recording with this id, whose blocks go to `destination` as they fill. Nothing is overwritten.
+    pub fn stream(&self, id: u64, started_ns: u64, destination: Rc<RefCell<dyn Destination>>) -> Recording {
+        Recording::new(self.clone(), id, started_ns, Storage::Stream(destination))
+    }
+
     /// Starts its recording in a new folder in `dir`. No event can be earlier than `started_ns`.
     ///
     /// # Errors
@@ -135,7 +164,7 @@ impl Process {
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(builder, 0o700);
         builder.create(&folder)?;
-        Ok(Recording::new(self.clone(), id, started_ns, Some(folder)))
+        Ok(Recording::new(self.clone(), id, started_ns, Storage::Folder(folder)))
     }
 
     /// Makes in memory the recording of what `record` records. Its id is its pid, so it is the same each time.
@@ -144,7 +173,7 @@ impl Process {
     ///
     /// If a thread went back in time, or there were too many names.
     pub fn image(&self, started_ns: u64, record: impl FnOnce(&Recording)) -> io::Result<Image> {
-        let recording = Recording::new(self.clone(), self.os_id(), started_ns, None);
+        let recording = Recording::new(self.clone(), self.os_id(), started_ns, Storage::Image);
         record(&recording);
         recording.write_tables()
     }
@@ -159,7 +188,7 @@ impl Process {
             (key::PROGRAM, Value::Inline(&self.program)),
             (key::PID, self.os_id().into()),
             (key::HOST, Value::Inline(&self.host)),
-            (key::BOOT_ID, Value::Inline(&self.host)),
+            (key::BOOT_ID, Value::Inline(self.boot_id.as_ref().unwrap_or(&self.host))),
             (key::LINEAGE, Value::Uints(&self.lineage)),
             (key::CLOCK, Value::Inline("counter")),
         ];
@@ -168,6 +197,7 @@ impl Process {
         attributes.extend(self.ranks.map(|ranks| (key::SIZE, ranks.into())));
         attributes.extend(self.sampling.as_deref().map(|rule| (key::SAMPLING, Value::Inline(rule))));
         attributes.extend(self.restarts.as_ref().map(|counts| (key::RESTARTS, Value::Uints(counts))));
+        attributes.extend(self.imported_from.as_deref().map(|name| (key::IMPORTED, Value::Inline(name))));
         attributes.extend(Category::ALL.iter().map(|category| (key::CATEGORY_NAME, Value::Inline(category.as_str()))));
         attributes
     }

@@ -14,6 +14,7 @@ use steptrace_format::names::{self, Mirror, Table};
 use steptrace_format::slot::{self, Saved};
 use steptrace_format::text::{self, MAX_TEXT_BYTES};
 
+use crate::destination::Storage;
 use crate::{Clocks, Image, Process, Site, SiteId, Thread, Value};
 
 /// A recording that is being written. If it is dropped before it is [finished](Self::finish), its folder is removed.
@@ -21,8 +22,7 @@ pub struct Recording {
     pub(super) process: Process,
     pub(super) id: u64,
     pub(super) started_ns: u64,
-    /// Without a folder, the files go to `image`.
-    folder: Option<PathBuf>,
+    pub(super) storage: Storage,
     image: RefCell<Image>,
     first_error: RefCell<Option<io::Error>>,
     entries: RefCell<Vec<u64>>,
@@ -49,13 +49,13 @@ impl Mirror for NoMirror {
 }
 
 impl Recording {
-    pub(super) fn new(process: Process, id: u64, started_ns: u64, folder: Option<PathBuf>) -> Self {
+    pub(super) fn new(process: Process, id: u64, started_ns: u64, storage: Storage) -> Self {
         Self {
             image: RefCell::default(),
             process,
             id,
             started_ns,
-            folder,
+            storage,
             first_error: RefCell::default(),
             entries: RefCell::default(),
             ids: RefCell::default(),
@@ -74,6 +74,12 @@ impl Recording {
         self.first_error.borrow_mut().get_or_insert_with(|| io::Error::new(kind, message));
     }
 
+    pub(super) fn fail_on(&self, result: io::Result<()>) {
+        if let Err(error) = result {
+            self.first_error.borrow_mut().get_or_insert(error);
+        }
+    }
+
     fn or_fail_as_full(&self, id: Option<u32>) -> u32 {
         id.unwrap_or_else(|| {
             self.fail(io::ErrorKind::InvalidInput, "the recording has more names than its table holds".to_owned());
@@ -81,7 +87,7 @@ impl Recording {
         })
     }
 
-    /// Starts a thread with a new ring. The ring is in memory until the thread is dropped.
+    /// Starts a thread with a new ring. Unless it is streamed, the ring is in memory until the thread is dropped.
     pub fn thread(&self, name: &str) -> Thread<'_> {
         Thread::new(self, name)
     }
@@ -193,7 +199,7 @@ impl Recording {
     }
 
     pub(super) fn write_file(&self, name: &str, words: impl IntoIterator<Item = u64>) {
-        let Some(folder) = &self.folder else {
+        let Storage::Folder(folder) = &self.storage else {
             let (mut image, words) = (self.image.borrow_mut(), words.into_iter().collect());
             return match name {
                 PROCESS_FILE => image.process = words,
@@ -212,14 +218,18 @@ impl Recording {
         }
     }
 
-    /// Ends the process at the latest time that was given, and returns its folder.
+    /// Ends the process at the latest time that was given, and returns its folder. That of a stream is empty.
     ///
     /// # Errors
     ///
     /// If a file could not be written, a thread went back in time, or there were too many names. The folder is removed.
     pub fn finish(mut self) -> io::Result<PathBuf> {
-        self.write_tables()?;
-        Ok(self.folder.take().unwrap_or_default())
+        let Image { process, names, .. } = self.write_tables()?;
+        match std::mem::replace(&mut self.storage, Storage::Image) {
+            Storage::Folder(folder) => Ok(folder),
+            Storage::Stream(destination) => destination.borrow_mut().process(&process, &names).map(|()| PathBuf::new()),
+            Storage::Image => Ok(PathBuf::new()),
+        }
     }
 
     /// Returns the files that have no folder to go to.
@@ -232,7 +242,7 @@ impl Recording {
             exited: if process.dies { Anchor::default() } else { process.clock.anchor(self.latest_ns.get()) },
             copied: process.copied_ns.map_or_else(Anchor::default, |at_ns| process.clock.anchor(at_ns)),
             rings: self.rings.get(),
-            took_part: self.took_part.get().into(),
+            took_part: if process.is_helper { 2 } else { self.took_part.get().into() },
             slots_ran_out: (self.slots.borrow().len() == ProcessHeader::MAX_SLOTS).into(),
             ..ProcessHeader::new(self.id, process.clock.anchor(self.started_ns), length)
         };
@@ -246,7 +256,7 @@ impl Recording {
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        if let Some(folder) = &self.folder {
+        if let Storage::Folder(folder) = &self.storage {
             let _ = fs::remove_dir_all(folder);
         }
     }

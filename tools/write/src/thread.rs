@@ -7,13 +7,15 @@ use std::panic::Location;
 
 use steptrace_format::EventKind;
 use steptrace_format::attribute::Encoder;
-use steptrace_format::layout::{Anchor, RING_FILE_PREFIX, RingHeader, SpanRef, StepState, ThreadState};
+use steptrace_format::block::committed_length;
+use steptrace_format::layout::{Anchor, BlockHeader, RING_FILE_PREFIX, RingHeader, SpanRef, StepState, ThreadState};
 use steptrace_format::record::{MAX_BODY_WORDS, kind};
 use steptrace_format::slot::{self, Saved};
 use steptrace_format::text::MAX_TEXT_BYTES;
 use steptrace_format::writer::{Host, Need, Writer};
 
 use crate::clock::anchor_window;
+use crate::destination::Storage;
 use crate::{AsSite, Recording, Site, Value};
 
 struct Memory<'a> {
@@ -22,6 +24,23 @@ struct Memory<'a> {
     most_blocks: u64,
     words: Vec<Cell<u64>>,
     now_ns: u64,
+    /// The words of the block that is being filled.
+    block: Range<usize>,
+}
+
+impl Memory<'_> {
+    /// Hands the block that is being filled to the destination, if the recording is streamed.
+    fn stream_block(&self) {
+        let (Storage::Stream(destination), Some(block)) = (&self.recording.storage, self.words.get(self.block.clone()))
+        else {
+            return;
+        };
+        let words: Vec<u64> = block.iter().map(Cell::get).collect();
+        let used = BlockHeader::from_words(&words).and_then(|header| committed_length(header.committed, words.len()));
+        if let Some(used) = used {
+            self.recording.fail_on(destination.borrow_mut().block(&self.geometry, &words[..used]));
+        }
+    }
 }
 
 impl Host for Memory<'_> {
@@ -30,6 +49,11 @@ impl Host for Memory<'_> {
     #[inline]
     fn words(&self) -> &[Cell<u64>] {
         &self.words
+    }
+
+    fn select_block(&mut self, block: Range<usize>) {
+        self.stream_block();
+        self.block = block;
     }
 
     fn grow(&mut self, blocks: u64, need: Need) -> u64 {
@@ -80,7 +104,12 @@ impl<'a> Thread<'a> {
         let memory = Memory {
             recording,
             geometry,
-            most_blocks: (cap_words / geometry.block_words).max(2),
+            most_blocks: if matches!(recording.storage, Storage::Stream(_)) {
+                2
+            } else {
+                (cap_words / geometry.block_words).max(2)
+            },
+            block: 0..0,
             words: vec![Cell::new(0); geometry.block_at(1)],
             now_ns: recording.started_ns,
         };
@@ -240,6 +269,11 @@ impl<'a> Thread<'a> {
         self.writer.set_thread(state, Need::Ordinary);
     }
 
+    /// Sets the id that the operating system has for the thread, which is otherwise counted up from the pid.
+    pub fn set_os_id(&mut self, os_id: u32) {
+        self.writer.set_thread(ThreadState { os_id, ..*self.writer.thread() }, Need::Ordinary);
+    }
+
     /// Notes that the thread has run for `cpu_ns` by this time.
     #[track_caller]
     pub fn note_cpu_time(&mut self, at_ns: u64, cpu_ns: u64) {
@@ -264,6 +298,11 @@ impl Drop for Thread<'_> {
     fn drop(&mut self) {
         let memory = self.writer.host();
         self.recording.live_until(memory.now_ns);
+        if let Storage::Stream(destination) = &self.recording.storage {
+            memory.stream_block();
+            let start: Vec<u64> = memory.words[..memory.geometry.block_at(0)].iter().map(Cell::get).collect();
+            return self.recording.fail_on(destination.borrow_mut().ring(&start));
+        }
         let name = format!("{RING_FILE_PREFIX}{}", memory.geometry.number);
         self.recording.write_file(&name, memory.words.iter().map(Cell::get));
     }

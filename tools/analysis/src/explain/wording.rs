@@ -140,6 +140,7 @@ pub(super) fn unseen(unseen: Unseen, who: impl Fn(u32) -> Who) -> String {
                 }
                 MissingCause::NotSampled => ("were not sampled", "; STEPTRACE_SAMPLE=all would have kept them"),
                 MissingCause::SwitchedOff => ("were not recorded", "; leaving STEPTRACE on would have kept them"),
+                MissingCause::NotInTrace => ("are not in the trace", ""),
                 _ => ("are damaged", ""),
             };
             format!("the events of {} from that time {fate}{remedy}", who(process))

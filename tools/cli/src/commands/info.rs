@@ -116,7 +116,10 @@ fn write_process(out: &mut dyn Write, run: &Run, found: &ProcessInfo<'_>) -> io:
     let description = process.description();
     let since_start = |ns: u64| units::duration(ns.saturating_sub(process.started_ns()));
     let mut lines = vec![
-        ("Folder", description.path.display().to_string()),
+        description
+            .imported_from
+            .clone()
+            .map_or_else(|| ("Folder", description.path.display().to_string()), |name| ("Trace", name)),
         ("Host", format!("{}, pid {}", description.host, description.pid)),
         ("Time", format!("{} from {}", units::duration(found.duration_ns), units::time(process.started_ns()))),
         ("Clock", format!("{}, {:.3} MHz", description.clock, process.ticks_per_second() / 1e6)),

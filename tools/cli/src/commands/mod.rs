@@ -7,6 +7,7 @@ mod diff;
 mod events;
 mod explain;
 mod export;
+mod import;
 mod info;
 mod record;
 mod report;
@@ -29,6 +30,7 @@ pub(crate) enum Command {
     Events(events::Events),
     Explain(explain::Explain),
     Export(export::Export),
+    Import(import::Import),
     Info(info::Info),
     Record(record::Record),
     Report(report::Report),
@@ -51,6 +53,7 @@ impl Command {
             Self::Events(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Export(command) => command.run(),
+            Self::Import(command) => command.run(),
             Self::Info(command) => command.run(),
             Self::Record(command) => command.run(),
             Self::Report(command) => command.run(),

@@ -68,6 +68,7 @@ fn write_process(out: &mut dyn Write, process: &ProcessStacks, is_filtered: bool
         State::Exited => format!("exited at {at}"),
         State::Died => format!("died after its last event at {at}"),
         State::Unknown => format!("running or dead, which cannot be told from here; its last event is at {at}"),
+        State::Imported => format!("its trace ends at {at}"),
         _ => format!("running when it was copied at {at}"),
     };
     let pid = process.rank.map_or(String::new(), |_| format!(", pid {}", process.pid));

@@ -1,7 +1,8 @@
 //! What an output must not replace. Everything that the tool writes asks here first.
 //!
 //! The files of a recording are never written to. An archive is replaced only by an archive that was not made from it,
-//! and not while it is being written. Files are known by their content, whatever name or link leads to them.
+//! and not while it is being written. A trace is not replaced by what is made from it.
+//! Files are known by their content, whatever name or link leads to them.
 
 use std::fs::File;
 use std::io::ErrorKind;
@@ -24,6 +25,8 @@ pub(crate) enum Content<'a> {
 /// Fails if `content` must not take the place of `path`, which is absolute and no link.
 pub(crate) fn check(path: &Path, content: Content<'_>) -> Result<()> {
     ensure!(!belongs_to_recording(path), "in a recording's folder, names without an ending are the recorder's");
+    let is_trace = crate::sources::protected_traces().iter().any(|trace| is_same_file(trace, path));
+    ensure!(!is_trace, "it is a trace that this command reads; give -o another name");
     match (FileKind::of(path), content) {
         (Ok(FileKind::PartOfRecording), _) => bail!("it is part of a recording; give -o another name"),
         (Ok(FileKind::Archive { .. }), Content::Derived) => {

@@ -1,11 +1,13 @@
 //! Archives: a whole run in one compressed file, as `docs/archive.md` specifies it.
 //!
 //! A [`Catalog`] reads them as it reads folders. [`snapshot`] writes one of what has been recorded so far, and a
-//! [`Drain`] writes one while processes run, so that it keeps what their rings overwrite later.
+//! [`Drain`] writes one while processes run, so that it keeps what their rings overwrite later. A [`Builder`]
+//! writes one of recordings that are in no folder.
 //!
 //! An archive is a list of *frames*. Most are *chunks*: some blocks of one ring, compressed, with a *summary* by
 //! which a reader can tell whether it needs them.
 
+mod builder;
 mod captures;
 mod columns;
 mod copy;
@@ -19,6 +21,7 @@ mod writer;
 
 use std::path::Path;
 
+pub use self::builder::Builder;
 pub(crate) use self::captures::{archive_above, open_capture};
 pub use self::copy::{Copied, Options, snapshot};
 pub use self::drain::{Drain, Polled};

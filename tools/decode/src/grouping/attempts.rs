@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 
 use super::family::Family;
 use super::{End, Life, group_by, have_rivals, jobs_by_ancestor};
-use crate::description::Role;
+use crate::description::{Role, State};
 
 /// Where a recording belongs in its run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +21,11 @@ pub(crate) struct Membership {
 
 /// Places each recording of a run. `took_part` says of each whether it has a step or a collective.
 pub(crate) fn attempts(lives: &[Life<'_>], took_part: &[bool]) -> Vec<Membership> {
+    // An importer has divided its traces into runs of one attempt, and has marked the helpers.
+    if lives.iter().all(|life| life.who.state == State::Imported) {
+        let role = |life: &Life<'_>| if life.who.header.took_part == 2 { Role::Helper } else { Role::Holder };
+        return lives.iter().map(|life| Membership { attempts: 0..=0, role: role(life) }).collect();
+    }
     let cast = Cast::new(lives, took_part);
     let takers = cast.takers();
     let mut history = AttemptHistory::new(&cast.lives, &takers);

@@ -21,6 +21,8 @@ pub enum MissingCause {
     NotSampled,
     /// All the process's levels were 0.
     SwitchedOff,
+    /// The recording was imported, and no trace covers that time.
+    NotInTrace,
 }
 
 impl MissingCause {
@@ -32,6 +34,7 @@ impl MissingCause {
             Self::Damaged => "damaged",
             Self::NotSampled => "not_sampled",
             Self::SwitchedOff => "switched_off",
+            Self::NotInTrace => "not_in_trace",
         }
     }
 }
@@ -70,16 +73,18 @@ impl Run {
             add(cause, gap.start_ns..gap.end_ns.max(gap.start_ns.saturating_add(1)), gap.thread);
         }
 
-        let mut off_since_ns = None;
+        let is_imported = self.processes()[process].description().imported_from.is_some();
+        let (off, mut off_since_ns) =
+            (if is_imported { MissingCause::NotInTrace } else { MissingCause::SwitchedOff }, None);
         for change in self.processes()[process].settings_changes() {
             let Some((levels, _)) = change.filter.and_then(|filter| parse_switch(filter).ok()) else { continue };
             if levels.iter().all(|&level| level == 0) {
                 off_since_ns.get_or_insert(change.at_ns);
             } else if let Some(since_ns) = off_since_ns.take() {
-                add(MissingCause::SwitchedOff, since_ns..change.at_ns, None);
+                add(off, since_ns..change.at_ns, None);
             }
         }
-        off_since_ns.into_iter().for_each(|since_ns| add(MissingCause::SwitchedOff, since_ns..u64::MAX, None));
+        off_since_ns.into_iter().for_each(|since_ns| add(off, since_ns..u64::MAX, None));
 
         if report.sampling.is_some() {
             let occurrences = steps.during(during_ns.clone()).flat_map(|step| step.occurrences);

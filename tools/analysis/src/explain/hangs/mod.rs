@@ -77,8 +77,9 @@ pub(super) fn find(
     let patience_ns = typical_ns.unwrap_or(0).saturating_mul(PATIENCE_STEPS).max(LEAST_PATIENCE_NS);
     let mut hangs = Hangs { missing_ranks: missing_ranks(run), ..Hangs::default() };
     hangs.findings = mismatch::find(run, selection, context)?;
-    // A filter can hide that a rank did join.
-    if *selection == Selection::default() && endings::may_be_troubled(run, patience_ns) {
+    // A filter can hide that a rank did join, and a trace ends wherever its profiler was stopped.
+    let is_imported = run.processes().iter().any(|process| process.description().imported_from.is_some());
+    if *selection == Selection::default() && !is_imported && endings::may_be_troubled(run, patience_ns) {
         let (endings, report) = endings::read(run, context)?;
         let job = Job::new(run, &report, &endings, session, patience_ns, &hangs.missing_ranks);
         let (stalls, idle) = describe::stalls(&job);
