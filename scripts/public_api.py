@@ -57,6 +57,23 @@ def library(crate: str) -> Iterator[str]:
         yield from (module + line for line in declarations(folder / link))
 
 
+def c_abi() -> Iterator[str]:
+    """What steptrace.h declares. A struct's members are numbered, since their order is part of the ABI."""
+    header = re.sub(r"//.*|/\*(?s:.*?)\*/", "", (ROOT / "bindings/c/include/steptrace.h").read_text())
+    generated, inline = header.split("#pragma GCC visibility pop")
+    yield from re.findall(r"^#define \w+ .+", generated, re.MULTILINE)
+    yield from re.findall(r"^#define STEPTRACE_[A-Z_]*[A-Z]\(.*?\)", inline, re.MULTILINE)
+    yield from (f"inline {it}" for it in re.findall(r"^STEPTRACE_INLINE (.*[a-z]\(.*\)) \{", inline, re.MULTILINE))
+    for name, parameters in re.findall(r"^STEPTRACE_DEFINE_VALUE_\((\w+), (\(.*?\))", inline, re.MULTILINE):
+        yield f"inline steptrace_value {name}{parameters}"
+    yield from re.findall(r"\w+ steptrace_gate\[\w+\];", inline)
+    compound = r"typedef ((?:struct|union) \w+) \{(.*?)\} \w+;"
+    for name, members in re.findall(compound, generated, re.DOTALL):
+        yield from (f"{name} {at:02}: {member.strip()}" for at, member in enumerate(members.split(";")[:-1]))
+    others = re.sub(r'^(#|extern "C"|\}).*', "", re.sub(compound, "", generated, flags=re.DOTALL), flags=re.MULTILINE)
+    yield from (" ".join(declaration.split()) for declaration in others.split(";")[:-1])
+
+
 def settings() -> Iterator[str]:
     source = (ROOT / "src/store/settings/environment.rs").read_text()
     yield from (f"variable {name}" for name in re.findall(r'"(STEPTRACE\w*)"', source))
@@ -104,7 +121,8 @@ def tool() -> Iterator[str]:
 def main() -> int:
     output_of("cargo", "doc", "--quiet", "--workspace", "--no-deps")
     output_of("cargo", "build", "--quiet", "--package", "steptrace-cli")
-    listings = {crate: library(crate) for crate in CRATES} | {"settings": settings(), "tool": tool()}
+    listings = {crate: library(crate) for crate in CRATES}
+    listings |= {"c": c_abi(), "settings": settings(), "tool": tool()}
     differences: list[str] = []
     for name, lines in listings.items():
         path, found = ROOT / "api" / f"{name}.txt", [f"{line}\n" for line in sorted(set(lines))]

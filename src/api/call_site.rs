@@ -38,7 +38,7 @@ use crate::store::value::{Flow, Value};
 /// # Ok::<(), steptrace::Error>(())
 /// ```
 ///
-/// Options are those of the kind's macro. With the option `name`, each event has its own name.
+/// Options are those of the kind's macro. With the option `name`, each event has its own name, or else is `(unnamed)`.
 ///
 /// ```
 /// use steptrace::{CallSite, EventKind};

@@ -206,11 +206,25 @@ struct Values<'a> {
     values: &'a [Value<'a>],
 }
 
+/// The name of an event that was given none. Without any, a reader would take it for damaged.
+pub const UNNAMED: &str = "(unnamed)";
+
+#[cold]
+fn unnamed() -> Arg<'static> {
+    Arg::name(key::NAME, UNNAMED)
+}
+
 impl Args for Values<'_> {
     #[inline(always)]
     fn each<'a>(&'a self, visit: &mut impl FnMut(Arg<'a>) -> Option<()>) -> Option<()> {
         for (parameter, value) in self.parameters.iter().zip(self.values) {
-            visit(Arg { key: parameter.key, value: grammar::in_class(parameter.class, *value) })?;
+            match grammar::in_class(parameter.class, *value) {
+                value if value.is_absent() && parameter.key == key::NAME => visit(unnamed())?,
+                value => visit(Arg { key: parameter.key, value })?,
+            }
+        }
+        if self.parameters.iter().skip(self.values.len()).any(|missing| missing.key == key::NAME) {
+            visit(unnamed())?;
         }
         Some(())
     }

@@ -13,7 +13,7 @@ pub use steptrace_format::text::MAX_TEXT_BYTES;
 use steptrace_format::{Category, EventKind};
 
 use crate::api::declared::{self, Parameter};
-pub use crate::api::declared::{Declared, MOST_VALUES, Problem, usual_category};
+pub use crate::api::declared::{Declared, MOST_VALUES, Problem, UNNAMED, usual_category};
 use crate::api::grammar::{self, NOTHING};
 use crate::api::name::Name;
 use crate::api::op::register_node;
@@ -42,6 +42,11 @@ pub struct Claim {
 #[inline]
 pub fn thread_number() -> u64 {
     thread::number()
+}
+
+/// The system's id for this thread.
+pub fn os_thread_id() -> u32 {
+    os::thread_id()
 }
 
 impl Claim {
@@ -199,8 +204,9 @@ impl LastingSite {
         self.try_begin_with_args(&self.declared().args(values))
     }
 
+    /// Does as [`Self::try_begin`], with values that carry their keys, as a macro's do.
     #[inline(always)]
-    fn try_begin_with_args(&self, args: &impl Args) -> Option<Claim> {
+    pub fn try_begin_with_args(&self, args: &impl Args) -> Option<Claim> {
         let Site { category, level, .. } = self.site;
         let route = Route::if_plain(Gate::load(category), category, level)?;
         let id = emit::try_event::<{ kind::BEGIN }>(&self.site, route, args)?;
@@ -254,12 +260,12 @@ pub fn span_number(id: SpanId) -> u64 {
 
 /// Writes a line to stderr, once. Any context may call it.
 pub fn warn(message: fmt::Arguments<'_>) {
-    let _errno = os::KeepErrno::new();
+    let _host = os::Undisturbed::new();
     os::warn(message);
 }
 
-/// Runs `work`, and leaves `errno` as it was.
-pub fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
-    let _errno = os::KeepErrno::new();
+/// Runs `work`, which may make system calls, and leaves the thread's `errno` and any pending cancellation as they were.
+pub fn undisturbed<R>(work: impl FnOnce() -> R) -> R {
+    let _host = os::Undisturbed::new();
     work()
 }

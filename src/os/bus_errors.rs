@@ -102,7 +102,7 @@ fn install() {
 
 /// Returns whether the address was in a mapping that is now severed.
 fn sever_at(address: usize) -> bool {
-    let _errno = super::KeepErrno::new();
+    let _host = super::Undisturbed::new();
     let covers = |entry: &&Entry| address.wrapping_sub(entry.start.load(Relaxed)) < entry.bytes.load(Relaxed);
     let Some(entry) = std::iter::successors(NEWEST.get(), |entry| entry.previous.get()).find(covers) else {
         return false;

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Instant;
 
-pub(crate) struct KeepErrno;
+pub(crate) struct Undisturbed;
 
-impl KeepErrno {
+impl Undisturbed {
     pub(crate) fn new() -> Self {
         Self
     }

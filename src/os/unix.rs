@@ -13,8 +13,29 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::{ProcessHooks, Published};
 
-/// Puts `errno` back when dropped.
-pub(crate) struct KeepErrno(libc::c_int);
+/// Keeps the recorder's system calls from disturbing the thread that makes them, until it is dropped: `errno` is put
+/// back, and a `pthread_cancel` waits for the host's next call. It would otherwise unwind through a half-made ring.
+pub(crate) struct Undisturbed {
+    errno: libc::c_int,
+    cancel_state: libc::c_int,
+}
+
+/// Returns the state that the thread had.
+#[cfg(target_os = "linux")]
+fn set_cancel_state(state: libc::c_int) -> libc::c_int {
+    unsafe extern "C" {
+        fn pthread_setcancelstate(state: libc::c_int, earlier: *mut libc::c_int) -> libc::c_int;
+    }
+    let mut earlier = 0;
+    // SAFETY: the call only fills `earlier`.
+    unsafe { pthread_setcancelstate(state, &mut earlier) };
+    earlier
+}
+
+#[cfg(not(target_os = "linux"))]
+fn set_cancel_state(state: libc::c_int) -> libc::c_int {
+    state
+}
 
 fn errno() -> *mut libc::c_int {
     #[cfg(any(target_os = "android", target_os = "netbsd", target_os = "openbsd"))]
@@ -27,17 +48,19 @@ fn errno() -> *mut libc::c_int {
     unsafe { location() }
 }
 
-impl KeepErrno {
+impl Undisturbed {
     pub(crate) fn new() -> Self {
+        const CANCEL_DISABLE: libc::c_int = 1;
         // SAFETY: the pointer is to this thread's `errno`.
-        Self(unsafe { *errno() })
+        Self { errno: unsafe { *errno() }, cancel_state: set_cancel_state(CANCEL_DISABLE) }
     }
 }
 
-impl Drop for KeepErrno {
+impl Drop for Undisturbed {
     fn drop(&mut self) {
+        set_cancel_state(self.cancel_state);
         // SAFETY: the pointer is to this thread's `errno`.
-        unsafe { *errno() = self.0 };
+        unsafe { *errno() = self.errno };
     }
 }
 
@@ -57,7 +80,7 @@ pub(crate) fn monotonic_ns() -> u64 {
 
 /// For how long this thread has run. A sandbox may refuse to tell.
 pub(crate) fn thread_cpu_ns() -> Option<u64> {
-    let _errno = KeepErrno::new();
+    let _host = Undisturbed::new();
     Some(read_clock(libc::CLOCK_THREAD_CPUTIME_ID)).filter(|&ns| ns != 0)
 }
 

@@ -247,7 +247,7 @@ impl Recipients {
     }
 
     fn each(&self, call: impl Fn(&dyn Collector)) {
-        let _errno = os::KeepErrno::new();
+        let _host = os::Undisturbed::new();
         let was_in_callback = IS_IN_CALLBACK.replace(true);
         for entry in &self.registry.custom {
             if self.level <= entry.filter.level_of(self.category)

@@ -17,7 +17,7 @@ use crate::store::settings::{Clock, Error, Filter, Settings};
 
 /// Runs `start` unless this thread is inside the recorder already. Its own events meanwhile are dropped.
 fn as_recorder<R>(start: impl FnOnce() -> R) -> Option<R> {
-    let _errno = os::KeepErrno::new();
+    let _host = os::Undisturbed::new();
     thread::with_state(|_| start())
 }
 
@@ -96,7 +96,7 @@ fn start_services(recording: &'static Recording) {
 /// Gives a refused fork a recording after all, once it has lived long enough.
 #[cold]
 pub(crate) fn reconsider(refused: &'static Recording) {
-    let _errno = os::KeepErrno::new();
+    let _host = os::Undisturbed::new();
     let Some(admitted) = refused.ask_again(PROCESS.kept.parent_recording.get()) else { return };
     let admitted = Box::leak(Box::new(admitted));
     admitted.open();
@@ -131,7 +131,7 @@ pub(crate) fn hook_process() {
     }
     /// The child's first event starts its own recording.
     extern "C" fn in_child() {
-        let _errno = os::KeepErrno::new();
+        let _host = os::Undisturbed::new();
         os::begin_generation();
         PROCESS.reset_in_child();
         thread::abandon_rings();
@@ -147,7 +147,7 @@ extern "C" fn at_exit() {
 
 /// Does all that a normal exit does, for a process that is about to leave in another way.
 pub fn finish() {
-    let _errno = os::KeepErrno::new();
+    let _host = os::Undisturbed::new();
     at_exit();
     after_exit_handlers();
 }

@@ -79,7 +79,7 @@ pub(crate) fn is_muted(event_name: &str) -> bool {
 
 /// Records a change of settings where wrapping cannot reach it.
 fn note(at_ns: u64, change: Arg<'_>) {
-    let _errno = os::KeepErrno::new();
+    let _host = os::Undisturbed::new();
     let args = [Arg::uint(key::NOTED_AT, at_ns), change];
     names::NOTES.intern(steptrace_format::names::NOTE, bytemuck::cast_slice(encode_to_fit(&args, &mut [0; 256])));
 }

@@ -119,5 +119,5 @@ pub unsafe extern "C" fn steptrace_add_collector(
 /// It is disposed of by this call, or by a later change of collectors or filter if a thread or a span still holds it.
 #[unsafe(no_mangle)]
 pub extern "C" fn steptrace_remove_collector(id: u64) {
-    guarded(|| foreign::keeping_errno(|| REGISTRATIONS.take(id).map(Registration::remove)));
+    guarded(|| foreign::undisturbed(|| REGISTRATIONS.take(id).map(Registration::remove)));
 }

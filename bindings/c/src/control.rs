@@ -30,7 +30,7 @@ pub(crate) unsafe fn reporting<T: Default, E: Display>(
         // SAFETY: the crate's contract.
         call().inspect_err(|cause| _ = unsafe { report(error, format_args!("{cause}")) }).unwrap_or_default()
     };
-    guarded(|| foreign::keeping_errno(call))
+    guarded(|| foreign::undisturbed(call))
 }
 
 pub(crate) type Failure = Box<dyn std::error::Error>;
@@ -70,7 +70,7 @@ pub extern "C" fn steptrace_configured_level(category: u32) -> i32 {
         let is_meant = |other: &&Category| values::category(category).is_none_or(|meant| meant == **other);
         Category::ALL.iter().filter(is_meant).map(|&category| filter.level_of(category)).max()
     };
-    guarded(|| foreign::keeping_errno(foreign::configured_filter).and_then(level)).map_or(-1, i32::from)
+    guarded(|| foreign::undisturbed(foreign::configured_filter).and_then(level)).map_or(-1, i32::from)
 }
 
 /// Whether this process has a recording. This starts none, and a forked child has none until its first event.
@@ -84,7 +84,7 @@ pub extern "C" fn steptrace_has_started() -> bool {
 pub unsafe extern "C" fn steptrace_category_named(name: *const c_char) -> u32 {
     // SAFETY: the crate's contract.
     let find = || foreign::parse_category(str::from_utf8(unsafe { c_string(name) }?).ok()?).ok();
-    guarded(|| foreign::keeping_errno(find)).map_or(STEPTRACE_CATEGORY_DEFAULT, |category| category as u32 + 1)
+    guarded(|| foreign::undisturbed(find)).map_or(STEPTRACE_CATEGORY_DEFAULT, |category| category as u32 + 1)
 }
 
 /// Starts a recording from code, at level 1 unless a setting says otherwise. Most programs need only `STEPTRACE=1`.

@@ -54,7 +54,7 @@ STEPTRACE_INLINE steptrace_value steptrace_none(void) {
     return value;
 }
 
-#define STEPTRACE_DEFINE_VALUE(function, parameters, value_tag, assignments) \
+#define STEPTRACE_DEFINE_VALUE_(function, parameters, value_tag, assignments) \
     STEPTRACE_INLINE steptrace_value function parameters {                   \
         steptrace_value value = STEPTRACE_ZEROS;                             \
         value.tag = value_tag;                                               \
@@ -62,21 +62,21 @@ STEPTRACE_INLINE steptrace_value steptrace_none(void) {
         return value;                                                        \
     }
 
-STEPTRACE_DEFINE_VALUE(steptrace_uint, (uint64_t number), STEPTRACE_VALUE_UINT, value.data.u64 = number)
-STEPTRACE_DEFINE_VALUE(steptrace_int, (int64_t number), STEPTRACE_VALUE_INT, value.data.i64 = number)
-STEPTRACE_DEFINE_VALUE(steptrace_float, (double number), STEPTRACE_VALUE_FLOAT, value.data.f64 = number)
-STEPTRACE_DEFINE_VALUE(steptrace_bool, (bool is_true), STEPTRACE_VALUE_BOOL, value.data.u64 = is_true ? 1 : 0)
-STEPTRACE_DEFINE_VALUE(steptrace_chars, (const char *text, size_t size), STEPTRACE_VALUE_TEXT,
+STEPTRACE_DEFINE_VALUE_(steptrace_uint, (uint64_t number), STEPTRACE_VALUE_UINT, value.data.u64 = number)
+STEPTRACE_DEFINE_VALUE_(steptrace_int, (int64_t number), STEPTRACE_VALUE_INT, value.data.i64 = number)
+STEPTRACE_DEFINE_VALUE_(steptrace_float, (double number), STEPTRACE_VALUE_FLOAT, value.data.f64 = number)
+STEPTRACE_DEFINE_VALUE_(steptrace_bool, (bool is_true), STEPTRACE_VALUE_BOOL, value.data.u64 = is_true ? 1 : 0)
+STEPTRACE_DEFINE_VALUE_(steptrace_chars, (const char *text, size_t size), STEPTRACE_VALUE_TEXT,
                        value.data.text.data = text; value.data.text.size = size)
-STEPTRACE_DEFINE_VALUE(steptrace_ints, (const int64_t *items, size_t count), STEPTRACE_VALUE_INTS,
+STEPTRACE_DEFINE_VALUE_(steptrace_ints, (const int64_t *items, size_t count), STEPTRACE_VALUE_INTS,
                        value.data.list.items = items; value.data.list.count = count)
-STEPTRACE_DEFINE_VALUE(steptrace_uints, (const uint64_t *items, size_t count), STEPTRACE_VALUE_UINTS,
+STEPTRACE_DEFINE_VALUE_(steptrace_uints, (const uint64_t *items, size_t count), STEPTRACE_VALUE_UINTS,
                        value.data.list.items = items; value.data.list.count = count)
-STEPTRACE_DEFINE_VALUE(steptrace_follows, (steptrace_flow flow), STEPTRACE_VALUE_FLOW, value.data.flow = flow)
-STEPTRACE_DEFINE_VALUE(steptrace_in_step, (const steptrace_context *context), STEPTRACE_VALUE_CONTEXT,
+STEPTRACE_DEFINE_VALUE_(steptrace_follows, (steptrace_flow flow), STEPTRACE_VALUE_FLOW, value.data.flow = flow)
+STEPTRACE_DEFINE_VALUE_(steptrace_in_step, (const steptrace_context *context), STEPTRACE_VALUE_CONTEXT,
                        value.data.context = context)
 
-#undef STEPTRACE_DEFINE_VALUE
+#undef STEPTRACE_DEFINE_VALUE_
 
 /* Text that ends in a NUL. */
 STEPTRACE_INLINE steptrace_value steptrace_string(const char *text) {
@@ -94,10 +94,10 @@ STEPTRACE_INLINE steptrace_value steptrace_string(const char *text) {
     static steptrace_site site = {&site##_description, NULL}
 
 /* STEPTRACE_BEGIN(site, values...) gives a steptrace_span. */
-#define STEPTRACE_BEGIN(...) STEPTRACE_CALL_(steptrace_begin, steptrace_span, __VA_ARGS__, STEPTRACE_ZEROS)
+#define STEPTRACE_BEGIN(...) STEPTRACE_CALL_(steptrace_begin, steptrace_no_span_, __VA_ARGS__, STEPTRACE_ZEROS)
 
 /* STEPTRACE_RECORD(site, values...) records a whole event, and gives a steptrace_flow. */
-#define STEPTRACE_RECORD(...) STEPTRACE_CALL_(steptrace_record, steptrace_flow, __VA_ARGS__, STEPTRACE_ZEROS)
+#define STEPTRACE_RECORD(...) STEPTRACE_CALL_(steptrace_record, steptrace_no_flow_, __VA_ARGS__, STEPTRACE_ZEROS)
 
 /* STEPTRACE_BEGIN_STEP(site, id, values...) gives a steptrace_span. */
 #define STEPTRACE_BEGIN_STEP(...) STEPTRACE_BEGIN_STEP_(__VA_ARGS__, STEPTRACE_ZEROS)
@@ -120,17 +120,21 @@ STEPTRACE_INLINE steptrace_value steptrace_string(const char *text) {
         }                                                        \
     } while (0)
 
+/* These are calls so that no compiler warns of a result that is not used. */
+STEPTRACE_INLINE steptrace_span steptrace_no_span_(void) { return (steptrace_span)STEPTRACE_ZEROS; }
+STEPTRACE_INLINE steptrace_flow steptrace_no_flow_(void) { return (steptrace_flow)STEPTRACE_ZEROS; }
+
 /* C11 wants at least one variable argument, so each list of values ends in one that is not counted. */
 #define STEPTRACE_COUNT_(...) (sizeof((steptrace_value[]){__VA_ARGS__}) / sizeof(steptrace_value) - 1)
 #define STEPTRACE_VALUES_(...) \
     (STEPTRACE_COUNT_(__VA_ARGS__) != 0 ? (steptrace_value[]){__VA_ARGS__} : NULL), STEPTRACE_COUNT_(__VA_ARGS__)
-#define STEPTRACE_CALL_(function, result, site, ...)                                                    \
+#define STEPTRACE_CALL_(function, otherwise, site, ...)                                                 \
     (STEPTRACE_COMPILED_IN && steptrace_is_open(site##_description.category, site##_description.level) \
          ? function(&site, STEPTRACE_VALUES_(__VA_ARGS__))                                              \
-         : (result)STEPTRACE_ZEROS)
+         : otherwise())
 #define STEPTRACE_BEGIN_STEP_(site, id, ...)                                                          \
     (STEPTRACE_COMPILED_IN && steptrace_is_open(STEPTRACE_CATEGORY_STEP, 1)                           \
          ? steptrace_begin_step(&site, (id), STEPTRACE_SAMPLED, STEPTRACE_VALUES_(__VA_ARGS__), NULL) \
-         : (steptrace_span)STEPTRACE_ZEROS)
+         : steptrace_no_span_())
 
 #endif

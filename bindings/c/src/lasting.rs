@@ -4,12 +4,14 @@
 //! the allocator, so a signal handler or a forked child can make them.
 
 use std::cell::UnsafeCell;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::convert::Infallible;
+use std::hash::{BuildHasher, Hash};
 use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
+use rustc_hash::FxBuildHasher;
 use steptrace::__private::foreign::{self, Keep};
 
 const ARENA_WORDS: usize = 1 << 19;
@@ -30,7 +32,7 @@ fn room_for<T>(count: usize) -> &'static mut [MaybeUninit<T>] {
     match ARENA.used.fetch_update(Relaxed, Relaxed, |used| Some(used + words).filter(|&end| end <= ARENA_WORDS)) {
         // SAFETY: these words lie in the arena, are aligned for `T`, and have been given to nobody else.
         Ok(at) => unsafe { std::slice::from_raw_parts_mut(ARENA.words.get().cast::<u64>().add(at).cast(), count) },
-        Err(_) => foreign::keeping_errno(|| Box::leak(Box::new_uninit_slice(count))),
+        Err(_) => foreign::undisturbed(|| Box::leak(Box::new_uninit_slice(count))),
     }
 }
 
@@ -54,17 +56,37 @@ impl<K: Hash + Eq + Sync, V: Sync, const BUCKETS: usize> LastingMap<K, V, BUCKET
         Self([const { AtomicPtr::new(ptr::null_mut()) }; BUCKETS])
     }
 
+    fn bucket(&self, key: &K) -> &AtomicPtr<Entry<K, V>> {
+        &self.0[FxBuildHasher.hash_one(key) as usize % BUCKETS]
+    }
+
+    fn first(bucket: &AtomicPtr<Entry<K, V>>) -> Option<&'static Entry<K, V>> {
+        // Partner: the exchange in `get_or_make`. An entry is whole before it can be found.
+        // SAFETY: a bucket is null or holds an entry, which is never changed or freed.
+        unsafe { bucket.load(Acquire).as_ref() }
+    }
+
+    fn find(first: Option<&'static Entry<K, V>>, key: &K) -> Option<&'static V> {
+        std::iter::successors(first, |entry| entry.next).find(|entry| entry.key == *key).map(|entry| &entry.value)
+    }
+
+    pub(crate) fn get(&self, key: &K) -> Option<&'static V> {
+        Self::find(Self::first(self.bucket(key)), key)
+    }
+
+    pub(crate) fn get_or_default(&self, key: K) -> &'static V
+    where
+        V: Default,
+    {
+        let Ok(value) = self.get_or_make(key, || Ok::<_, Infallible>(V::default()));
+        value
+    }
+
     /// The value of `key`. Threads that race to make it all get the same.
     pub(crate) fn get_or_make<E>(&self, key: K, make: impl FnOnce() -> Result<V, E>) -> Result<&'static V, E> {
-        let bucket = &self.0[BuildHasherDefault::<DefaultHasher>::new().hash_one(&key) as usize % BUCKETS];
-        // Partner: the exchange below. An entry is whole before it can be found.
-        // SAFETY: a bucket is null or holds an entry, which is never changed or freed.
-        let first = || unsafe { bucket.load(Acquire).as_ref() };
-        let find = |first: Option<&'static Entry<K, V>>, key: &K| {
-            std::iter::successors(first, |entry| entry.next).find(|entry| entry.key == *key).map(|entry| &entry.value)
-        };
-        let mut next = first();
-        if let Some(value) = find(next, &key) {
+        let bucket = self.bucket(&key);
+        let mut next = Self::first(bucket);
+        if let Some(value) = Self::find(next, &key) {
             return Ok(value);
         }
         let value = make()?;
@@ -72,10 +94,10 @@ impl<K: Hash + Eq + Sync, V: Sync, const BUCKETS: usize> LastingMap<K, V, BUCKET
         // SAFETY: the entry lasts, and is this call's alone until the exchange succeeds.
         unsafe {
             let address_of = |next: Option<&Entry<K, V>>| next.map_or(ptr::null(), ptr::from_ref).cast_mut();
-            // Partner: the load above.
+            // Partner: the load in `first`.
             while bucket.compare_exchange(address_of(next), entry, Release, Relaxed).is_err() {
-                next = first();
-                if let Some(value) = find(next, &(*entry).key) {
+                next = Self::first(bucket);
+                if let Some(value) = Self::find(next, &(*entry).key) {
                     return Ok(value);
                 }
                 (*entry).next = next;

@@ -11,6 +11,8 @@
 #![allow(clippy::missing_safety_doc, reason = "the contract above is that of every function")]
 
 mod lasting;
+/// cbindgen:ignore
+mod nvtx;
 mod table;
 
 // The header has their items in this order.

@@ -101,9 +101,14 @@ unsafe fn make(
     let [name, op_type, device, file] =
         [given.name, given.op_type, given.device, given.file].map(|text| unsafe { c_name(text) });
     let refuse = |problem: std::fmt::Arguments<'_>| {
-        let (name, file) = (name.map_or("", |it| it.as_str()), file.map_or("?", |it| it.as_str()));
+        let name = name.map_or("", |it| it.as_str());
         // SAFETY: the crate's contract.
-        unsafe { report(error, format_args!("the site {name:?} at {file}:{} {problem}", given.line)) };
+        unsafe {
+            match file {
+                Some(file) => report(error, format_args!("the site {name:?} at {file}:{} {problem}", given.line)),
+                None => report(error, format_args!("the site {name:?} {problem}")),
+            }
+        };
         None
     };
     let Some(&kind) = EventKind::ALL.get(given.kind as usize) else {
@@ -175,7 +180,7 @@ pub unsafe extern "C" fn steptrace_register_op(
             error,
         )
     };
-    guarded(|| foreign::keeping_errno(register))
+    guarded(|| foreign::undisturbed(register))
 }
 
 /// Whether an event of this site would be recorded on this thread now. Begin a step whatever this says.

@@ -76,7 +76,7 @@ impl<T, const FIRST: usize> Table<T, FIRST> {
             let (chunk, length) = self.chunk_of(index)?;
             let layout = Layout::array::<Slot<T>>(length).ok()?;
             // SAFETY: the layout is not empty, and the memory is freed only if nobody else has seen it.
-            foreign::keeping_errno(|| unsafe {
+            foreign::undisturbed(|| unsafe {
                 let new = alloc::alloc_zeroed(layout);
                 // Partner: the load in `slot`.
                 if !new.is_null() && chunk.compare_exchange(ptr::null_mut(), new.cast(), Release, Relaxed).is_err() {

@@ -98,28 +98,29 @@ impl Scratch {
         }
     }
 
-    /// Keeps as many of `characters` as matter and fit.
+    /// Keeps as many of `characters` as matter and fit, and marks a cut. It leaves half the room for later texts.
     #[cold]
     #[inline(never)]
     pub(crate) fn collect(&self, characters: impl Iterator<Item = char>) -> &str {
-        let (start, mut length) = (self.used.get(), 0);
-        let room = (SCRATCH_BYTES - start).min(TEXT_BYTES_READ);
-        self.used.set(start + room);
-        // SAFETY: `start + room` is within the bytes.
-        let first = unsafe { self.bytes.get().cast::<u8>().add(start) };
+        const CUT: char = '…';
+        let start = self.used.get();
+        let room = ((SCRATCH_BYTES - start) / 2).min(TEXT_BYTES_READ);
+        // SAFETY: this room lies within the bytes, and no earlier text uses it.
+        let room = unsafe { slice::from_raw_parts_mut(self.bytes.get().cast::<MaybeUninit<u8>>().add(start), room) };
+        let mut length = 0;
         for character in characters {
+            let is_cut = length + character.len_utf8() + CUT.len_utf8() > room.len();
             let mut buffer = [0; 4];
-            let encoded = character.encode_utf8(&mut buffer);
-            if length + encoded.len() > room {
+            let encoded = if is_cut { CUT } else { character }.encode_utf8(&mut buffer).as_bytes();
+            let Some(place) = room.get_mut(length..length + encoded.len()) else { break };
+            length += place.write_copy_of_slice(encoded).len();
+            if is_cut {
                 break;
             }
-            // SAFETY: these bytes are within the room, which no earlier text uses.
-            unsafe { ptr::copy_nonoverlapping(encoded.as_ptr(), first.add(length), encoded.len()) };
-            length += encoded.len();
         }
         self.used.set(start + length);
         // SAFETY: whole characters have been written there, and are never written again.
-        unsafe { str::from_utf8_unchecked(slice::from_raw_parts(first, length)) }
+        unsafe { str::from_utf8_unchecked(room[..length].assume_init_ref()) }
     }
 
     #[inline(always)]

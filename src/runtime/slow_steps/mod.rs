@@ -230,7 +230,7 @@ impl Drop for TimedStep {
         let is_slow = duration_ns > self.history.limit_ns.load(Relaxed);
         let count = self.history.add(self.start_ns, duration_ns);
         if failure != 0 || is_slow {
-            let _errno = os::KeepErrno::new();
+            let _host = os::Undisturbed::new();
             self.slot.duration_ns.store(duration_ns, Relaxed);
             self.slot.place.store(count, Relaxed);
             self.slot.failure.store(failure, Relaxed);

@@ -127,7 +127,7 @@ pub(crate) fn hook_exit() {
 }
 
 fn on_exit() {
-    let _errno = os::KeepErrno::new();
+    let _host = os::Undisturbed::new();
     with_state(|state| {
         state.exit();
         // Later events are only counted. Nothing would give back the ring that they took, and one

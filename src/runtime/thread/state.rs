@@ -73,7 +73,7 @@ impl State {
     fn prepare(&mut self) {
         const ROOM: usize = 8;
         if !self.exit_hooked {
-            let _errno = os::KeepErrno::new();
+            let _host = os::Undisturbed::new();
             self.exit_hooked = true;
             super::hook_exit();
             self.outer.reserve(ROOM);
@@ -102,7 +102,7 @@ impl State {
     #[cold]
     fn attach(&mut self, destination: usize) {
         let Some(recording) = ring::recording(destination).filter(|it| !it.is_refused()) else { return };
-        let _errno = os::KeepErrno::new();
+        let _host = os::Undisturbed::new();
         self.prepare();
         self.identify();
         super::number();
@@ -128,7 +128,7 @@ impl State {
     /// The thread's identity, which it gets when it first needs one.
     pub(crate) fn identify(&mut self) -> ThreadState {
         if self.identity.serial == 0 {
-            let _errno = os::KeepErrno::new();
+            let _host = os::Undisturbed::new();
             self.identity.serial = PROCESS.kept.threads.fetch_add(1, Relaxed) % u32::MAX + 1;
             self.identity.os_id = os::thread_id();
             if self.identity.name == 0 {

@@ -13,7 +13,7 @@ use steptrace_format::names::{self, MAX_WORDS, Mirror, Table};
 use steptrace_format::text::{self, MAX_TEXT_BYTES};
 
 pub(crate) use self::hints::intern_dynamic;
-use crate::os::{KeepErrno, Published};
+use crate::os::{Published, Undisturbed};
 
 /// A text that lasts, and its id.
 #[derive(Clone, Copy)]
@@ -127,7 +127,7 @@ pub(crate) fn intern_entry(kind: u8, bytes: &[u8]) -> Option<u32> {
 }
 
 fn insert(header: u64, bytes: &[u8]) -> Option<u32> {
-    let _errno = KeepErrno::new();
+    let _host = Undisturbed::new();
     table().insert(header, bytes, MAX_WORDS, &CurrentMirror)
 }
 

@@ -105,7 +105,7 @@ impl Recording {
         let Some((inherited, packer)) = self.inherited().zip(self.packer()).filter(|_| !self.has_all_names()) else {
             return Some(());
         };
-        let _errno = os::KeepErrno::new();
+        let _host = os::Undisturbed::new();
         attribute::text_ids(cells(attributes)).chain([site]).try_for_each(|id| packer.keep(id))?;
         if inherited.events.fetch_add(1, Relaxed) >= (inherited.words.max(COPIED_AT_ONCE) / SPAN_WORDS) as u64 {
             let from = handoff::observe(&inherited.copied_to);
@@ -119,7 +119,7 @@ impl Recording {
     /// Does the same for a thread and its step. A name that finds no room decodes as unknown.
     pub(crate) fn keep_context_names(&self, thread: &ThreadState, step: &StepState) {
         if let Some(packer) = self.packer() {
-            let _errno = os::KeepErrno::new();
+            let _host = os::Undisturbed::new();
             [thread.name, thread.device, step.session].into_iter().for_each(|id| _ = packer.keep(id));
         }
     }

@@ -16,7 +16,7 @@ use steptrace_format::writer::{Host, Need};
 
 use super::Recording;
 use super::space::Share;
-use crate::os::{self, KeepErrno, Mapping, clock};
+use crate::os::{self, Mapping, Undisturbed, clock};
 use crate::store::settings::WhenFull;
 
 /// The most that a ring grows at once, which bounds the pause of the event that grows it.
@@ -141,7 +141,7 @@ impl Host for RingMemory {
         if !self.may_ask(1) {
             return;
         }
-        let (_errno, seed, recording) = (KeepErrno::new(), Seed::of(&self.geometry), self.recording);
+        let (_host, seed, recording) = (Undisturbed::new(), Seed::of(&self.geometry), self.recording);
         let is_urgent = recording.settings.when_full == WhenFull::Stop && need == Need::Closing;
         let share = if is_urgent { Share::NewRing } else { Share::Window };
         let fill_holes = || self.mapping.reserve_pieces(&seed.holes, seed.words(), seed.words());
@@ -155,7 +155,7 @@ impl Host for RingMemory {
         if !self.may_ask(blocks) {
             return blocks;
         }
-        let (_errno, geometry) = (KeepErrno::new(), self.geometry);
+        let (_host, geometry) = (Undisturbed::new(), self.geometry);
         let grown = self.plan_growth(blocks, need).and_then(|(added, share)| {
             let (words, most_words) = (geometry.block_at(blocks + added), geometry.block_at(self.most_blocks));
             let grow = || self.mapping.grow(words, most_words).map(|()| blocks + added);

@@ -181,7 +181,7 @@ impl TableFile {
         if self.refusals_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok() {
             return None;
         }
-        let _errno = os::KeepErrno::new();
+        let _host = os::Undisturbed::new();
         let generous = words.max(reserved + reserved / 8).next_multiple_of(Self::PAGE_WORDS);
         let target = generous.min(self.mapping.capacity()).max(words);
         let mut added = 0;
@@ -214,7 +214,7 @@ impl Recording {
     /// Tells of a mapping that has been severed from its file, which the signal's handler cannot.
     pub(super) fn report_severing(&self) {
         if self.names.is_some() && os::take_news_of_severing() {
-            let _errno = os::KeepErrno::new();
+            let _host = os::Undisturbed::new();
             self.note_shortage(Shortage::Severed);
             // It overrules any earlier warning, which promised exact counts.
             os::warn(format_args!(

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 
 use steptrace_format::syntax;
@@ -13,10 +13,21 @@ use crate::output::note;
 
 /// Where the recorder looks for a run's id when `STEPTRACE_RUN` is unset.
 const LAUNCHER_RUNS: [&str; 4] = ["TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "SLURM_JOB_ID"];
+/// Names the library that NVTX loads as its tool.
+const NVTX_TOOL: &str = "NVTX_INJECTION64_PATH";
 
 /// A variable's text, unless it is unset or blank.
 pub(super) fn variable(name: &str) -> Option<String> {
     Some(syntax::trim(&std::env::var_os(name)?.to_string_lossy()).to_owned()).filter(|text| !text.is_empty())
+}
+
+/// The libsteptrace that was built or installed with this tool.
+fn library() -> Option<PathBuf> {
+    let tool = std::env::current_exe().ok()?;
+    let (bin, prefix) = (tool.parent()?, tool.ancestors().nth(2)?);
+    let folders = [bin.to_owned(), prefix.join("lib"), prefix.join("lib64")];
+    let of_debian = prefix.join(format!("lib/{}-linux-gnu", std::env::consts::ARCH));
+    folders.into_iter().chain([of_debian]).map(|folder| folder.join("libsteptrace.so")).find(|path| path.is_file())
 }
 
 fn is_recording_on() -> bool {
@@ -40,6 +51,9 @@ impl Program {
         command.args(&words[1..]).env("STEPTRACE_DIR", dir);
         if !is_recording_on() {
             command.env("STEPTRACE", "1");
+        }
+        if std::env::var_os(NVTX_TOOL).is_none() {
+            command.envs(library().map(|path| (NVTX_TOOL, path)));
         }
         let has_launcher = LAUNCHER_RUNS.iter().any(|name| variable(name).is_some_and(|id| id != "none"));
         let new_id = || format!("{:016x}", RandomState::new().hash_one(std::process::id()));

@@ -42,6 +42,26 @@ fn settings_that_are_given_stay() {
 }
 
 #[test]
+fn nvtx_gets_the_library_that_came_with_the_tool_unless_it_has_another() {
+    let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let prefix = scratch.path().canonicalize().unwrap();
+    let (tool, library) = (prefix.join("bin/steptrace"), prefix.join("lib/libsteptrace.so"));
+    ["bin", "lib"].into_iter().for_each(|folder| std::fs::create_dir(prefix.join(folder)).unwrap());
+    std::fs::hard_link(env!("CARGO_BIN_EXE_steptrace"), &tool).unwrap();
+    let seen = |given: Option<&str>| {
+        let mut command = steptrace_testkit::command(&tool);
+        command.current_dir(&prefix).args(["record", "--", "sh", "-c", "printf %s \"${NVTX_INJECTION64_PATH-unset}\""]);
+        run(command.env_remove("NVTX_INJECTION64_PATH").envs(given.map(|path| ("NVTX_INJECTION64_PATH", path)))).stdout
+    };
+    assert_eq!(seen(None), "unset");
+    std::fs::write(&library, "").unwrap();
+    assert_eq!(
+        [None, Some("/another/tool.so"), Some("")].map(seen),
+        [library.to_str().unwrap(), "/another/tool.so", ""]
+    );
+}
+
+#[test]
 fn streams_and_the_exit_code_pass_through() {
     let scratch = tempfile::tempdir().unwrap();
     std::fs::write(scratch.path().join("input"), "to stdout\n").unwrap();

@@ -1,0 +1,114 @@
+//! The forms in which NVTX says what a range or a mark is.
+
+use std::ffi::{c_char, c_void};
+
+use libc::wchar_t;
+use steptrace::Value;
+
+use crate::values::{AnyName, Scratch, c_string};
+
+/// What the handle of a domain or of a registered string points to.
+pub(super) type Label = AnyName<'static>;
+
+/// `nvtxMessageType_t` and `nvtxMessageValue_t`.
+#[repr(C)]
+pub(super) struct AnyText {
+    kind: i32,
+    text: *const c_void,
+}
+
+/// `nvtxEventAttributes_t`, which has had one layout in all its versions.
+#[repr(C)]
+pub(super) struct Attributes {
+    _version_and_size: [u16; 2],
+    category: u32,
+    _color: [u32; 2],
+    payload_kind: i32,
+    _reserved: i32,
+    payload: Payload,
+    text: AnyText,
+}
+
+#[repr(C)]
+union Payload {
+    u64: u64,
+    i64: i64,
+    f64: f64,
+    u32: u32,
+    i32: i32,
+    f32: f32,
+}
+
+/// What NVTX can give a pointer to. The pointer may be null.
+pub(super) trait Message {
+    /// Whether it can have more than a text.
+    const HAS_DETAILS: bool = false;
+
+    unsafe fn text(message: *const Self, scratch: &Scratch) -> Option<AnyName<'_>>;
+
+    /// Its category, which is 0 if it has none, and its payload.
+    unsafe fn details(_message: *const Self) -> (u32, Value<'static>) {
+        (0, Value::NONE)
+    }
+}
+
+impl Message for c_char {
+    #[inline(always)]
+    unsafe fn text(message: *const Self, scratch: &Scratch) -> Option<AnyName<'_>> {
+        // SAFETY: the pointer is null or to a C string.
+        Some(AnyName::Text(scratch.text(unsafe { c_string(message) }?)))
+    }
+}
+
+impl Message for wchar_t {
+    unsafe fn text(message: *const Self, scratch: &Scratch) -> Option<AnyName<'_>> {
+        // SAFETY: the pointer is to a wide string, which is read only up to its NUL.
+        let units = (0..).map(|at| unsafe { message.add(at).read() }).take_while(|&unit| unit != 0);
+        let characters = units.map(|unit| char::from_u32(unit as _).unwrap_or(char::REPLACEMENT_CHARACTER));
+        (!message.is_null()).then(|| AnyName::Text(scratch.collect(characters)))
+    }
+}
+
+impl Message for AnyText {
+    #[inline(always)]
+    unsafe fn text(message: *const Self, scratch: &Scratch) -> Option<AnyName<'_>> {
+        // SAFETY: the kind says what the text is. A handle is null or comes from `register_string`.
+        unsafe {
+            let &Self { kind, text } = message.as_ref()?;
+            match kind {
+                1 => c_char::text(text.cast(), scratch),
+                2 => wchar_t::text(text.cast(), scratch),
+                3 => text.cast::<Label>().as_ref().copied(),
+                _ => None,
+            }
+        }
+    }
+}
+
+impl Message for Attributes {
+    const HAS_DETAILS: bool = true;
+
+    #[inline(always)]
+    unsafe fn text(message: *const Self, scratch: &Scratch) -> Option<AnyName<'_>> {
+        // SAFETY: the pointer is null or to attributes.
+        unsafe { AnyText::text(&message.as_ref()?.text, scratch) }
+    }
+
+    #[inline(always)]
+    unsafe fn details(message: *const Self) -> (u32, Value<'static>) {
+        // SAFETY: the pointer is null or to attributes, whose kind of payload says which member is set.
+        unsafe {
+            let Some(Self { category, payload_kind, payload, .. }) = message.as_ref() else { return (0, Value::NONE) };
+            let payload = match payload_kind {
+                1 => payload.u64.into(),
+                2 => payload.i64.into(),
+                3 => payload.f64.into(),
+                4 => payload.u32.into(),
+                5 => payload.i32.into(),
+                6 => payload.f32.into(),
+                _ => Value::NONE,
+            };
+            (*category, payload)
+        }
+    }
+}
