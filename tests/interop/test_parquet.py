@@ -10,15 +10,15 @@ from typing import Any
 
 import duckdb
 import pytest
-from harness import ROOT, Recorder, Tool, build
+from harness import Recorder, Tool, build
 
 Rows = list[dict[str, Any]]
 Engine = Callable[[str], Rows]
 EVENT_TABLES = ["spans", "steps", "transfers", "collectives", "counters"]
 
 
-def script(name: str) -> str:
-    return (ROOT / "tools/cli/sql" / f"{name}.sql").read_text()
+def script(*arguments: str | Path) -> str:
+    return Tool()("sql", *arguments).stdout
 
 
 @dataclass
@@ -47,8 +47,7 @@ def export(tool: Tool, record: Recorder, tmp_path_factory: pytest.TempPathFactor
 
 def open_duckdb(folder: Path) -> Iterator[Engine]:
     with duckdb.connect() as connection:
-        connection.execute("SET VARIABLE tables = ?", [str(folder)])
-        connection.execute(script("views_duckdb"))
+        connection.execute(script("views", "--tables", folder))
 
         def ask(sql: str) -> Rows:
             result = connection.sql(sql)
@@ -74,7 +73,7 @@ def open_spark(folder: Path) -> Iterator[Engine]:
     }
     with builder.config(map=dict(settings)).getOrCreate() as spark:
         assert spark.sparkContext.defaultParallelism == 2
-        for statement in [f"SET tables = {folder}", *filter(str.strip, script("views_spark").split(";"))]:
+        for statement in filter(str.strip, script("views", "--engine", "spark", "--tables", folder).split(";")):
             spark.sql("\n".join(line for line in statement.splitlines() if not line.startswith("--")))
         yield lambda sql: [row.asDict() for row in spark.sql(sql).collect()]
 

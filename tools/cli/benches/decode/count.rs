@@ -35,6 +35,17 @@ pub fn summary_spans(json: &mut dyn BufRead) -> u64 {
     summary["names"].as_array().expect("names").iter().filter_map(|name| name["count"].as_u64()).sum()
 }
 
+/// The sum of the counts in one list of a summary, which is read a line at a time.
+pub fn listed_spans(json: &mut dyn BufRead, list: &str) -> u64 {
+    let (opening, mut is_inside, mut spans) = (format!("  \"{list}\": ["), false, 0);
+    for line in json.lines().map(|line| line.expect("text")) {
+        is_inside = line == opening || is_inside && line.starts_with("    ");
+        let count = line.strip_prefix("      \"count\": ").filter(|_| is_inside);
+        spans += count.map_or(0, |count| count.trim_end_matches(',').parse().expect("a count"));
+    }
+    spans
+}
+
 pub fn perfetto_slices(mut trace: &mut dyn BufRead) -> u64 {
     const TRACK_EVENT: u64 = 11;
     const TYPE: u64 = 9;

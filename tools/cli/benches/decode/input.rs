@@ -97,11 +97,23 @@ impl Worker<'_> {
     }
 }
 
+/// Puts the thread in a new step, for a span that has fields from its start.
+fn enter_step(thread: &mut Thread<'_>, id: u64) -> StepState {
+    let step = StepState { id, serial: id + 1, ..StepState::NONE };
+    thread.enter(step);
+    step
+}
+
 /// The same ops are shared out among so many `threads`.
 pub fn write(dir: &Path, steps: u64, threads: u64) {
     Process::new().write(dir, |recording| {
         let mut main = recording.thread("main");
-        let step = |id| main.step(id, id * STEP_NS..(id + 1) * STEP_NS - 1000, |_| {});
+        let site = recording.site(Site::new(EventKind::Step, "step").fields(&["batch_size"]));
+        let step = |id| {
+            let (step, batch_size) = (enter_step(&mut main, id), Value::Uint(1 << (mix(id, 2) % 4)));
+            main.span(site, id * STEP_NS..(id + 1) * STEP_NS - 1000, &[(key::SITE_FIELD, batch_size)]);
+            step
+        };
         let steps: Vec<StepState> = (0..steps).map(step).collect();
         let part = |name| recording.site(Site::region(name).category(Category::Inner).fields(&["bytes"]));
         let device = |name| Value::Name(recording.intern(name));
@@ -136,6 +148,26 @@ pub fn write_short_steps(dir: &Path, steps: u64) {
                 thread.span(parse, start_ns + 100..start_ns + ns, &[]);
                 thread.span(reply, start_ns + ns + 100..start_ns + 2 * ns, &[]);
             });
+        }
+    });
+}
+
+/// The same with fields: a text and a float on each step, and a number on one of its ops.
+pub fn write_requests(dir: &Path, steps: u64) {
+    Process::new().write(dir, |recording| {
+        let mut main = recording.thread("main");
+        let step = recording.site(Site::new(EventKind::Step, "step").fields(&["tenant", "score"]));
+        let [parse, reply] =
+            ["parse", "reply"].map(|name| recording.site(Site::activity(name, "Handle").fields(&["tokens"])));
+        for id in 0..steps {
+            let (start_ns, ns) = (id * 10_000, 2000 + mix(id, 1) % 2000);
+            let tenant = Value::Inline(["eu-west", "eu-north", "us-east", "ap-south"][mix(id, 2) as usize % 4]);
+            let score = Value::Float(mix(id, 3) as f64 / u64::MAX as f64);
+            enter_step(&mut main, id);
+            let open = main.begin(step, start_ns, &[(key::SITE_FIELD, tenant), (key::SITE_FIELD + 1, score)]);
+            main.span(parse, start_ns + 100..start_ns + ns, &[(key::SITE_FIELD, Value::Uint(ns - 1999))]);
+            main.span(reply, start_ns + ns + 100..start_ns + 2 * ns, &[]);
+            main.end(open, start_ns + 2 * ns + 300);
         }
     });
 }

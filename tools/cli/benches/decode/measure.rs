@@ -94,7 +94,7 @@ fn step_stats(dir: &Path, counts: Counts) -> Cost {
 }
 
 /// A child's peak memory starts at its parent's, so another process writes the recording.
-fn written(scratch: &TempDir, shape: &str, size: u64) -> PathBuf {
+pub fn written(scratch: &TempDir, shape: &str, size: u64) -> PathBuf {
     let (dir, mut writer) = (scratch.path().join(shape), Command::new(std::env::current_exe().expect("this program")));
     assert!(writer.arg("--write").arg(&dir).args([shape, &size.to_string()]).status().expect("it starts").success());
     dir
@@ -158,20 +158,27 @@ pub fn main() {
         ["--write", dir, "threads", _] => input::write(dir.as_ref(), Counts::of_about(size).0, input::THREADS),
         ["--write", dir, "one-thread", _] => input::write(dir.as_ref(), Counts::of_about(size).0, 1),
         ["--write", dir, "steps", _] => input::write_short_steps(dir.as_ref(), size),
-        ["--write", ..] => panic!("--write takes a folder, then threads, one-thread or steps, and then a size"),
+        ["--write", dir, "requests", _] => input::write_requests(dir.as_ref(), size),
+        ["--write", ..] => {
+            panic!("--write takes a folder, then threads, one-thread, steps or requests, and then a size")
+        }
         ["--instructions"] => instructions::guard(),
         ref words => {
             let names: Vec<_> = words.iter().filter(|text| text.starts_with(char::is_alphabetic)).collect();
             let is_wanted = |name: &str| names.is_empty() || names.contains(&&name);
-            if names.is_empty() || names.iter().any(|name| !["steps", "memory"].contains(name)) {
+            if names.is_empty() || names.iter().any(|name| !["steps", "by", "memory"].contains(name)) {
                 [size / 10, size].into_iter().for_each(|spans| measure(spans, is_wanted));
             }
             if is_wanted("steps") {
                 measure_steps(size / 10);
             }
+            if is_wanted("by") {
+                crate::grouping::measure(size / 10);
+            }
             if names.contains(&&"memory") {
                 let scratch = tempfile::tempdir().expect("a temporary folder");
                 crate::memory::measure(&written(&scratch, "steps", size / 10), size / 10, scratch.path());
+                crate::memory::measure_fields(&written(&scratch, "requests", size / 10), size / 10);
             }
         }
     }

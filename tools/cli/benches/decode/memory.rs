@@ -30,6 +30,24 @@ pub fn measure(recording: &Path, steps: u64, scratch: &Path) {
         &["export", "--format", "folded", "-o", "-"],
         &["export", "--format", "parquet", "-o", file],
     ];
+    measure_each(recording, steps, &commands);
+}
+
+/// The same for the options that read fields, on steps that have some.
+pub fn measure_fields(recording: &Path, steps: u64) {
+    let commands: [&[&str]; 7] = [
+        &["summary", "--by", "score"],
+        &["summary", "--by", "time:10ms"],
+        &["summary", "--by", "score", "--where", "tenant=eu-*", "--where", "score>0.5"],
+        &["steps", "--sort", "duration", "--top", "10"],
+        &["steps", "--sort", "duration", "--top", "0", "--where", "score>0.01"],
+        &["explain", "--where", "score>0.5"],
+        &["diff", "--where", "score>0.5", "..100", "101.."],
+    ];
+    measure_each(recording, steps, &commands);
+}
+
+fn measure_each(recording: &Path, steps: u64, commands: &[&[&str]]) {
     println!("\n{steps} steps; the target is {TARGET_MIB} MiB\n{:>8} {:>7}  command", "peak MiB", "CPU s");
     for words in commands {
         let (_, cost) = run(words, recording, 2, |out| std::io::copy(out, &mut std::io::sink()).expect("output"));
