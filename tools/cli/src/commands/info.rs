@@ -23,9 +23,8 @@ const LISTED_THREADS: usize = 20;
 pub(crate) struct Info {
     #[command(flatten)]
     input: Input,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    style: output::Style,
     #[command(flatten)]
     filters: Filters,
 }
@@ -35,11 +34,7 @@ impl Info {
         let catalog = self.input.runs.catalog()?;
         let run = self.input.read(&catalog, &self.input.choose(&catalog, true)?);
         let info = info::info(&catalog, &run, &self.filters.resolve(&run)?, &input::context())?;
-        if self.json {
-            output::print_json(&info)?;
-        } else {
-            output::print(|out| write_text(out, &catalog, &run, &info))?;
-        }
+        self.style.print(&info, |out| write_text(out, &catalog, &run, &info))?;
         Ok(input::conclude(&info.report))
     }
 }

@@ -9,6 +9,7 @@ mod explain;
 mod export;
 mod import;
 mod info;
+mod locate;
 mod record;
 mod report;
 mod snapshot;
@@ -32,6 +33,7 @@ pub(crate) enum Command {
     Export(export::Export),
     Import(import::Import),
     Info(info::Info),
+    Locate(locate::Locate),
     Record(record::Record),
     Report(report::Report),
     Snapshot(snapshot::Snapshot),
@@ -55,6 +57,7 @@ impl Command {
             Self::Export(command) => command.run(),
             Self::Import(command) => command.run(),
             Self::Info(command) => command.run(),
+            Self::Locate(command) => command.run(),
             Self::Record(command) => command.run(),
             Self::Report(command) => command.run(),
             Self::Snapshot(command) => command.run(),

@@ -22,9 +22,8 @@ pub(crate) struct Stacks {
     /// Show this many of each thread's last events
     #[arg(long, value_name = "EVENTS", default_value_t = 5, value_parser = clap::value_parser!(u16).range(..=1000))]
     last: u16,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    style: output::Style,
     #[command(flatten)]
     filters: Filters,
 }
@@ -33,17 +32,13 @@ impl Stacks {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
         let run = self.input.load()?;
         let stacks = stacks(&run, &self.filters.resolve(&run)?, &input::context(), self.last.into())?;
-        if self.json {
-            output::print_json(&stacks)?;
-        } else {
-            let mut separator = "";
-            output::print(|out| {
-                stacks.processes.iter().try_for_each(|process| {
-                    write!(out, "{}", std::mem::replace(&mut separator, "\n"))?;
-                    write_process(out, process, stacks.is_filtered)
-                })
-            })?;
-        }
+        let mut separator = "";
+        self.style.print(&stacks, |out| {
+            stacks.processes.iter().try_for_each(|process| {
+                write!(out, "{}", std::mem::replace(&mut separator, "\n"))?;
+                write_process(out, process, stacks.is_filtered)
+            })
+        })?;
         Ok(input::conclude(&stacks.report))
     }
 }

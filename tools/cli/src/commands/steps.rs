@@ -45,9 +45,8 @@ pub(crate) struct Steps {
     /// List this many steps, or all for 0 [default: 50, and all in JSON]
     #[arg(long, value_name = "ROWS")]
     top: Option<usize>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    style: output::Style,
     #[command(flatten)]
     filters: Filters,
 }
@@ -62,26 +61,28 @@ impl Steps {
             Sort::Events => Order::Events,
             Sort::Bytes => Order::Bytes,
         };
-        let most = table::most_rows(self.top.unwrap_or(if self.json { 0 } else { DEFAULT_TOP }));
+        let most_in_text = table::most_rows(self.top.unwrap_or(DEFAULT_TOP));
+        let most = if self.style.json { table::most_rows(self.top.unwrap_or(0)) } else { most_in_text };
         let found = top_steps(&run, &selection, order, most, &input::context())?;
         let (is_empty, is_filtered) = (found.selected == 0, selection != Default::default());
         if is_empty {
             selection::check_names(&run, &selection)?;
         }
-        if self.json {
+        if self.style.json {
             if is_empty && is_filtered {
                 output::note(format_args!("no step matches the filters"));
             }
             output::print_json(&found)?;
-        } else if is_empty {
+        }
+        if self.style.has_text() && is_empty {
             let text = match output::sampling::text(&found.report) {
                 _ if is_filtered => "No step matches the filters.",
                 Some(_) => "No step was sampled.",
                 None => "No steps; `step!(id)` marks one.",
             };
             output::print(|out| writeln!(out, "{text}"))?;
-        } else {
-            output::print(|out| write_text(out, &run, &found))?;
+        } else if self.style.has_text() {
+            output::print(|out| write_text(out, &run, &found, most_in_text))?;
         }
         Ok(input::conclude(&found.report))
     }
@@ -109,12 +110,12 @@ fn fields(row: &StepRow<'_>) -> String {
     row.fields.iter().map(show).collect::<Vec<_>>().join(" ")
 }
 
-fn write_text(out: &mut dyn Write, run: &Run, list: &StepList<'_>) -> io::Result<()> {
+fn write_text(out: &mut dyn Write, run: &Run, list: &StepList<'_>, most: usize) -> io::Result<()> {
     const HEADINGS: [&str; 10] =
         ["Step", ">Start", ">Duration", ">Events", ">Ops", ">Bytes", ">Processes", "Longest in", "Notes", "Fields"];
     let started_ns = run.processes().iter().map(Process::started_ns).min().unwrap_or(0);
     let labels: Vec<_> = run.processes().iter().map(|process| process.description().label()).collect();
-    let mut rows = list.steps.iter().peekable();
+    let mut rows = list.steps.iter().take(most).peekable();
     while rows.peek().is_some() {
         let mut table = Table::new(&HEADINGS);
         for row in rows.by_ref().take(ROWS_PER_TABLE) {
@@ -135,7 +136,7 @@ fn write_text(out: &mut dyn Write, run: &Run, list: &StepList<'_>) -> io::Result
         }
         table.without_empty_columns().write(out)?;
     }
-    table::write_rest(out, list.selected - list.steps.len() as u64)?;
+    table::write_rest(out, list.selected - list.steps.len().min(most) as u64)?;
     write_percentiles(out, list)
 }
 

@@ -7,6 +7,7 @@ pub(crate) mod folder;
 mod leftovers;
 pub(crate) mod place;
 pub(crate) mod protection;
+mod style;
 pub(crate) mod table;
 
 use std::fmt;
@@ -16,6 +17,8 @@ use std::sync::{Mutex, PoisonError};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 pub(crate) use steptrace_analysis::text::{is_obeyed, plain};
 pub(crate) use steptrace_analysis::{sampling, units};
+
+pub(crate) use self::style::Style;
 
 /// Prints one line to stderr.
 pub(crate) fn note(message: fmt::Arguments<'_>) {

@@ -38,9 +38,8 @@ pub(crate) struct Diff {
     /// Print this many rows of each table, or all for 0. JSON has all
     #[arg(long, value_name = "ROWS", default_value_t = 25)]
     top: usize,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    style: output::Style,
     /// Read this attempt of each side in place of the latest, or these two, such as 0,1
     #[arg(long, value_name = "N[,N]", value_delimiter = ',')]
     attempt: Vec<usize>,
@@ -161,11 +160,7 @@ impl Diff {
             }
             diff.fail_above(percent);
         }
-        let printed = if self.json {
-            output::print_json(&diff)
-        } else {
-            output::print(|out| text::write(out, &diff, table::most_rows(self.top)))
-        };
+        let printed = self.style.print(&diff, |out| text::write(out, &diff, table::most_rows(self.top)));
         let outcomes: Vec<_> = [&diff.a.report, &diff.b.report]
             .into_iter()
             .take(if is_one_run { 1 } else { 2 })

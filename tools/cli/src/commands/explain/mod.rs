@@ -20,9 +20,8 @@ use crate::selection::Filters;
 pub(crate) struct Explain {
     #[command(flatten)]
     input: Input,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    style: output::Style,
     #[command(flatten)]
     filters: Filters,
 }
@@ -48,11 +47,7 @@ pub(crate) fn explained(
 impl Explain {
     pub(crate) fn run(self) -> anyhow::Result<Outcome> {
         let (.., explanation) = explained(&self.input, &self.filters, &Options::default())?;
-        if self.json {
-            output::print_json(&explanation)?;
-        } else {
-            output::print(|out| text::write(out, &explanation))?;
-        }
+        self.style.print(&explanation, |out| text::write(out, &explanation))?;
         Ok(input::conclude(&explanation.report))
     }
 }

@@ -28,9 +28,8 @@ pub(crate) struct Summary {
     /// Print this many names in each table, or all for 0. JSON has all [default: 25, and 5 with --by]
     #[arg(long, value_name = "ROWS")]
     top: Option<usize>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    style: output::Style,
     #[command(flatten)]
     filters: Filters,
 }
@@ -42,17 +41,11 @@ impl Summary {
         let top = |default| table::most_rows(self.top.unwrap_or(default));
         let summary = if let Some(key) = &self.by {
             let grouped = summary::summary_by(&run, &selection, key, &context).map_err(selection::of_fields)?;
-            match self.json {
-                true => output::print_json(&grouped)?,
-                false => output::print(|out| groups::write(out, &grouped, key, top(DEFAULT_TOP_NAMES)))?,
-            }
+            self.style.print(&grouped, |out| groups::write(out, &grouped, key, top(DEFAULT_TOP_NAMES)))?;
             grouped.summary
         } else {
             let summary = summary::summary(&run, &selection, &context)?;
-            match self.json {
-                true => output::print_json(&summary)?,
-                false => output::print(|out| text::write(out, &summary, top(DEFAULT_TOP)))?,
-            }
+            self.style.print(&summary, |out| text::write(out, &summary, top(DEFAULT_TOP)))?;
             summary
         };
         Ok(input::conclude(&summary.report))
