@@ -22,7 +22,7 @@ use crate::os::{self, clock};
 use crate::runtime::collector::SpanId;
 use crate::runtime::gate::Gate;
 pub use crate::runtime::gate::GateCopy;
-pub use crate::runtime::lifecycle::{configured_filter, finish};
+pub use crate::runtime::lifecycle::{configured_filter, finish, mark_exited};
 use crate::runtime::route::Route;
 use crate::runtime::thread::Entered;
 use crate::runtime::{emit, process, thread};

@@ -142,6 +142,11 @@ pub(crate) fn hook_process() {
 
 extern "C" fn at_exit() {
     PROCESS.reset.step_timer.get().inspect(|timer| timer.wait_until_saved());
+    mark_exited();
+}
+
+/// Has the process read as exited. A signal handler can call this.
+pub fn mark_exited() {
     process::recording().inspect(|recording| recording.mark_exited());
 }
 

@@ -571,6 +571,9 @@ void steptrace_set_thread_device(struct steptrace_value device);
 // Does what a normal exit does, so that the process reads as exited. Call it last before `_exit`, and never otherwise.
 void steptrace_finish(void);
 
+// Has the process read as exited, and does nothing else. It is for the handler of a signal that is its ordinary end.
+void steptrace_mark_exited(void);
+
 // Adds a copy of a collector, which from now on gets the events that `filter` wants, whether or not `STEPTRACE` is set.
 //
 // Returns its id, or else 0. Events that a collector wants allocate, so they must not come from signal handlers.

@@ -162,3 +162,9 @@ pub unsafe extern "C" fn steptrace_set_thread_device(device: steptrace_value) {
 pub extern "C" fn steptrace_finish() {
     guarded(foreign::finish);
 }
+
+/// Has the process read as exited, and does nothing else. It is for the handler of a signal that is its ordinary end.
+#[unsafe(no_mangle)]
+pub extern "C" fn steptrace_mark_exited() {
+    guarded(foreign::mark_exited);
+}

@@ -4,6 +4,7 @@
 
 mod block;
 mod call;
+mod children;
 mod context;
 mod guard;
 mod hooks;
@@ -91,10 +92,6 @@ const FUNCTIONS: &[ffi::PyMethodDef] = &[
         context::LOOKS_UP_STEPS.set(true);
         Ok(Object::none())
     }),
-    function!(c"_finish", c"", |_, _| {
-        library::finish();
-        Ok(Object::none())
-    }),
     function!(c"_connect", c"", |_, given| {
         let [path, blocks, values] = given.exactly()?;
         let bytes: Vec<u8> = path.items()?.iter().map(|byte| byte.as_integer().unwrap_or(0) as u8).collect();
@@ -133,7 +130,7 @@ fn make_module() -> Result<Object> {
         m_doc: ptr::null(),
         // Its state is in statics, so it is for one interpreter.
         m_size: -1,
-        m_methods: py::table(&[FUNCTIONS].concat()),
+        m_methods: py::table(&[FUNCTIONS, children::FUNCTIONS].concat()),
         m_slots: ptr::null_mut(),
         m_traverse: None,
         m_clear: None,

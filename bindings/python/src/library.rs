@@ -64,6 +64,8 @@ functions! {
     safe fn enter(context: steptrace_context) -> steptrace_stay;
     safe fn leave(stay: steptrace_stay);
     safe fn finish();
+    safe fn mark_exited();
+    safe fn configured_level(category: u32) -> i32;
     ---
     fn register(site: *mut steptrace_site, description: *const steptrace_description, error: *mut steptrace_error) -> bool;
     fn site_is_enabled(site: *mut steptrace_site) -> bool;

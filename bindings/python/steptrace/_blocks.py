@@ -128,7 +128,7 @@ def find_step(frame: FrameType | None) -> _native.StepContext | None:
             if own := _of_generators.get(id(frame)):
                 return own[-1].context
             frame = frame.f_back
-    return stay and stay.context
+    return stay.context if stay else None
 
 
 def decorate(span: _native.Span, function: object) -> object:
@@ -139,4 +139,4 @@ def decorate(span: _native.Span, function: object) -> object:
 
 def rebuild(maker: str, *keywords_and_values: object) -> object:
     """Unpickles a span, such as the one in a decorated function that is sent to a worker."""
-    return getattr(_native, maker)(**dict(zip(keywords_and_values[::2], keywords_and_values[1::2])))
+    return getattr(_native, maker)(**dict(zip(map(str, keywords_and_values[::2]), keywords_and_values[1::2])))

@@ -1,28 +1,41 @@
-"""Children of `multiprocessing` that are forked leave by `_exit`, which would read as a death."""
+"""Has the children of `multiprocessing` read as exited when they end in their ordinary ways.
+
+One that was forked leaves by `_exit`. A worker of a `Pool` gets SIGTERM when the pool's `with` block ends.
+"""
 
 import os
 import sys
 
 from steptrace import _native
 
-# Finalizers run from the highest priority down. This one is the last.
-_LAST = -sys.maxsize
 
+def _in_child(_: object = None) -> None:
+    if not _native._is_switched_on():
+        return
+    leave = os._exit
 
-def _finish_at_exit(_: object = None) -> None:
-    sys.modules["multiprocessing.util"].Finalize(None, _native._finish, exitpriority=_LAST)
+    def finish_and_leave(status: int) -> None:
+        # No finalizer comes late enough: the child's other threads can still record then.
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("multiprocessing."):
+            _native._finish()
+        leave(status)
+
+    os._exit = finish_and_leave  # type: ignore[assignment]
+    process = sys.modules["multiprocessing.process"]
+    if "PoolWorker" in process.current_process().name:
+        parent = process.parent_process()
+        _native._expect_termination(parent.pid if parent else os.getppid())
 
 
 def _expect_start() -> None:
-    """A child drops its finalizers as it starts, and then calls the functions that are registered here."""
     if util := sys.modules.get("multiprocessing.util"):
-        util.register_after_fork(_native, _finish_at_exit)
+        util.register_after_fork(_native, _in_child)
 
 
 def watch() -> None:
-    """Covers this process, which can be a child that has started or is about to, and all its forks."""
+    """Covers all forks of this process, and itself: it can be a child that has started, or that is importing its program."""
     os.register_at_fork(after_in_child=_expect_start)
     _expect_start()
     process = sys.modules.get("multiprocessing.process")
-    if process and process.parent_process():
-        _finish_at_exit()
+    if process and process.current_process().name != "MainProcess":
+        _in_child()

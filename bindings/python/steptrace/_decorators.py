@@ -44,7 +44,7 @@ def decorate(span: Span, function: Any) -> Any:
                 except GeneratorExit:
                     await inner.aclose()
                     raise
-                except BaseException as error:
+                except BaseException as error:  # noqa: BLE001
                     resume, argument = inner.athrow, error
 
     wrapper: Any = call

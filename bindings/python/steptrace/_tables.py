@@ -46,7 +46,7 @@ class Table:
         return self.schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        import pyarrow.dataset as dataset
+        from pyarrow import dataset
 
         parquet = dataset.ParquetFileFormat()
         fragments = [

@@ -47,6 +47,7 @@ def run(command: str, options: Mapping[str, object], operands: Sequence[str], *,
         capture_output=True,
         encoding="utf-8",
         errors="replace",
+        check=False,
     )
     notes = [line.removeprefix("steptrace: ") for line in done.stderr.splitlines() if line.strip()]
     if done.returncode == _WRONG_USAGE:

@@ -12,7 +12,7 @@ def plain(value: object) -> int | float | str | list[int] | None:
     for convert in (_integer, _integers, _real, _text):
         try:
             return convert(value)
-        except Exception:
+        except Exception:  # noqa: BLE001, S112
             continue
     return None
 

@@ -7,7 +7,6 @@ import textwrap
 
 import pyarrow
 import pytest
-
 import steptrace
 
 
@@ -56,6 +55,7 @@ def record(tmp_path, python):
             capture_output=True,
             text=True,
             timeout=120,
+            check=False,
         )
         assert done.returncode == code, done.stderr
         assert not (quiet and done.stderr)

@@ -8,7 +8,7 @@ BINDINGS = Path(__file__).parents[2]
 
 def signatures(source, prefix):
     found = re.findall(rf"fn {prefix}(\w+)\(([^()]*)\)\s*(?:-> ([\w* ]+?))?\s*[;{{]", source)
-    types = lambda arguments: [it.split(":")[1].strip() for it in arguments.split(",") if it.strip()]  # noqa: E731
+    types = lambda arguments: [it.split(":")[1].strip() for it in arguments.split(",") if it.strip()]
     return {name: (types(arguments), result) for name, arguments, result in found}
 
 

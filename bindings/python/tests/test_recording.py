@@ -28,7 +28,7 @@ def test_each_kind_of_event(record):
                 assert steptrace.enabled() and not steptrace.enabled(level=2)
             step.field("loss", 0.25)
     """)
-    pick = lambda row, *keys: tuple(row[key] for key in keys)  # noqa: E731
+    pick = lambda row, *keys: tuple(row[key] for key in keys)
     spans = recorded.spans()
     assert list(spans) == ["load", "hit", "dense"]
     assert pick(spans["load"], "step", "session", "category", "fields") == (7, "train", "input", '{"rows":64}')
@@ -66,8 +66,16 @@ def test_values_of_every_type_and_names_that_change(record):
     fields = json.loads(values["fields"])
     assert int(fields.pop("large")) == 2**64 - 1
     assert fields == {
-        **{"negative": -1, "huge": str(2**64), "truth": True, "shape": [2, 3], "size": 3, "half": 0.5},
-        **{"path": "a/b", "lone": "\\udc80", "digits": "12", "a;b": 1},
+        "negative": -1,
+        "huge": str(2**64),
+        "truth": True,
+        "shape": [2, 3],
+        "size": 3,
+        "half": 0.5,
+        "path": "a/b",
+        "lone": "\\udc80",
+        "digits": "12",
+        "a;b": 1,
     }
     assert [row["name"] for row in regions] == ["a", "b", "a", "nul\0", "\\udc80", "é"]
     assert [row["fields"] for row in regions[:3]] == ['{"of_a":1}', '{"of_b":1}', '{"of_a":1}']
@@ -305,8 +313,12 @@ def test_a_generators_block_is_a_parent_only_if_it_does_not_yield(record):
             steptrace.instant("body")
     """).spans()
     assert {name: span["inside"] for name, span in spans.items() if name != "epoch"} == {
-        **{"fetch": None, "read": "fetch", "reading": "read", "consumer": None},
-        **{"wrapped": None, "body": "wrapped"},
+        "fetch": None,
+        "read": "fetch",
+        "reading": "read",
+        "consumer": None,
+        "wrapped": None,
+        "body": "wrapped",
     }
     assert (spans["epoch"]["status"], spans["epoch"]["cancelled"]) == ("complete", True)
 
@@ -367,8 +379,10 @@ def test_sampling_and_a_steps_own_level_reach_tasks(record):
 def test_children_are_helpers_and_end_cleanly(record, method):
     recorded = record(
         """
-        import concurrent.futures, multiprocessing, sys
+        import concurrent.futures, multiprocessing, sys, threading, time
         def load(number):
+            if number == 1:
+                return threading.Timer(0.05, load, [0]).start()
             with steptrace.region("load"):
                 return number
         if __name__ == "__main__":
@@ -379,6 +393,7 @@ def test_children_are_helpers_and_end_cleanly(record, method):
                 child.join()
                 with context.Pool(1) as pool:
                     assert pool.map(load, [2]) == [2]
+                    pool.apply_async(time.sleep, [100])
                 with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
                     assert pool.submit(load, 3).result() == 3
         """,
