@@ -19,6 +19,8 @@ use crate::run::Run;
 
 /// Another thread's clock can be read this much earlier than its cause.
 const JITTER_NS: u64 = 100_000;
+/// A tail's round passes so many of the latest launches on to the next.
+const MOST_CARRIED_LAUNCHES: usize = 1 << 15;
 
 /// The launch of some device work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,6 +103,30 @@ pub(super) struct Devices {
     shifts_ns: FxHashMap<Arc<str>, i128>,
 }
 
+/// What a tail's earlier rounds have found of a process's devices. The launches lack their annotations.
+#[derive(Debug, Default)]
+pub(crate) struct Carried {
+    launches: Vec<PackedLaunch>,
+    shifts_ns: FxHashMap<Arc<str>, i128>,
+}
+
+impl Carried {
+    /// What the round after this one starts with.
+    pub(crate) fn after(run: &Run, process: &Process) -> Self {
+        if !process.may_have(EventKind::Launch) && !process.may_have(EventKind::DeviceWork) {
+            return Self::default();
+        }
+        let devices = process.answers.devices.get_or_init(|| Devices::find(run, process));
+        let bare = |launch| PackedLaunch { annotation: 0, tag: 0, ..launch };
+        let mut launches: Vec<_> = devices.launches.iter().map(bare).collect();
+        if launches.len() > MOST_CARRIED_LAUNCHES {
+            launches.select_nth_unstable_by_key(MOST_CARRIED_LAUNCHES, |launch| !launch.recorded_ns);
+            launches.truncate(MOST_CARRIED_LAUNCHES);
+        }
+        Self { launches, shifts_ns: devices.shifts_ns.clone() }
+    }
+}
+
 impl Devices {
     fn find(run: &Run, process: &Process) -> Self {
         let (mut devices, mut places) = (Self::default(), FxHashMap::<Arc<str>, u64>::default());
@@ -114,6 +140,7 @@ impl Devices {
         place("");
         let (mut launches, mut annotations, mut works) = (Sorter::default(), Sorter::default(), Table::default());
         let (mut awaited, mut firsts_ns) = (FxHashSet::default(), FxHashMap::default());
+        process.answers.carried.launches.iter().for_each(|&launch| launches.push(launch));
         run.scan_as_recorded(process, |batch| {
             for event in batch.events() {
                 let recorded_ns = || event.recorded_ns().0;
@@ -159,10 +186,12 @@ impl Devices {
             let least_ns = least_ns.entry(work.clock).or_default();
             *least_ns = devices.launch(work.correlation, work.reported_ns).map(needed).max(*least_ns);
         }
+        devices.shifts_ns.clone_from(&process.answers.carried.shifts_ns);
         for (clock, first_ns) in firsts_ns {
             let to_start_ns = i128::from(process.started_ns()) - i128::from(first_ns);
-            let shift_ns = least_ns.get(&clock).copied().flatten().unwrap_or(to_start_ns);
-            devices.shifts_ns.insert(Arc::clone(&devices.texts[clock as usize]), shift_ns);
+            let name = Arc::clone(&devices.texts[clock as usize]);
+            let shift_ns = least_ns.get(&clock).copied().flatten().max(devices.shifts_ns.get(&name).copied());
+            devices.shifts_ns.insert(name, shift_ns.unwrap_or(to_start_ns));
         }
         devices
     }

@@ -43,6 +43,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 pub use align::{Alignment, share_a_clock};
 pub(crate) use apply::Applied;
 pub use conditions::StepsMeeting;
+pub(crate) use devices::Carried;
 pub use devices::{Annotation, Cause, Launch};
 pub use links::{
     Call, CallId, Group, GroupNumber, Links, Member, OtherSide, TransferEnd, TransferLink, Unjoined, sizes_may_differ,
@@ -81,6 +82,7 @@ impl RunIndex {
 #[derive(Debug, Default)]
 pub(crate) struct ProcessIndex {
     devices: OnceLock<devices::Devices>,
+    pub(crate) carried: Carried,
     nesting: OnceLock<nesting::Nesting>,
 }
 

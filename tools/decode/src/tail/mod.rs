@@ -7,6 +7,8 @@ use std::collections::HashMap;
 use self::followed::Followed;
 use crate::description::Description;
 use crate::error::DamageLog;
+use crate::index::Carried;
+use crate::process::Process;
 use crate::run::Run;
 
 /// Reads processes in *rounds*. It never writes to a recording, or makes its process wait.
@@ -16,7 +18,7 @@ use crate::run::Run;
 /// in each round in which it is open. A [`Report`](crate::Report) has the counts of all the rounds so far, and the
 /// gaps of its own.
 ///
-/// The index of a round knows only that round. Device work whose launch was in an earlier one has no launch.
+/// The index of a round knows only that round. Of earlier ones, it has only the latest launches, for their work.
 ///
 /// ```no_run
 /// use steptrace_decode::{Batch, Catalog, Flags, Selection, Tail};
@@ -69,13 +71,13 @@ impl Tail {
 
     /// Reads the next round.
     pub fn read(&mut self) -> &Run {
-        let mut earlier = HashMap::new();
-        if let Some(run) = self.latest.take() {
-            let unscanned = run.processes().iter().filter(|it| it.round.as_ref().is_some_and(|it| it.awaits_scan()));
-            unscanned.for_each(|process| run.scan_as_recorded(process, |_| {}));
-            earlier.extend(run.into_processes().into_iter().map(|process| (process.description().id, process)));
-        }
-        let read = |followed: &mut Followed| followed.read(earlier.remove(&followed.found.id));
+        let mut earlier = self.latest.take().map(close_round).unwrap_or_default();
+        let read = |followed: &mut Followed| {
+            let (before, carried) = earlier.remove(&followed.found.id).unzip();
+            let mut process = followed.read(before);
+            process.answers.carried = carried.unwrap_or_default();
+            process
+        };
         let processes = self.followed.iter_mut().map(read).collect();
         self.followed.retain(|followed| !followed.has_ended);
         self.latest.insert(Run::new(processes, DamageLog::default()))
@@ -85,4 +87,18 @@ impl Tail {
     pub fn latest(&self) -> Option<&Run> {
         self.latest.as_ref()
     }
+}
+
+/// What the next round needs of each process that runs on, by its id.
+fn close_round(run: Run) -> HashMap<u64, (Process, Carried)> {
+    let close = |process: &Process| {
+        let carried = process.has_later_rounds().then(|| Carried::after(&run, process));
+        if process.round.as_ref().is_some_and(|round| round.awaits_scan()) {
+            run.scan_as_recorded(process, |_| {});
+        }
+        carried
+    };
+    let carried: Vec<_> = run.processes().iter().map(close).collect();
+    let pairs = run.into_processes().into_iter().zip(carried);
+    pairs.filter_map(|(process, carried)| Some((process.description().id, (process, carried?)))).collect()
 }

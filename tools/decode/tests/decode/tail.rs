@@ -168,3 +168,20 @@ fn a_ring_that_laps_the_reader_loses_events_and_keeps_its_open_spans() {
     let last = follower.round_at_next_pause();
     assert_eq!((last.names(), last.events[0].status), (vec!["lasting"], Some(Status::Complete)));
 }
+
+#[test]
+fn device_work_gets_the_step_and_the_clock_of_a_launch_in_an_earlier_round() {
+    let mut follower = Follower::new(Scenario::new().spawn(|| {
+        let step = step!(7);
+        steptrace::launch!("launch", correlation: 1);
+        drop(step);
+        pause();
+        pause();
+        steptrace::device_work!("kernel", device: "GPU", start: 100u64, end: 200u64, correlation: 1, clock_domain: "own");
+        pause();
+    }));
+    let launched_ns = follower.round().one("launch").start_ns;
+    follower.round_at_next_pause();
+    let round = follower.round_at_next_pause();
+    assert_eq!((round.one("kernel").step, round.one("kernel").start_ns), (Some(7), launched_ns));
+}
