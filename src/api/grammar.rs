@@ -54,12 +54,12 @@ const fn own_options(kind: EventKind) -> &'static [&'static str] {
     }
 }
 
-/// Options that a kind takes for one of its uses: a collective's kernel, or a wait for a device. Their names stay free
-/// for fields.
+/// Options that a kind takes for one of its uses: a collective's kernel, or where a launch or a wait goes. Their names
+/// stay free for fields.
 const fn special_options(kind: EventKind) -> &'static [&'static str] {
     match kind {
         EventKind::DeviceWork => own_options(EventKind::Collective),
-        EventKind::Region => &["device", "stream"],
+        EventKind::Region | EventKind::Launch => &["device", "stream"],
         _ => &[],
     }
 }

@@ -72,6 +72,8 @@ macro_rules! annotation {
 
 /// Marks the launch of device work, which [`device_work!`](crate::device_work) later reports under the same
 /// `correlation:` id. Its category is `Launch`.
+///
+/// `device:` and `stream:` say where the work goes, so that after a hang or a kill it is known without its report.
 #[macro_export]
 macro_rules! launch {
     ($($input:tt)*) => { $crate::__event!(@name ["launch" Launch Launch point ["correlation"] []] [] $($input)*) };

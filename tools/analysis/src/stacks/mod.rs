@@ -2,10 +2,11 @@
 //!
 //! A thread's *stack* is its open spans. A span that is open and has left its thread, as a transfer does, is
 //! *pending*. The first pass finds both, and how late each thread's last events are. The second copies only
-//! those, so that the millions before them cost nothing.
+//! those, so that the millions before them cost nothing. A process that launches device work also has `streams`.
 
 mod collect;
 mod frame;
+pub(crate) mod streams;
 
 use std::sync::{Mutex, PoisonError};
 
@@ -16,6 +17,7 @@ use steptrace_format::syntax::glob_matches;
 
 use self::collect::KeptProcess;
 pub use self::frame::{Frame, Length};
+pub use self::streams::Stream;
 use crate::{Result, json};
 
 /// The copies of events take about this much. Each process has its share, so that none crowds out another.
@@ -81,6 +83,8 @@ pub struct ProcessStacks {
     pub pending: Vec<Frame>,
     /// How many more are pending.
     pub pending_left_out: u64,
+    /// Its devices' streams, unless a filter chooses among its events, or it has exited and all were reported.
+    pub streams: Vec<Stream>,
 }
 
 /// Where one thread is.
@@ -133,9 +137,17 @@ pub fn stacks(run: &Run, selection: &Selection, context: &Context, last_events: 
     of_events.processes.clear();
     let is_filtered = of_events != Selection::default();
     let list = |found: &ProcessReport| {
-        ProcessStacks::new(&run.processes()[found.index], found, std::mem::take(&mut of(found.index)), is_filtered)
+        let process = &run.processes()[found.index];
+        let mut streams = if is_filtered { Vec::new() } else { streams::find(run, process, found.last_ns, context)? };
+        let is_cut_short =
+            matches!(process.description().state, State::Running | State::Copied | State::Died | State::Unknown);
+        streams.retain(|stream| stream.unreported > 0 || is_cut_short);
+        Ok(ProcessStacks {
+            streams,
+            ..ProcessStacks::new(process, found, std::mem::take(&mut of(found.index)), is_filtered)
+        })
     };
-    let processes = report.processes.iter().map(list).collect();
+    let processes = report.processes.iter().map(list).collect::<Result<_>>()?;
     Ok(Stacks { completeness: (&report).into(), processes, is_filtered, report })
 }
 
@@ -180,6 +192,7 @@ impl ProcessStacks {
             threads,
             pending: aged(kept.pending),
             pending_left_out: kept.pending_left_out,
+            streams: Vec::new(),
         }
     }
 }

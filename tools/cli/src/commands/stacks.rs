@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde_json::{Map, Value};
-use steptrace_analysis::stacks::{Frame, Length, ProcessStacks, ThreadStack, stacks};
+use steptrace_analysis::stacks::{Frame, Length, ProcessStacks, Stream, ThreadStack, stacks};
 use steptrace_decode::State;
 
 use crate::Outcome;
@@ -73,6 +73,7 @@ fn write_process(out: &mut dyn Write, process: &ProcessStacks, is_filtered: bool
         writeln!(out, "\n  Pending")?;
         write_open(out, "Oldest first", &process.pending, process.pending_left_out)?;
     }
+    process.streams.iter().try_for_each(|stream| write_stream(out, stream, process.last_unix_ns))?;
     let shown = process.threads.iter().filter(|thread| !thread.last_panic.is_empty()).count() as u64;
     if process.panicked_threads > shown {
         let panicked = units::counted(process.panicked_threads, "thread");
@@ -85,12 +86,42 @@ fn write_process(out: &mut dyn Write, process: &ProcessStacks, is_filtered: bool
     Ok(())
 }
 
+fn write_stream(out: &mut dyn Write, stream: &Stream, now_ns: u64) -> io::Result<()> {
+    writeln!(out, "\n  {}", plain(&stream.text))?;
+    // Where the work is, the heading has said.
+    let describe = |frame: &Frame| {
+        let mut frame = frame.clone();
+        frame.options.retain(|name, _| !matches!(name.as_str(), "device" | "stream"));
+        describe(&frame)
+    };
+    if let Some(last) = &stream.last_reported {
+        let mut table = Table::new(&[">   Ended ago", ">Took", "Last reported"]);
+        let took_ns = last.end_unix_ns() - last.start_unix_ns;
+        table.row([
+            units::duration(now_ns.saturating_sub(last.end_unix_ns())),
+            units::duration(took_ns),
+            describe(last),
+        ]);
+        table.write(out)?;
+    }
+    if !stream.launches.is_empty() {
+        let mut table = Table::new(&[">Launched ago", "Not known to have finished, oldest first"]);
+        stream.launches.iter().for_each(|launch| table.row([units::duration(launch.age_ns), describe(launch)]));
+        table.write(out)?;
+    }
+    write_left_out(out, stream.outstanding - stream.launches.len() as u64)
+}
+
 fn write_open(out: &mut dyn Write, heading: &str, frames: &[Frame], left_out: u64) -> io::Result<()> {
     let mut table = Table::new(&[">    Open for", heading, "Source"]);
     for frame in frames {
         table.row([units::duration(frame.age_ns), describe(frame), frame.location.clone().unwrap_or_default()]);
     }
     table.write(out)?;
+    write_left_out(out, left_out)
+}
+
+fn write_left_out(out: &mut dyn Write, left_out: u64) -> io::Result<()> {
     if left_out > 0 {
         writeln!(out, "    and {} more that are not listed", units::count(left_out))?;
     }

@@ -12,6 +12,7 @@ mod sends;
 mod slow_steps;
 mod stalls;
 mod stopped;
+mod streams;
 #[allow(dead_code)]
 #[path = "../cli/tool.rs"]
 mod tool;

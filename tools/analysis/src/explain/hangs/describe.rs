@@ -13,6 +13,7 @@ use super::meetings::{Absentee, Meeting, Meetings};
 use super::roots::{self, Root};
 use super::wording;
 use crate::explain::{Compared, Confidence, Who};
+use crate::stacks::Stream;
 
 /// Only so many findings list the waits that are held up through others.
 const MOST_TRACED: usize = 8;
@@ -74,7 +75,8 @@ pub(super) fn stalls(job: &Job<'_>) -> (Vec<Finding>, Option<String>) {
             _ => 0,
         });
         let is_guess = case.meetings.first().is_some_and(|(tie, _)| *tie == Tie::Guessed);
-        (case.is_effect, case.cause, case.left_out_step(), is_guess, stopped_ns, case.party)
+        let may_only_wait = case.party.is_some_and(|party| job.may_only_wait_on_device(party.process));
+        (case.is_effect, case.cause, case.left_out_step(), is_guess, may_only_wait, stopped_ns, case.party)
     });
     let mut cases = scene.join_alike(cases);
     cases.iter_mut().take(MOST_TRACED).for_each(|case| scene.add_those_behind(case));
@@ -85,6 +87,11 @@ impl Case<'_> {
     /// The id of the step that it is in, if sampling left that out.
     pub(super) fn left_out_step(&self) -> Option<u64> {
         Some(self.doing.as_ref().filter(|doing| doing.innermost.is_left_out())?.innermost.step.as_ref()?.id)
+    }
+
+    /// The culprit's streams that have unreported work.
+    pub(super) fn streams<'a>(&self, job: &Job<'a>) -> Vec<&'a Stream> {
+        self.party.filter(|_| self.alike.is_empty()).map_or(Vec::new(), |party| job.unreported(party.process))
     }
 
     pub(super) fn processes(&self) -> impl Iterator<Item = usize> {
@@ -318,6 +325,7 @@ impl<'a> Scene<'a> {
             waiting: waiting.into_iter().map(who).collect(),
             waited_ns,
             waits: case.meetings.iter().take(MOST_WAITS).map(wait).collect(),
+            streams: case.streams(job).into_iter().cloned().collect(),
             in_brief: wording::in_brief(self, case),
         };
         let is_shown = self.is_shown(case);

@@ -12,6 +12,7 @@ use steptrace_format::key;
 
 use super::finding::Awaited;
 use super::panics::Panics;
+use crate::stacks::{Stream, streams};
 use crate::{Result, json};
 
 /// Of one process, so many are kept.
@@ -80,6 +81,7 @@ pub(super) struct Unfinished {
     /// `None` for a step that sampling left out.
     pub(super) row: Option<RowId>,
     pub(super) occupation: Occupation,
+    pub(super) waits_for_device: bool,
     pub(super) thread: u32,
     pub(super) step: Option<StepName>,
     pub(super) step_number: Option<StepNumber>,
@@ -96,6 +98,7 @@ impl Unfinished {
             name: span.name().to_owned(),
             row: Some(span.row()),
             occupation: Occupation::of(span),
+            waits_for_device: streams::waits_for_device(span),
             thread: span.thread_serial(),
             step: span.step().map(|step| StepName { session: step.session.unwrap_or("").to_owned(), id: step.id }),
             step_number: run.steps().of(span),
@@ -111,6 +114,7 @@ impl Unfinished {
             name: "step".to_owned(),
             row: None,
             occupation: Occupation::Step,
+            waits_for_device: false,
             thread,
             step: Some(StepName { session: step.session.unwrap_or("").to_owned(), id: step.id }),
             step_number: None,
@@ -167,6 +171,8 @@ pub(super) struct Ending {
     /// Those that it has sent from or received on.
     pub(super) devices: FxHashSet<String>,
     pub(super) panics: Panics,
+    /// Those of its devices, unless it has exited.
+    pub(super) streams: Vec<Stream>,
 }
 
 impl Ending {
@@ -262,7 +268,8 @@ pub(super) fn may_be_troubled(run: &Run, patience_ns: u64) -> bool {
         match state {
             State::Running | State::Copied if is_helper => is_overdue,
             _ if is_helper => false,
-            State::Running | State::Copied => is_overdue || troubles.has_failure,
+            // A wait for a device can be outside any step, where the index does not look.
+            State::Running | State::Copied => is_overdue || troubles.has_failure || process.may_have(EventKind::Launch),
             State::Exited => open_since.is_some() || troubles.has_failure,
             _ => true,
         }
@@ -279,7 +286,11 @@ pub(super) fn read(run: &Run, context: &Context) -> Result<(Vec<Ending>, Report)
     let mut endings: Vec<_> =
         endings.into_iter().map(|ending| ending.into_inner().unwrap_or_else(PoisonError::into_inner)).collect();
     for found in &report.processes {
-        endings[found.index].add_left_out(&run.processes()[found.index].left_out_steps(), found.last_ns);
+        let (ending, process) = (&mut endings[found.index], &run.processes()[found.index]);
+        ending.add_left_out(&process.left_out_steps(), found.last_ns);
+        if process.description().state != State::Exited {
+            ending.streams = streams::find(run, process, found.last_ns, context)?;
+        }
     }
     Ok((endings, report))
 }

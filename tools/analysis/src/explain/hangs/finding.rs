@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::explain::{Compared, Confidence, Who};
 use crate::json;
+use crate::stacks::Stream;
 
 /// Why a job does not go on. Of several findings, the earlier causes come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -149,6 +150,8 @@ pub struct Stall {
     pub waited_ns: u64,
     /// The waits that lead to it, the direct ones first.
     pub waits: Vec<Wait>,
+    /// The streams of its devices that have unreported work.
+    pub streams: Vec<Stream>,
     /// The finding as a clause.
     #[serde(skip)]
     pub(super) in_brief: String,

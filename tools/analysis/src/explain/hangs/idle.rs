@@ -40,6 +40,7 @@ pub(super) fn is_idle(job: &Job<'_>, awaited: Option<Party>, meetings: &[&Meetin
     let since_ns = job.endings[party.process].last_step_ns.start;
     let current: Vec<_> = job.innermost(party).filter(|span| span.start_ns >= since_ns).collect();
     let is_waiting_for_work = |span: &&Unfinished| match (span.occupation, is_routine(job, party.process, span)) {
+        _ if span.waits_for_device => false,
         (Occupation::Wait, true) => are_between_steps || are_fed,
         (Occupation::Wait, false) => job.session.is_none() && are_fed,
         (Occupation::Input, true) => are_between_steps,

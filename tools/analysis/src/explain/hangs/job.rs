@@ -7,6 +7,7 @@ use steptrace_decode::{Process, Report, Run, State};
 
 use super::endings::{Ending, Occupation, Unfinished};
 use super::{is_helper, panics};
+use crate::stacks::Stream;
 
 /// A process, or one of its threads where threads are the members of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -173,9 +174,42 @@ impl<'a> Job<'a> {
     /// The open span that best tells what it is doing.
     pub(super) fn doing(&self, party: Party) -> Option<Doing<'a>> {
         let innermost = self.innermost(party).max_by_key(|span| self.interest(party.process, span))?;
+        let is_background = innermost.step.is_none() && innermost.part.is_none() && party.thread.is_none();
+        let innermost = is_background.then(|| self.wait_for_device(party.process)).flatten().unwrap_or(innermost);
         let mut stack: Vec<_> = self.open(party).filter(|span| span.thread == innermost.thread).collect();
         stack.sort_by_key(|span| nesting(span));
         Some(Doing::new(innermost, stack))
+    }
+
+    /// Its streams that have unreported work, with those first that could be holding it up.
+    pub(super) fn unreported(&self, process: usize) -> Vec<&'a Stream> {
+        let mut streams: Vec<_> = self.endings[process].streams.iter().filter(|stream| stream.unreported > 0).collect();
+        streams.sort_by_key(|stream| (stream.outstanding == 0, stream.awaited_ns.is_none(), stream.may_only_wait()));
+        streams
+    }
+
+    /// Whether each of its streams that has outstanding work could be waiting for another rank or stream.
+    pub(super) fn may_only_wait_on_device(&self, process: usize) -> bool {
+        let mut outstanding = self.endings[process].streams.iter().filter(|stream| stream.outstanding > 0).peekable();
+        outstanding.peek().is_some() && outstanding.all(Stream::may_only_wait)
+    }
+
+    /// An overdue wait for a device that has reported nothing for as long. A host that has run far ahead also waits
+    /// long, but gets reports meanwhile. A wait that names no device counts if work of its step is outstanding.
+    pub(super) fn wait_for_device(&self, process: usize) -> Option<&'a Unfinished> {
+        let streams = &self.endings[process].streams;
+        let since_ns = self.last_ns(process).saturating_sub(self.patience_ns);
+        let is_silent = streams.iter().all(|stream| stream.outstanding == 0 || stream.reported_ns < since_ns);
+        let is_for_device = |wait: &Unfinished| {
+            let has_launched = |stream: &Stream| {
+                stream
+                    .launches
+                    .iter()
+                    .any(|launch| launch.step.is_some() && launch.step == wait.step.as_ref().map(|it| it.id))
+            };
+            wait.waits_for_device || wait.occupation == Occupation::Wait && streams.iter().any(has_launched)
+        };
+        self.innermost(Party::whole(process)).find(|span| is_silent && self.is_overdue(span) && is_for_device(span))
     }
 
     /// The open span in which it works, rather than waits.

@@ -87,6 +87,7 @@ pub(super) fn find(
         let has_mismatch = !hangs.findings.is_empty();
         hangs.findings.extend(stalls.into_iter().filter(|stall| !has_mismatch || stall.cause != Cause::Deadlock));
         hangs.remarks.extend(idle.clone());
+        hangs.remarks.extend(wording::unreported(&job, !hangs.findings.is_empty()));
         hangs.headline = idle;
     }
     hangs.remarks.extend(wording::missing_ranks(&hangs.missing_ranks));

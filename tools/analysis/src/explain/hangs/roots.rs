@@ -83,7 +83,7 @@ pub(super) fn find(job: &Job<'_>, meetings: &Meetings<'_>, graph: &Graph) -> Roo
                 !job.endings[process].open.is_empty() && !job.is_helper(process) && !has_daemonized(job, process)
             }
             State::Exited => false,
-            _ => !is_anyone_stuck && is_stuck_alone(job, process),
+            _ => !is_anyone_stuck && (is_stuck_alone(job, process) || job.wait_for_device(process).is_some()),
         };
         roots.extend((0..job.endings.len()).filter(has_stopped).map(Party::whole).map(Root::of));
     }

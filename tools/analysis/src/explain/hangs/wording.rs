@@ -7,6 +7,7 @@ use steptrace_decode::index::MissingCause;
 
 use super::describe::{Case, Scene, Tie};
 use super::finding::{Awaited, Cause, Mismatch, Variant};
+use super::job::Job;
 use super::meetings::Absentee;
 use super::roots::Root;
 use crate::explain::Who;
@@ -201,6 +202,7 @@ pub(super) fn stall(scene: &Scene<'_>, case: &Case<'_>, is_shown: bool) -> Strin
         );
         sentences.push(format!("Also waiting: {}.", clauses.join("; ")));
     }
+    sentences.extend(case.streams(scene.job).iter().take(MOST_TOLD).map(|stream| stream.text.clone()));
     sentences.extend(case.missing.map(missing));
     if !is_shown && matches!(case.root, Root::Worker(_)) {
         sentences.push("It has a wait of its own pending, so this is likely, and not shown.".to_owned());
@@ -219,6 +221,23 @@ pub(super) fn missing(cause: MissingCause) -> String {
         _ => "Its recording is damaged at that time.",
     }
     .to_owned()
+}
+
+/// How much device work has no report. In a live job that is usual, unless it `is_stalled`.
+pub(super) fn unreported(job: &Job<'_>, is_stalled: bool) -> Option<String> {
+    let counts = |&process: &usize| (is_stalled || !job.is_alive(process)) && !job.unreported(process).is_empty();
+    let processes: Vec<_> = (0..job.endings.len()).filter(counts).collect();
+    let streams = || processes.iter().flat_map(|&process| &job.endings[process].streams);
+    let (all, outstanding) = streams().fold((0, 0), |(all, left), it| (all + it.unreported, left + it.outstanding));
+    (all > 0).then(|| {
+        let who = listed(processes.iter().map(|&process| Who::of(job.run, process).to_string()));
+        let (launches, outstanding) = (if all == 1 { "launch" } else { "launches" }, units::count(outstanding));
+        format!(
+            "The device work of {} {launches} by {who} went unreported, with {outstanding} not known to have finished. \
+             `steptrace stacks` shows each stream.",
+            units::count(all)
+        )
+    })
 }
 
 pub(super) fn idle(scene: &Scene<'_>, case: &Case<'_>) -> String {
