@@ -253,7 +253,6 @@ impl Perfetto {
 impl Encoder for Perfetto {
     const IS_EXACT: bool = true;
     const SHOWS_CRITICAL_PATH: bool = true;
-    const FOOTER: &'static [u8] = b"";
 
     fn new(_first_ns: u64) -> Self {
         let mut definitions = Vec::new();

@@ -77,3 +77,28 @@ fn write_seeds() {
         }
     }
 }
+
+#[test]
+#[ignore = "fuzz/run runs it"]
+fn write_seeds_of_traces() {
+    let Some(corpus) = std::env::var_os("STEPTRACE_FUZZ_CORPUS").map(|all| Path::new(&all).join("trace")) else {
+        return;
+    };
+    std::fs::create_dir_all(&corpus).unwrap();
+    let tool = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut traces: Vec<_> =
+        tool.join("../../fuzz/traces").read_dir().unwrap().map(|file| file.unwrap().path()).collect();
+    traces.push(tool.join("../import/tests/data/slow_step6.pb"));
+    for (number, trace) in traces.iter().enumerate() {
+        let exported = steptrace(&["export", "-f", "chrome", "-o", "-"], trace).exits(0).stdout.into_bytes();
+        for (form, content) in [("given", std::fs::read(trace).unwrap()), ("exported", exported)] {
+            for command in [2, 10, 16, 31] {
+                std::fs::write(
+                    corpus.join(format!("seed-{number}-{form}-{command}")),
+                    [&[command], &content[..]].concat(),
+                )
+                .unwrap();
+            }
+        }
+    }
+}

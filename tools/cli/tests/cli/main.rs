@@ -16,6 +16,7 @@ mod filters;
 mod forks;
 mod fuzzed;
 mod groups;
+mod import;
 mod input;
 mod limits;
 mod loss;

@@ -204,7 +204,12 @@ impl<'a> NodeCollector<'a> {
         let (texts, annotation) =
             (&mut self.store.texts, self.run.launch_of(work).and_then(|launch| launch.annotation));
         let op = annotation.map(|op| (op.name, op.op_type)).filter(|&op| op != ("", ""));
-        let (name, label) = label::device_work(work.name(), op, annotation.map(|op| op.tag));
+        // Work that was imported from a StepStats has its name and its label from there.
+        let is_imported = work.process().description().imported_from.is_some();
+        let (name, label) = match work.attribute(key::LABEL).filter(|_| is_imported) {
+            Some(label) => (work.name().to_owned(), label.to_string()),
+            None => label::device_work(work.name(), op, annotation.map(|op| op.tag)),
+        };
         self.facts.clear();
         self.facts.push(Fact { key: key::LABEL, value: texts.intern(&label).0.into() });
         (texts.intern(&name), texts.intern(&label::stream_device(&texts[device], work.stream())))

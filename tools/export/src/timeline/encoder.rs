@@ -1,6 +1,6 @@
 //! What a timeline asks of a file format.
 
-use steptrace_decode::{Category, Event, Value};
+use steptrace_decode::{Category, Event, Process, Value};
 
 use super::{Track, TrackKind};
 use crate::details::{Details, Label};
@@ -41,12 +41,16 @@ pub(crate) trait Encoder {
     const SHOWS_CRITICAL_PATH: bool = false;
     /// Over a longer time than this, readers round the times.
     const EXACT_FOR_NS: u64 = u64::MAX;
-    const FOOTER: &'static [u8];
 
     fn new(first_ns: u64) -> Self;
     /// What must be in the file before anything that has been encoded since it was last emptied.
     fn definitions(&mut self) -> &mut Vec<u8>;
     fn track(&mut self, track: Track, kind: TrackKind, name: &str);
+    /// Adds to the track that was just defined who its process is.
+    fn describe_process(&mut self, _process: &Process) {}
+    /// Adds to the counter's value that was just written what else its event has.
+    fn describe_sample(&mut self, _out: &mut Vec<u8>, _sample: &Event<'_>) {}
+    fn end_file(&self, _out: &mut Vec<u8>) {}
     /// Sets the track and the step of the plain spans that follow.
     fn enter_stretch(&mut self, track: Track, step: Option<u64>);
     /// Does what `begin` and `end` do, for a plain span. Returns false if it cannot, and may then have written a part.

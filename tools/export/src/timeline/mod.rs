@@ -143,7 +143,12 @@ impl<E: Encoder> Timeline<'_, E> {
             trace.encoder.track(track, TrackKind::Counter(tracks.track), name.text);
             *tracks.counters.entry(name.text.to_owned()).or_insert(track)
         });
-        trace.encoder.counter(&mut trace.out, track, name, point.time_ns().min(i64::MAX as u64), value)
+        let is_written =
+            trace.encoder.counter(&mut trace.out, track, name, point.time_ns().min(i64::MAX as u64), value);
+        if is_written {
+            trace.encoder.describe_sample(&mut trace.out, point);
+        }
+        is_written
     }
 
     fn point(&mut self, point: &Point<'_>) {
@@ -278,7 +283,7 @@ pub(super) fn write<E: Encoder>(
         critical_path::draw(&mut timeline.trace, process, &step);
     }
     context.check()?;
-    timeline.trace.out.extend_from_slice(E::FOOTER);
+    timeline.trace.encoder.end_file(&mut timeline.trace.out);
     timeline.flush();
     timeline.result.map(|()| Exported { report, notes })
 }

@@ -41,6 +41,7 @@ impl<E: Encoder> TraceWriter<E> {
         *self.processes[process.index()].get_or_insert_with(|| {
             let track = self.numbering.process(process.index());
             self.encoder.track(track, TrackKind::Process, &process_name(process));
+            self.encoder.describe_process(process);
             track
         })
     }

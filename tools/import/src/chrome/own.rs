@@ -13,7 +13,7 @@ use super::general::category_named;
 use super::json::Json;
 use super::threads::{ThreadKey, Threads};
 use crate::error::Result;
-use crate::timeline::{Identity, Item, MOST_NS, Placement, StepTie, Timeline};
+use crate::timeline::{Identity, Item, MOST_NS, OPEN, Placement, StepTie, Timeline};
 
 pub(super) fn is_signature(event: &Event<'_>) -> bool {
     event.phase.bare() == b"M" && event.name.bare() == b"steptrace"
@@ -34,6 +34,7 @@ fn add_option(timeline: &mut Timeline, item: &mut Item, name: &[u8], value: Json
     match (name, value.uint()) {
         (b"step", Some(id)) => item.step = StepTie::Id(id),
         (b"op_type", _) => item.op_type = timeline.name(&value.text()),
+        (b"waits_for_stream", _) => add_value(timeline, key::STREAM, value),
         (b"inputs", _) => value.text().split("; ").for_each(|input| timeline.add_text(key::INPUT, input)),
         (b"busy_ns", Some(ns)) => timeline.add(key::BUSY, Raw::Uint(ns)),
         (b"queued_ns", Some(ns)) => {
@@ -55,6 +56,29 @@ fn add_option(timeline: &mut Timeline, item: &mut Item, name: &[u8], value: Json
     }
 }
 
+fn add_arguments(timeline: &mut Timeline, event: &Event<'_>, item: &mut Item) {
+    let is_common = |&&(name, value): &&(&[u8], Json<'_>)| matches!(name, b"step" | b"op_type") && value.is_text();
+    let options = match item.kind {
+        EventKind::Counter if event.member("kind").is_absent() => 1,
+        _ => event
+            .member("options")
+            .uint()
+            .map_or_else(|| event.arguments.iter().take_while(is_common).count(), |count| count as usize),
+    };
+    for (at, &(name, value)) in event.arguments.iter().enumerate() {
+        if at < options {
+            add_option(timeline, item, name, value);
+        } else {
+            let is_option = |name: &&[u8]| event.arguments[..options].iter().any(|option| option.0 == *name);
+            add_field(timeline, name.strip_prefix(b"field_").filter(is_option).unwrap_or(name), value);
+        }
+    }
+    for (member, key) in [("flows", key::FLOW_OUT), ("follows", key::FLOW_IN)] {
+        let ids = event.member(member).bare().split(|&byte| byte == b' ').filter_map(super::threads::number);
+        ids.for_each(|id| timeline.add(key, Raw::Uint(id)));
+    }
+}
+
 impl Own {
     fn describe(&mut self, event: &Event<'_>) {
         let (pid, process, thread) = (event.pid.bare(), event.member("process"), event.member("lane_of"));
@@ -67,6 +91,7 @@ impl Own {
                 rank: process.get("rank").uint().or(helps),
                 ranks: process.get("ranks").uint(),
                 is_helper: process.get("role").bare() == b"helper",
+                sampling: Some(process.get("sampling").text().into_owned()).filter(|rule| !rule.is_empty()),
             };
             self.processes.insert(pid.into(), who);
         } else if !thread.is_absent() {
@@ -87,7 +112,9 @@ impl Own {
         };
         let (pid, named_kind) = (event.pid.bare(), event.member("kind"));
         let is_counter = event.phase.bare() == b"C";
-        let Some(category) = category_named(event.category.bare()).or(is_counter.then_some(Category::User)) else {
+        let of_counter =
+            || is_counter.then(|| category_named(event.member("category").bare()).unwrap_or(Category::User));
+        let Some(category) = category_named(event.category.bare()).or_else(of_counter) else {
             // What has no category is only there to be looked at.
             if !event.argument("cause").is_absent() {
                 self.gaps.push((reader.threads.track(reader.timeline, pid, pid)?, ns));
@@ -108,15 +135,22 @@ impl Own {
             _ => lane_of.map_or(event.tid.bare(), |tid| tid),
         };
         let (track, timeline) = (reader.threads.track(reader.timeline, pid, tid)?, &mut *reader.timeline);
-        let ns = if kind.is_span() { ns } else { ns.start..ns.start };
-        let mut item = Item { step: StepTie::None, ..timeline.item(track, kind, category, &event.name.text(), ns) };
+        let mut ns = if kind.is_span() { ns } else { ns.start..ns.start };
+        if kind.is_span() && !named_kind.is_absent() && event.argument("status").bare() == b"open" {
+            // It lasts for as long as its process was seen.
+            let open_for = event.member("open_for").time_ns("open_for").map(|for_ns| ns.start + for_ns.max(0));
+            timeline.extend(track, ns.start..open_for.unwrap_or(ns.end));
+            ns.end = OPEN;
+        }
+        let mut item = timeline.item(track, kind, category, &event.name.text(), ns);
         item.placement = match event.member("placed").bare() {
             b"detached" => Placement::Detached,
             b"crossed" => Placement::Crossed,
             b"given" if kind.is_span() => Placement::Given,
             _ => Placement::Nested,
         };
-        self.add_arguments(timeline, event, &mut item);
+        item.step = event.member("step").uint().map_or(StepTie::None, StepTie::Id);
+        add_arguments(timeline, event, &mut item);
         if let (EventKind::Step, StepTie::Id(id)) = (kind, item.step) {
             let session = Some(event.member("session")).filter(|name| !name.is_absent());
             let session = session.map_or(0, |name| timeline.name(&name.text()));
@@ -125,29 +159,6 @@ impl Own {
             item.kind = EventKind::Region;
         }
         timeline.push(&item)
-    }
-
-    fn add_arguments(&self, timeline: &mut Timeline, event: &Event<'_>, item: &mut Item) {
-        let is_common = |&&(name, value): &&(&[u8], Json<'_>)| matches!(name, b"step" | b"op_type") && value.is_text();
-        let options = match item.kind {
-            EventKind::Counter if event.member("kind").is_absent() => 1,
-            _ => event
-                .member("options")
-                .uint()
-                .map_or_else(|| event.arguments.iter().take_while(is_common).count(), |count| count as usize),
-        };
-        for (at, &(name, value)) in event.arguments.iter().enumerate() {
-            if at < options {
-                add_option(timeline, item, name, value);
-            } else {
-                let is_option = |name: &&[u8]| event.arguments[..options].iter().any(|option| option.0 == *name);
-                add_field(timeline, name.strip_prefix(b"field_").filter(is_option).unwrap_or(name), value);
-            }
-        }
-        for (member, key) in [("flows", key::FLOW_OUT), ("follows", key::FLOW_IN)] {
-            let ids = event.member(member).bare().split(|&byte| byte == b' ').filter_map(super::threads::number);
-            ids.for_each(|id| timeline.add(key, Raw::Uint(id)));
-        }
     }
 
     pub(super) fn finish(mut self, reader: &mut Reader<'_>, path: &Path) {

@@ -53,7 +53,7 @@ impl Threads {
         self.latest = self.places.get(&key).copied().unwrap_or(self.all.len());
         if self.latest == self.all.len() {
             // Some tools print a pthread's address, or a part of it with a sign.
-            let os_id = number::<i128>(tid).map(|id| id as u32);
+            let os_id = number::<i128>(tid).map(|id| id as u32).or((tid == Self::DEVICES).then_some(0));
             let name = match tid {
                 Self::DEVICES => "device work".into(),
                 _ if os_id.is_some() => "".into(),
@@ -90,9 +90,13 @@ impl Threads {
             let part = *parts.entry(&key.0).or_insert_with(|| part_of(timeline, &key.0));
             let track = &mut timeline.tracks[*track as usize];
             track.part = part;
-            // Exports call a thread without a name so.
-            let is_made_up = |name: &&String| name.strip_prefix("thread ").is_some_and(|id| id.parse::<u32>().is_ok());
-            self.thread_names.get(key).filter(|name| !is_made_up(name)).inspect(|name| track.name.clone_from(name));
+            // Kineto writes `thread 7 (python)`, and our export `thread 7` for one without a name.
+            let Some(name) = self.thread_names.get(key) else { continue };
+            let after_id = name.strip_prefix("thread ").and_then(|rest| rest.strip_prefix(&*unescape(&key.1)));
+            let own = |rest| {
+                Some(rest).filter(|rest: &&str| rest.is_empty()).or_else(|| rest.strip_prefix(" (")?.strip_suffix(')'))
+            };
+            after_id.and_then(own).unwrap_or(name).clone_into(&mut track.name);
         }
     }
 }
@@ -126,7 +130,7 @@ impl Reader<'_> {
                 pid: number(pid).or_else(|| made_up_pids.next()).unwrap_or(0),
                 rank,
                 ranks,
-                is_helper: false,
+                ..Identity::default()
             }))
         });
     }

@@ -168,13 +168,7 @@ impl<'a> StepWriter<'a, '_> {
             self.timeline.push(&item)?;
         }
         if idle_ns < sent_ns {
-            let item = self.item(
-                track,
-                EventKind::Region,
-                Category::Wait,
-                &format!("wait for {}", route.tensor),
-                idle_ns..sent_ns,
-            );
+            let item = self.item(track, EventKind::Region, Category::Wait, route.tensor, idle_ns..sent_ns);
             self.timeline.push(&item)?;
         }
         let item = self.item(track, EventKind::Transfer, Category::Communication, route.tensor, sent_ns..end_ns);

@@ -58,6 +58,8 @@ pub(crate) struct Identity {
     pub(crate) rank: Option<u64>,
     pub(crate) ranks: Option<u64>,
     pub(crate) is_helper: bool,
+    /// Which steps were recorded, unless all were.
+    pub(crate) sampling: Option<String>,
 }
 
 #[derive(Debug, Default)]
@@ -189,9 +191,13 @@ impl Timeline {
         self.steps.push(Step { id, session, track, start_ns, end_ns, is_void: false });
     }
 
+    /// Makes a track last for at least this time. It must also get an item.
+    pub(crate) fn extend(&mut self, track: u32, ns: Range<i64>) {
+        widen(&mut self.tracks[track as usize].times_ns, (ns.start, if ns.end == OPEN { ns.start } else { ns.end }));
+    }
+
     pub(crate) fn push(&mut self, item: &Item) -> Result<()> {
-        let end_ns = if item.end_ns == OPEN { item.start_ns } else { item.end_ns };
-        widen(&mut self.tracks[item.track as usize].times_ns, (item.start_ns, end_ns));
+        self.extend(item.track, item.start_ns..item.end_ns);
         self.spool.push(item, self.attributes.words()).map_err(Error::of_scratch)
     }
 

@@ -129,6 +129,7 @@ impl Timeline {
         }
         process = who.rank.into_iter().fold(process, Process::rank);
         process = who.ranks.into_iter().fold(process, Process::ranks);
+        process = who.sampling.iter().fold(process, |process, rule| process.sampling(&short(rule)));
         if who.is_helper { process.helper() } else { process }
     }
 }

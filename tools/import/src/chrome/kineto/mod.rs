@@ -2,6 +2,7 @@
 
 mod collectives;
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use steptrace_format::attribute::Raw;
@@ -98,6 +99,14 @@ fn add_fields(timeline: &mut Timeline, event: &Event<'_>) {
     kept.for_each(|&(name, value)| add_field(timeline, name, value));
 }
 
+/// The frame `<built-in method get of dict object at 0x7f03>` is the same for every object, and in every rank.
+fn without_address(name: Cow<'_, str>) -> Cow<'_, str> {
+    match name.strip_suffix('>').and_then(|name| name.rsplit_once(" at 0x")) {
+        Some((start, _)) => format!("{start}>").into(),
+        None => name,
+    }
+}
+
 fn category_of_span(name: &str, class: Class) -> Category {
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
     match class {
@@ -181,6 +190,7 @@ impl Kineto {
 
     fn host_span(&mut self, reader: &mut Reader<'_>, event: &Event<'_>, class: Class, ns: Range<i64>) -> Result<Item> {
         let (track, name) = (reader.track_of(event)?, event.name.text());
+        let name = if class == Class::Frame { without_address(name) } else { name };
         let (timeline, category) = (&mut *reader.timeline, category_of_span(&name, class));
         let kind = if class == Class::Operator && category == Category::Compute {
             EventKind::Activity
@@ -289,7 +299,7 @@ impl Kineto {
             pid: number(&pid).unwrap_or(0),
             rank: header.rank,
             ranks: header.ranks,
-            is_helper: false,
+            ..Identity::default()
         });
         threads.finish(timeline, |_, _| part);
         self.launches

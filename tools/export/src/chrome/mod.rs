@@ -2,9 +2,11 @@
 //!
 //! Readers hold numbers as doubles, so times count from the first event, whose Unix time is in `otherData`.
 
+mod extras;
+
 use std::io::Write;
 
-use steptrace_decode::{Category, Event, FieldName, Flags, Value};
+use steptrace_decode::{Category, Event, EventKind, FieldName, Flags, Process, Value};
 
 use super::details::{COMMON_KEYS, Detail, FIELD_PREFIX, Key, Label};
 use super::snippet::Snippet;
@@ -24,6 +26,7 @@ pub(super) struct Chrome {
     step: Snippet<32>,
     /// The id of the track, and the step, that those were made for.
     stretch: (u32, Option<u64>),
+    job: extras::Job,
 }
 
 fn start_event(out: &mut Vec<u8>, track: Track) {
@@ -91,6 +94,7 @@ impl Chrome {
     #[cold]
     fn add_row(&mut self, out: &mut Vec<u8>, span: &Event<'_>) {
         let (start, name) = (out.len(), Label::name_of(span));
+        extras::kind_of_plain(out, span);
         describe(out, name.text, Some(span.category()));
         if let Some(op_type) = Label::op_type_of(span) {
             argument(out, Key::OP_TYPE, Detail::Label(op_type));
@@ -139,7 +143,6 @@ impl Encoder for Chrome {
     const IS_EXACT: bool = false;
     /// Microseconds with three decimals survive a double for this long.
     const EXACT_FOR_NS: u64 = (1 << 42) * 1000;
-    const FOOTER: &'static [u8] = b"\n]}\n";
 
     fn new(first_ns: u64) -> Self {
         // Every event then starts with a comma, whichever comes first.
@@ -169,6 +172,19 @@ impl Encoder for Chrome {
         let _ = write!(out, r#"{start}_sort_index","args":{{"sort_index":{order}}}}}{start}_name","args":{{"name":"#);
         json::string(out, name);
         out.extend_from_slice(b"}}");
+        if let TrackKind::Lane(parent) = kind {
+            extras::lane(out, parent);
+        }
+    }
+
+    fn describe_process(&mut self, process: &Process) {
+        self.job.process(&mut self.definitions, process);
+    }
+
+    fn end_file(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(b"\n]");
+        self.job.write(out);
+        out.extend_from_slice(b"}\n");
     }
 
     fn enter_stretch(&mut self, track: Track, step: Option<u64>) {
@@ -213,12 +229,25 @@ impl Encoder for Chrome {
                 out.extend_from_slice(br#","ph":"X","dur":"#);
                 micros(out, slice.end_ns - slice.start_ns);
             }
-            Shape::Open => out.extend_from_slice(br#","ph":"B""#),
+            Shape::Open => {
+                out.extend_from_slice(br#","ph":"B","open_for":"#);
+                micros(out, slice.end_ns.saturating_sub(slice.start_ns));
+            }
             Shape::Instant => out.extend_from_slice(br#","ph":"i","s":"t""#),
         }
         describe(out, slice.name.text, slice.category);
-        slice.details.for_each(|key, detail| argument(out, key, detail));
+        let (event, mut arguments) = (slice.details.event.as_ref(), 0);
+        slice.details.for_each(|key, detail| {
+            arguments += 1;
+            argument(out, extras::key(event, key), detail);
+        });
         close(out);
+        if let Some(event) = event {
+            extras::event(out, event, arguments);
+            if event.kind() == EventKind::Step && slice.shape == Shape::Closed {
+                self.mark_step(out, slice, event);
+            }
+        }
         if !(slice.arrows.to_start.is_empty() && slice.arrows.out.is_empty()) {
             self.arrows(out, slice.track, slice.start_ns, ARRIVES, slice.arrows.to_start);
             self.arrows(out, slice.track, slice.start_ns, LEAVES, slice.arrows.out);
@@ -242,5 +271,9 @@ impl Encoder for Chrome {
         json::value(out, if is_exact { value } else { Value::Float(float) });
         out.extend_from_slice(b"}}");
         true
+    }
+
+    fn describe_sample(&mut self, out: &mut Vec<u8>, sample: &Event<'_>) {
+        extras::sample(out, sample);
     }
 }
