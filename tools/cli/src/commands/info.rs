@@ -139,7 +139,10 @@ fn write_process(out: &mut dyn Write, run: &Run, found: &ProcessInfo<'_>) -> io:
         let muted = change
             .muted
             .map(|globs| ("Muted", if globs.is_empty() { "nothing".to_owned() } else { globs.replace('\n', " ") }));
-        let setting = change.filter.map(|filter| ("Filter", filter.to_owned())).or(muted);
+        let setting = match (change.filter, &description.imported_from) {
+            (Some(filter), Some(_)) => Some(("Traced", if filter == "0" { "not" } else { "again" }.to_owned())),
+            (filter, _) => filter.map(|filter| ("Filter", filter.to_owned())).or(muted),
+        };
         lines.extend(setting.map(|(label, value)| (label, format!("{value} from {}", since_start(change.at_ns)))));
     }
     lines.extend(found.sampling.as_deref().map(|rule| ("Sampled", output::sampling::rule_text(rule))));
