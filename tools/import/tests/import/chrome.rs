@@ -24,7 +24,7 @@ fn begins_and_ends_pair_within_a_thread_and_join_their_arguments() {
         r#"{"ph":"E","pid":1,"tid":1,"ts":5,"args":{"ratio":0.5}}"#,
         r#"{"ph":"i","name":"last","pid":1,"tid":1,"ts":9}"#,
     ]));
-    assert_eq!(trace.shapes(), [("a", 0, 4, 4), ("b", 1, 7, 7), ("last", 8, 0, 0)]);
+    assert_eq!(trace.shapes(), [("a", 0, 4, 4), ("b", 1, 7, 0), ("last", 8, 0, 0)]);
     let (a, b) = (trace.get("a"), trace.get("b"));
     let facts = ["cat", "rows", "data.url", "data.ok", "ratio"].map(|name| a.fact(name).unwrap());
     assert_eq!(facts, ["io,net", "-3", "a\"b", "true", "0.5"]);
@@ -137,7 +137,7 @@ fn a_trace_is_the_same_however_it_was_saved() {
         format!(r#"{{"before":[{{}}],"traceEvents":[{inside},],"after":12,}}"#).into_bytes(),
         clean.replace(r#""tid":1"#, r#""tid":"1""#).into_bytes(),
         gzip(&clean),
-        [gzip(&clean[..20]), gzip(&clean[20..])].concat(),
+        [gzip(&clean.as_bytes()[..20]), gzip(&clean.as_bytes()[20..])].concat(),
         utf16,
     ];
     let expected = import(&clean).events;

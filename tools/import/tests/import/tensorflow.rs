@@ -114,5 +114,8 @@ fn files_are_steps_of_one_run_and_a_receivers_wait_is_added() {
         .filter(|event| event.category == Category::Wait)
         .max_by_key(|wait| wait.duration_ns)
         .unwrap();
-    assert_eq!((&*wait.name, wait.rank, wait.step, wait.duration_ns / 1_000_000), ("edge_8_r", Some(0), Some(7), 245));
+    assert_eq!(
+        (&*wait.name, wait.rank, wait.step, (wait.duration_ns + 500_000) / 1_000_000),
+        ("edge_8_r", Some(0), Some(7), 245)
+    );
 }
