@@ -16,8 +16,8 @@ use steptrace_decode::{Batch, GapCause, Report, Role, Run, Selection};
 
 use self::names::Names;
 pub use self::names::{CounterValues, OpLoad};
+pub use self::progress::Inside;
 use self::progress::Progress;
-pub use self::progress::{Begun, Inside};
 use self::recent::{Recent, WINDOW_NS};
 pub use self::standing::{ProcessProgress, Standing};
 use crate::distribution::Distribution;

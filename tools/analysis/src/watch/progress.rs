@@ -1,32 +1,20 @@
 //! How far one process has come, and what it is in.
 //!
-//! A process's *focus* is its oldest open step, or else the thread of its latest. What other threads do, such as
-//! one that sends heartbeats, does not keep it from being stuck.
+//! Its *main session* is the one whose steps have held most events. Its *focus* is the oldest open step of that, or
+//! else the thread of the latest. What other threads do, such as sending heartbeats, does not keep it from being stuck.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use steptrace_decode::{Batch, Category, Description, EventCounts, EventKind, Flags, Process, Span};
+use steptrace_decode::{Batch, Category, Description, EventCounts, EventKind, Flags, Process, Span, State, StepRef};
 
 use super::recent::Recent;
-use super::steps::Steps;
-use crate::distribution::Distribution;
+use super::steps::{Begun, Steps};
 
 /// Sessions and threads can be made without end. Past these, the older half is forgotten.
 const MOST_SESSIONS: usize = 256;
 const MOST_THREADS: usize = 4096;
-
-/// A step that a process has begun.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Begun {
-    /// Its id.
-    pub id: u64,
-    /// Its session, or nothing.
-    pub session: Box<str>,
-    start_ns: u64,
-    thread: u32,
-}
 
 /// A span that is open.
 #[derive(Clone, Debug)]
@@ -39,13 +27,27 @@ pub struct Inside {
     /// Whether it waits for another process.
     pub(super) is_communication: bool,
     thread: u32,
-    step: Option<u64>,
+    step: Option<StepKey>,
+}
+
+/// Stands for a session and an id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct StepKey(u64, u64);
+
+impl StepKey {
+    fn new(session: &str, id: u64) -> Self {
+        Self(std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, session), id)
+    }
+
+    fn of(step: StepRef<'_>) -> Self {
+        Self::new(step.session.unwrap_or(""), step.id)
+    }
 }
 
 #[derive(Clone, Copy, Default)]
 struct LastEvent {
     at_ns: u64,
-    step: Option<u64>,
+    step: Option<StepKey>,
 }
 
 pub(super) struct Progress {
@@ -53,30 +55,35 @@ pub(super) struct Progress {
     pub(super) description: Description,
     /// By session.
     pub(super) steps: BTreeMap<Box<str>, Steps>,
-    /// The latest step that began before the round did, so that all processes are compared at one moment.
-    pub(super) latest: Option<Begun>,
-    /// Whether that has the id after the one before it.
-    pub(super) counts_up: bool,
     pub(super) inside: Option<Inside>,
-    pub(super) has_open_step: bool,
+    /// Whether its focus is in a step.
+    pub(super) is_in_step: bool,
     /// When its focus last recorded anything.
     pub(super) active_ns: u64,
     pub(super) last_seen_ns: u64,
     pub(super) runs_on: bool,
     /// Those of all its rounds.
     pub(super) events: EventCounts,
+    /// For how long it was in any communication.
     pub(super) communication_ns: Recent<u64>,
     threads: FxHashMap<u32, LastEvent>,
     /// What the round has found so far.
-    open_steps: Vec<Begun>,
     open_spans: Vec<Inside>,
-    new_communication_ns: u64,
+    communication: Vec<Range<u64>>,
 }
 
-fn median<'a>(times: impl Iterator<Item = &'a u64>) -> u64 {
-    let mut times: Vec<_> = times.copied().collect();
+fn median(times: impl Iterator<Item = u64>) -> u64 {
+    let mut times: Vec<_> = times.collect();
     let middle = times.len() / 2;
     *times.select_nth_unstable(middle).1
+}
+
+fn union_ns(mut intervals: Vec<Range<u64>>) -> u64 {
+    intervals.sort_by_key(|interval| interval.start);
+    let add = |(sum, until_ns): (u64, u64), next: &Range<u64>| {
+        (sum + next.end.saturating_sub(next.start.max(until_ns)), next.end.max(until_ns))
+    };
+    intervals.iter().fold((0, 0), add).0
 }
 
 impl Progress {
@@ -85,19 +92,23 @@ impl Progress {
             run: process.run().to_owned(),
             description: process.description().clone(),
             steps: BTreeMap::new(),
-            latest: None,
-            counts_up: false,
             inside: None,
-            has_open_step: false,
+            is_in_step: false,
             active_ns: process.started_ns(),
             last_seen_ns: 0,
             runs_on: true,
             events: EventCounts::default(),
             communication_ns: Recent::default(),
             threads: FxHashMap::default(),
-            open_steps: Vec::new(),
             open_spans: Vec::new(),
-            new_communication_ns: 0,
+            communication: Vec::new(),
+        }
+    }
+
+    fn in_session(&mut self, session: Option<&str>, change: impl FnOnce(&mut Steps)) {
+        match self.steps.get_mut(session.unwrap_or("")) {
+            Some(steps) => change(steps),
+            None => change(self.steps.entry(session.unwrap_or("").into()).or_default()),
         }
     }
 
@@ -106,9 +117,12 @@ impl Progress {
         let (kinds, categories, flags) = (batch.kinds(), batch.categories(), batch.flags());
         for stretch in batch.stretches() {
             let last = batch.event(stretch.events.end - 1);
-            let (begun_ns, ended_ns) = last.recorded_ns();
-            let at_ns = if last.flags().intersects(Flags::OPEN | Flags::END_CLIPPED) { begun_ns } else { ended_ns };
-            self.see(stretch.thread.serial, LastEvent { at_ns, step: stretch.step.map(|step| step.id) });
+            let ((begun_ns, ended_ns), is_open) = (last.recorded_ns(), last.flags().contains(Flags::OPEN));
+            let at_ns = if is_open || last.flags().contains(Flags::END_CLIPPED) { begun_ns } else { ended_ns };
+            self.see(stretch.thread.serial, LastEvent { at_ns, step: stretch.step.map(StepKey::of) });
+            if let Some(step) = stretch.step.filter(|_| !is_open) {
+                self.in_session(step.session, |steps| steps.events += stretch.events.len() as u64);
+            }
         }
         let is_of_note = |at: &usize| {
             (kinds[*at] == EventKind::Step)
@@ -116,15 +130,17 @@ impl Progress {
                 | flags[*at].contains(Flags::OPEN)
         };
         for span in (0..batch.len()).filter(is_of_note).filter_map(|at| batch.span(at)) {
-            if span.category() == Category::Communication {
-                let in_round_ns = span.end_ns().saturating_sub(if span.has_given_times() { 0 } else { from_ns });
-                self.new_communication_ns = self.new_communication_ns.saturating_add(span.self_ns().min(in_round_ns));
+            let is_communication = span.category() == Category::Communication;
+            if is_communication && from_ns != u64::MAX {
+                // What has given times comes once, and can be from before the round.
+                let start_ns = span.start_ns().max(if span.has_given_times() { 0 } else { from_ns });
+                self.communication.push(start_ns..span.end_ns());
             }
             if span.kind() == EventKind::Step {
                 self.add_step(&span, until_ns);
             } else if span.flags().contains(Flags::OPEN) {
-                let (start_ns, thread, step) = (span.recorded_ns().0, span.thread_serial(), span.step_id());
-                let is_communication = span.category() == Category::Communication;
+                let (start_ns, thread, step) =
+                    (span.recorded_ns().0, span.thread_serial(), span.step().map(StepKey::of));
                 self.see(thread, LastEvent { at_ns: start_ns, step });
                 self.open_spans.push(Inside { name: span.name().to_owned(), start_ns, is_communication, thread, step });
             }
@@ -138,81 +154,67 @@ impl Progress {
 
     fn add_step(&mut self, span: &Span<'_>, until_ns: u64) {
         let Some(step) = span.step() else { return };
-        let (session, start_ns, thread) = (step.session.unwrap_or(""), span.start_ns(), span.thread_serial());
-        self.begin(step.id, session, start_ns, thread, until_ns);
-        if span.flags().contains(Flags::OPEN) {
-            self.open_steps.push(Begun { id: step.id, session: session.into(), start_ns, thread });
-        } else if !span.flags().intersects(Flags::INCOMPLETE) {
-            match self.steps.get_mut(session) {
-                Some(steps) => steps.add(step.id, span),
-                None => self.steps.entry(session.into()).or_default().add(step.id, span),
+        let begun = Begun { id: step.id, start_ns: span.start_ns(), thread: span.thread_serial() };
+        self.in_session(step.session, |steps| {
+            steps.begin(begun, until_ns);
+            if span.flags().contains(Flags::OPEN) {
+                steps.open.push(begun);
+            } else if !span.flags().intersects(Flags::INCOMPLETE) {
+                steps.end(step.id, span);
             }
-        }
-    }
-
-    fn begin(&mut self, id: u64, session: &str, start_ns: u64, thread: u32, until_ns: u64) {
-        match &mut self.latest {
-            Some(latest) if start_ns <= latest.start_ns || start_ns > until_ns => {}
-            Some(latest) if *latest.session == *session => {
-                self.counts_up = if id == latest.id { self.counts_up } else { id == latest.id.wrapping_add(1) };
-                (latest.id, latest.start_ns, latest.thread) = (id, start_ns, thread);
-            }
-            latest => {
-                (*latest, self.counts_up) = (Some(Begun { id, session: session.into(), start_ns, thread }), false)
-            }
-        }
+        });
     }
 
     /// `ended` gets each session in which steps have ended, and the longest of those.
     pub(super) fn end_round(&mut self, process: &Process, now_ns: u64, mut ended: impl FnMut(&str, u64)) {
         for step in process.left_out_steps().iter().filter(|step| step.panicked_ns.is_none()) {
-            let (session, start_ns, thread) = (step.session.unwrap_or(""), step.start_ns, step.thread);
-            self.begin(step.id, session, start_ns, thread, now_ns);
-            self.open_steps.push(Begun { id: step.id, session: session.into(), start_ns, thread });
+            let begun = Begun { id: step.id, start_ns: step.start_ns, thread: step.thread };
+            self.in_session(step.session, |steps| {
+                steps.begin(begun, now_ns);
+                steps.open.push(begun);
+            });
         }
-        let (open_steps, open_spans) = (std::mem::take(&mut self.open_steps), std::mem::take(&mut self.open_spans));
-        let openers: FxHashMap<_, _> = open_steps.iter().map(|step| ((&*step.session, step.id), step.thread)).collect();
+        self.look_at_focus(process);
         for (session, steps) in &mut self.steps {
-            let is_open_elsewhere = |id, thread| openers.get(&(&**session, id)).is_some_and(|&other| other != thread);
-            steps.end_round(now_ns, is_open_elsewhere).into_iter().for_each(|ns| ended(session, ns));
+            steps.end_round(now_ns).into_iter().for_each(|ns| ended(session, ns));
         }
-        let oldest = open_steps.iter().min_by_key(|step| step.start_ns);
-        let focus = oldest.or(self.latest.as_ref());
-        let is_in_focus = |thread, step| {
-            focus.is_none_or(|focus| thread == focus.thread || oldest.is_some() && step == Some(focus.id))
-        };
-        let active = self.threads.iter().filter(|(thread, last)| is_in_focus(**thread, last.step));
-        let since_ns = focus.map_or(process.started_ns(), |focus| focus.start_ns);
-        self.active_ns = active.fold(since_ns, |ns, (_, last)| ns.max(last.at_ns));
-        let inside = open_spans.into_iter().filter(|span| is_in_focus(span.thread, span.step));
-        (self.inside, self.has_open_step) = (inside.max_by_key(|span| span.start_ns), oldest.is_some());
         (self.description, self.last_seen_ns) = (process.description().clone(), now_ns);
-        self.runs_on = process.has_later_rounds();
-        *self.communication_ns.at(now_ns) += std::mem::take(&mut self.new_communication_ns);
+        let is_fresh_copy = self.description.state == State::Copied && process.ended_ns() >= Some(now_ns);
+        self.runs_on = process.has_later_rounds() || is_fresh_copy;
+        *self.communication_ns.at(now_ns) += union_ns(std::mem::take(&mut self.communication));
         self.communication_ns.forget(now_ns, 0);
         self.forget_the_oldest();
     }
 
+    fn look_at_focus(&mut self, process: &Process) {
+        let main = self.main_session();
+        let oldest = main.and_then(|(_, steps)| steps.open.iter().copied().min_by_key(|step| step.start_ns));
+        let key = main.zip(oldest).map(|((session, _), step)| StepKey::new(session, step.id));
+        let focus = oldest.or_else(|| main?.1.latest);
+        let is_in_focus = |thread, step| focus.is_none_or(|it| thread == it.thread || key.is_some() && step == key);
+        let active = self.threads.iter().filter(|(thread, last)| is_in_focus(**thread, last.step));
+        let since_ns = focus.map_or(process.started_ns(), |focus| focus.start_ns);
+        self.active_ns = active.fold(since_ns, |ns, (_, last)| ns.max(last.at_ns));
+        self.is_in_step = self.steps.values().flat_map(|steps| &steps.open).any(|step| is_in_focus(step.thread, None));
+        let inside = self.open_spans.drain(..).filter(|span| is_in_focus(span.thread, span.step));
+        self.inside = inside.max_by_key(|span| span.start_ns);
+    }
+
     fn forget_the_oldest(&mut self) {
         if self.threads.len() > MOST_THREADS {
-            let from_ns = median(self.threads.values().map(|last| &last.at_ns));
+            let from_ns = median(self.threads.values().map(|last| last.at_ns));
             self.threads.retain(|_, last| last.at_ns >= from_ns);
         }
         if self.steps.len() > MOST_SESSIONS {
-            let from_ns = median(self.steps.values().map(|steps| &steps.last_end_ns));
-            self.steps.retain(|_, steps| steps.last_end_ns >= from_ns);
+            let start_ns = |steps: &Steps| steps.latest.map_or(0, |step| step.start_ns);
+            let from_ns = median(self.steps.values().map(start_ns));
+            self.steps.retain(|_, steps| start_ns(steps) >= from_ns);
         }
     }
 
-    /// Its steps in the session of the latest.
-    pub(super) fn current_steps(&self) -> Option<&Steps> {
-        self.steps.get(&self.latest.as_ref()?.session)
-    }
-
-    /// The median duration of those.
-    pub(super) fn usual_step_ns(&self) -> Option<u64> {
-        let mut all = Distribution::default();
-        self.current_steps()?.durations().for_each(|part| all.merge(part));
-        all.percentile_ns(50)
+    /// Its name, and its steps.
+    pub(super) fn main_session(&self) -> Option<(&str, &Steps)> {
+        let begun = self.steps.iter().filter(|(_, steps)| steps.latest.is_some());
+        begun.max_by_key(|(_, steps)| steps.events).map(|(name, steps)| (&**name, steps))
     }
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use steptrace_decode::{Description, State};
 
-use super::progress::{Begun, Inside, Progress};
+use super::progress::{Inside, Progress};
 
 /// A process is quiet once its focus has recorded nothing for so many of its usual steps, and for at least so long.
 const QUIET_STEPS: u64 = 5;
@@ -49,8 +49,8 @@ pub struct ProcessProgress<'a> {
     pub description: &'a Description,
     /// How it is getting on.
     pub standing: Standing,
-    /// The latest step that it has begun.
-    pub step: Option<&'a Begun>,
+    /// Its main session, or the empty text, and the id of the latest step that it has begun in that.
+    pub step: Option<(&'a str, u64)>,
     /// How many steps of that session it ends in a second.
     pub steps_per_second: Option<f64>,
     /// The share of the time that it has spent in communication, from 0 to 1.
@@ -61,7 +61,8 @@ pub struct ProcessProgress<'a> {
 
 fn on_its_own(process: &Progress, now_ns: u64) -> Standing {
     let quiet_ns = now_ns.saturating_sub(process.active_ns);
-    let limit_ns = || process.usual_step_ns().map_or(FIRST_QUIET_NS, |ns| ns.saturating_mul(QUIET_STEPS));
+    let usual_ns = || process.main_session()?.1.usual_ns();
+    let limit_ns = || usual_ns().map_or(FIRST_QUIET_NS, |ns| ns.saturating_mul(QUIET_STEPS));
     let is_quiet = quiet_ns >= LEAST_QUIET_NS && quiet_ns >= limit_ns();
     match process.description.state {
         State::Died => Standing::Died,
@@ -70,9 +71,13 @@ fn on_its_own(process: &Progress, now_ns: u64) -> Standing {
         _ if quiet_ns >= LEAST_QUIET_NS / 10 && process.description.is_stopped() => Standing::Stopped,
         _ if !is_quiet => Standing::Running,
         _ if process.inside.as_ref().is_some_and(|span| span.is_communication) => Standing::Waiting(quiet_ns),
-        _ if process.has_open_step => Standing::Stuck(quiet_ns),
+        _ if process.is_in_step => Standing::Stuck(quiet_ns),
         _ => Standing::Idle(quiet_ns),
     }
+}
+
+fn counts_up(process: &Progress) -> bool {
+    process.main_session().is_some_and(|(_, steps)| steps.counts_up)
 }
 
 /// What the ranks of one run that are in one session are compared by.
@@ -87,8 +92,8 @@ pub(super) fn judge<'a>(processes: &[&'a Progress], now_ns: u64, window_ns: u64)
     let alone = |process: &&'a Progress| ProcessProgress {
         description: &process.description,
         standing: on_its_own(process, now_ns),
-        step: process.latest.as_ref(),
-        steps_per_second: process.current_steps().and_then(|steps| steps.per_second(now_ns)),
+        step: process.main_session().and_then(|(session, steps)| Some((session, steps.latest?.id))),
+        steps_per_second: process.main_session().and_then(|(_, steps)| steps.per_second(now_ns)),
         communication: (process.communication_ns.iter().sum::<u64>() as f64 / window_ns.max(1) as f64).min(1.0),
         inside: process.inside.as_ref(),
     };
@@ -98,21 +103,21 @@ pub(super) fn judge<'a>(processes: &[&'a Progress], now_ns: u64, window_ns: u64)
         if matches!(found.standing, Standing::Waiting(_)) && !waiting_runs.contains(&&process.run) {
             waiting_runs.push(&process.run);
         }
-        if let Some(step) = found.step.filter(|_| process.runs_on) {
-            let peers = peers.entry((&process.run, &step.session)).or_default();
-            peers.foremost = peers.foremost.max(if process.counts_up { step.id } else { 0 });
+        if let Some((session, id)) = found.step.filter(|_| process.runs_on) {
+            let peers = peers.entry((&process.run, session)).or_default();
+            peers.foremost = peers.foremost.max(if counts_up(process) { id } else { 0 });
             peers.communication.push(found.communication);
         }
     }
     peers.values_mut().for_each(|peers| peers.communication.sort_by(f64::total_cmp));
     for (process, found) in processes.iter().zip(&mut judged).filter(|(process, _)| process.description.rank.is_some())
     {
-        let compared = found.step.and_then(|step| Some((step.id, peers.get(&(&process.run, &step.session))?)));
+        let compared = found.step.and_then(|(session, id)| Some((id, peers.get(&(&process.run, session))?)));
         found.standing = match (found.standing, compared) {
             (Standing::Idle(ns), _) if waiting_runs.contains(&&process.run) => Standing::Stuck(ns),
             (Standing::Running, Some((id, Peers { foremost, communication }))) => {
                 let (behind, usual) = (foremost.saturating_sub(id), communication[communication.len() / 2]);
-                if process.counts_up && behind >= LEAST_STEPS_BEHIND {
+                if counts_up(process) && behind >= LEAST_STEPS_BEHIND {
                     Standing::Behind(behind)
                 } else if found.communication < (usual / 2.0).min(usual - LEAST_SHARE_GAINED) {
                     Standing::HoldsUp

@@ -1,4 +1,4 @@
-//! The steps that one process has ended in one session: how many a second, and how long they took.
+//! One process's steps in one session: the latest, how many end in a second, and how long they took.
 
 use std::collections::hash_map::Entry;
 
@@ -26,19 +26,44 @@ struct Bucket {
     from_ns: u64,
 }
 
+/// A step that has begun.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Begun {
+    pub(super) id: u64,
+    pub(super) start_ns: u64,
+    pub(super) thread: u32,
+}
+
 #[derive(Default)]
 pub(super) struct Steps {
+    /// How many events they have held.
+    pub(super) events: u64,
+    /// The latest that began before the round did, so that all processes are compared at one moment.
+    pub(super) latest: Option<Begun>,
+    /// Whether that has the id after the one before it.
+    pub(super) counts_up: bool,
+    /// Those that this round has found open.
+    pub(super) open: Vec<Begun>,
     /// By id, those that another thread may yet end too.
     joining: FxHashMap<u64, Joined>,
     ended: Distribution,
     buckets: Recent<Bucket>,
     first_start_ns: Option<u64>,
     counted_until_ns: Option<u64>,
-    pub(super) last_end_ns: u64,
+    last_end_ns: u64,
 }
 
 impl Steps {
-    pub(super) fn add(&mut self, id: u64, span: &Span<'_>) {
+    pub(super) fn begin(&mut self, step: Begun, until_ns: u64) {
+        match self.latest {
+            Some(latest) if step.start_ns <= latest.start_ns || step.start_ns > until_ns => return,
+            Some(latest) if latest.id != step.id => self.counts_up = step.id == latest.id.wrapping_add(1),
+            _ => {}
+        }
+        self.latest = Some(step);
+    }
+
+    pub(super) fn end(&mut self, id: u64, span: &Span<'_>) {
         let new = Joined { start_ns: span.start_ns(), end_ns: span.end_ns(), thread: span.thread_serial() };
         self.first_start_ns = Some(self.first_start_ns.map_or(new.start_ns, |ns| ns.min(new.start_ns)));
         self.last_end_ns = self.last_end_ns.max(new.end_ns);
@@ -57,8 +82,10 @@ impl Steps {
         }
     }
 
-    /// `is_open_elsewhere` says of an id whether another thread than this one has it open. Returns the longest new step.
-    pub(super) fn end_round(&mut self, now_ns: u64, is_open_elsewhere: impl Fn(u64, u32) -> bool) -> Option<u64> {
+    /// Returns the longest step that the round has ended.
+    pub(super) fn end_round(&mut self, now_ns: u64) -> Option<u64> {
+        let openers: FxHashMap<_, _> = self.open.drain(..).map(|step| (step.id, step.thread)).collect();
+        let is_open_elsewhere = |id, thread| openers.get(&id).is_some_and(|&opener| opener != thread);
         for (_, step) in self.joining.extract_if(|&id, step| !is_open_elsewhere(id, step.thread)) {
             self.ended.add(step.end_ns - step.start_ns);
         }
@@ -78,6 +105,13 @@ impl Steps {
     /// Those of the recent steps, in parts.
     pub(super) fn durations(&self) -> impl Iterator<Item = &Distribution> {
         self.buckets.iter().map(|bucket| &bucket.durations)
+    }
+
+    /// The median of those.
+    pub(super) fn usual_ns(&self) -> Option<u64> {
+        let mut all = Distribution::default();
+        self.durations().for_each(|part| all.merge(part));
+        all.percentile_ns(50)
     }
 
     /// It falls once the next step is overdue.

@@ -36,3 +36,4 @@ mod text;
 mod tool;
 #[cfg(unix)]
 mod top;
+mod watch;

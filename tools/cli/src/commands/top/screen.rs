@@ -6,6 +6,7 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Row, Table};
 use steptrace_analysis::watch::{CounterValues, OpLoad, ProcessProgress, SessionPace, Standing, View};
+use steptrace_decode::Category;
 use unicode_width::UnicodeWidthStr;
 
 use crate::output::event_text::step_label;
@@ -85,7 +86,7 @@ pub(super) fn draw(frame: &mut Frame<'_>, view: &View<'_>, has_ended: bool) {
     let panels = [
         Panel::new(&["Session", ">Steps/s", ">p50", ">p99", ">Max", "Trend"], "sessions", &view.sessions, session_row),
         Panel::new(&["Process", ">Step", ">Steps/s", ">Comm", "State", "In"], "processes", &processes, process),
-        Panel::new(&[">Self", "", ">Calls/s", ">Mean", ">Max", "Op"], "ops", &view.ops, op_row),
+        Panel::new(&[">Self", "", ">Calls/s", ">Mean", ">Max", "Category", "Op"], "ops", &view.ops, op_row),
         Panel::new(&[">Last", ">Min", ">Max", "Counter"], "counters", &view.counters, counter_row),
     ];
     let mut y = area.y + area.height.min(2);
@@ -166,7 +167,7 @@ fn process_row(process: &ProcessProgress<'_>, now_ns: u64) -> (Vec<String>, Styl
         Standing::Gone => ("gone".to_owned(), Color::Reset),
         _ => ("running".to_owned(), Color::Reset),
     };
-    let step = process.step.map(|step| step_label(Some(&*step.session).filter(|name| !name.is_empty()), step.id));
+    let step = process.step.map(|(session, id)| step_label(Some(session).filter(|name| !name.is_empty()), id));
     let inside = process.inside.map(|span| match now_ns.saturating_sub(span.start_ns) {
         age_ns @ 1_000_000_000.. if process.standing != Standing::Died => {
             format!("{} ({} s)", span.name, seconds(age_ns))
@@ -189,8 +190,22 @@ fn op_row(op: &OpLoad<'_>) -> (Vec<String>, Style) {
     let name = op.row.op_type.as_ref().map_or(name.to_owned(), |op_type| format!("{name} ({op_type})"));
     let bar =
         format!("{:1$}", "■".repeat((op.load.min(1.0) * LOAD_BAR_CELLS).round() as usize), LOAD_BAR_CELLS as usize);
+    // Threads that only wait can fill the top of the list, and must not hide the work.
+    let only_waits = matches!(op.row.category, Category::Wait | Category::Communication);
+    let style = if only_waits { Style::new().dim() } else { Style::new() };
     let load = format!("{:.1}%", op.load * 100.0);
-    (vec![load, bar, rate(op.per_second), duration(op.mean_ns), duration(op.max_ns), name], Style::new())
+    (
+        vec![
+            load,
+            bar,
+            rate(op.per_second),
+            duration(op.mean_ns),
+            duration(op.max_ns),
+            op.row.category.to_string(),
+            name,
+        ],
+        style,
+    )
 }
 
 fn counter_row(counter: &CounterValues<'_>) -> (Vec<String>, Style) {
