@@ -19,6 +19,8 @@ use super::series::{largest, median};
 use super::wording;
 
 const MOST_TOTALS: usize = 3;
+/// So many spans before a launch are searched for the op that made it.
+const NEARBY: usize = 256;
 
 /// A process's part in a step, or all of its time if the run has no steps.
 pub(super) struct Occasion {
@@ -37,7 +39,7 @@ struct Turn<'a> {
 }
 
 /// `subject` opens the text, as in `A typical step`. There is no answer without device work.
-pub(super) fn find(run: &Run, graph: &Graph, occasions: &[Occasion], subject: &str) -> Option<Bound> {
+pub(super) fn find<'a>(run: &Run, graph: &'a Graph, occasions: &[Occasion], subject: &str) -> Option<Bound> {
     let turns = |occasion: &Occasion| {
         let mut devices = BTreeMap::<_, Vec<Work<'_>>>::new();
         for (stream, index, all) in graph.processes[occasion.process as usize].used_streams() {
@@ -54,19 +56,38 @@ pub(super) fn find(run: &Run, graph: &Graph, occasions: &[Occasion], subject: &s
         pace = pace.into_iter().chain(busiest).min_by_key(|turn| turn.times.communication_ns);
     }
     let Turn { times, stretches, lacks_ranks } = pace?;
-    let own = stretches.iter().filter(|(limit, _)| *limit == times.by).map(|(_, stretch)| graph.part(run, stretch));
-    let mut largest = Total::of(own);
-    largest.truncate(MOST_TOTALS);
+    let own = || stretches.iter().filter(|(limit, _)| *limit == times.by).map(|(_, stretch)| stretch);
+    let totals = |stretches: &mut dyn Iterator<Item = Stretch<'_>>| {
+        Total::of(stretches.map(|stretch| graph.part(run, &stretch))).into_iter().take(MOST_TOTALS).collect()
+    };
+    let as_its_op = |work: &Stretch<'a>| {
+        let (lane, op) = launching_op(graph, &work.slice)?;
+        Some(Stretch { slice: Slice { lane, span: Some(op), ..work.slice }, ..*work })
+    };
     let mut bound = Bound {
         by: times.by,
         who: times.who.clone(),
         device: Arc::clone(&times.device),
-        largest,
+        largest: totals(&mut own().copied()),
+        launched_by: totals(&mut own().filter(|_| times.by == Limit::Device).filter_map(as_its_op)),
         devices,
         text: String::new(),
     };
     bound.text = wording::bound(subject, &bound, &times, lacks_ranks);
     Some(bound)
+}
+
+fn launch(graph: &Graph, (lane, work): Work<'_>) -> Option<Moment> {
+    graph.followed(lane, work).find(|at| graph.lane(at.lane).thread.is_some())
+}
+
+/// The innermost span around the launch of some work, other than the runtime's own.
+fn launching_op<'a>(graph: &'a Graph, work: &Slice<'_>) -> Option<Work<'a>> {
+    let Moment { ns, lane, .. } = launch(graph, (work.lane, work.span?))?;
+    let spans = &graph.lane(lane).spans;
+    let begun = spans[..spans.partition_point(|span| span.start_ns <= ns)].iter().rev().take(NEARBY);
+    let op = begun.filter(|span| span.end_ns > ns).find(|span| span.role != Role::Launch)?;
+    matches!(op.role, Role::Work | Role::Inner).then_some((lane, op))
 }
 
 /// When the turn is. `work` is in order.
@@ -171,8 +192,11 @@ fn on_the_host<'a>(
     next: Option<&Work<'a>>,
     idle: Range<u64>,
 ) -> impl Iterator<Item = (Limit, Stretch<'a>)> {
-    let is_host = |at: &Moment| graph.lane(at.lane).thread.is_some();
-    let launch = next.and_then(|&(lane, span)| graph.followed(lane, span).find(is_host));
+    // The runtime's call can itself be slow, as when it loads a kernel.
+    let launch = next.and_then(|&work| launch(graph, work)).map(|at| {
+        let call = graph.before(at.lane, at.ns.saturating_add(1)).span.filter(|span| span.role == Role::Launch);
+        Moment { ns: call.map_or(at.ns, |call| call.end_ns), ..at }
+    });
     let step_end = || {
         let (step, _) = occasion.step.as_ref()?;
         let (lane, span) = graph.openings_in(*step, occasion.process).iter().max_by_key(|(_, span)| span.end_ns)?;

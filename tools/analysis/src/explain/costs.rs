@@ -36,10 +36,11 @@ pub(super) struct Costs {
 }
 
 impl Graph {
-    /// The slices of a lane that have a span other than a step's, with their steps.
+    /// The slices of a lane that have a span other than a step's, with their steps if those are known.
     pub(super) fn busy_slices(&self, lane: LaneId) -> impl Iterator<Item = (Slice<'_>, StepNumber)> {
-        let busy =
-            self.slices(lane, 0..u64::MAX).filter(|slice| slice.span.is_some_and(|span| span.role != Role::Step));
+        let busy = self
+            .slices(lane, 0..u64::MAX)
+            .filter(|slice| slice.span.is_some_and(|span| span.role != Role::Step && !span.lacks_launch));
         busy.filter_map(|slice| Some((slice, self.step_of(&slice)?)))
     }
 }

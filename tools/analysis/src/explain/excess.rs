@@ -14,7 +14,7 @@ use steptrace_decode::{Run, Selection};
 
 use super::costs::{Baseline, Cost, Costs, Usual, usual_among};
 use super::evidence::Unseen;
-use super::graph::{Graph, LaneId, LaneKind, Slice};
+use super::graph::{Graph, LaneId, Slice, Span};
 use super::limits::IN_A_ROW;
 use super::meanwhile::Overruns;
 use super::model::PartKind;
@@ -76,7 +76,7 @@ pub(super) struct Inquiry<'a> {
 
 /// So many other processes say what is usual for one that cannot.
 const OTHERS: usize = 31;
-const GAPS: [PartKind; 2] = [PartKind::Uncovered, PartKind::LateStart];
+pub(super) const GAPS: [PartKind; 2] = [PartKind::Uncovered, PartKind::LateStart];
 
 impl<'a> Inquiry<'a> {
     pub(super) fn new(
@@ -204,10 +204,8 @@ impl<'a> Inquiry<'a> {
         let mut path = self.path(step);
         let gaps_ns = GAPS.map(|kind| path.iter().filter(|part| part.item.kind == kind).map(Stretch::ns).sum::<f64>());
         let key = |part: &Stretch<'_>| {
-            let lacks_launch = self.graph.lane(part.slice.lane).kind == LaneKind::Stream
-                && self.with_gaps.binary_search(&part.slice.lane.process).is_ok();
-            let is_outside = (part.item.kind == PartKind::Wait || lacks_launch)
-                && part.slice.span.is_some_and(|span| span.step.is_none());
+            let is_idle = |span: &Span| part.item.kind == PartKind::Wait && span.step.is_none();
+            let is_outside = part.slice.span.is_some_and(|span| is_idle(span) || span.lacks_launch);
             (part.slice.lane.process, part.item, part.step.filter(|_| !GAPS.contains(&part.item.kind)), is_outside)
         };
         path.sort_by_key(key);

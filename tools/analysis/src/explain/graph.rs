@@ -60,6 +60,8 @@ pub(super) struct Span {
     pub(super) has_transfers: bool,
     /// It is inside a span of the category `Input`.
     pub(super) is_for_input: bool,
+    /// It is device work whose launch is not in the recording, so its step is not known.
+    pub(super) lacks_launch: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -90,7 +92,7 @@ pub(super) enum Link {
     Calls(CallId),
     /// A place in [`Process::streams`].
     WaitsFor(u32),
-    /// It waited for the device work that ended then, on this lane of its process.
+    /// It waited for the work that ended then, on this lane of its process.
     After {
         lane: u32,
         ns: u64,
@@ -255,6 +257,8 @@ pub(super) struct Process {
     /// The lane of each thread, by its serial.
     pub(super) threads: FxHashMap<u32, u32>,
     pub(super) streams: Vec<Stream>,
+    /// The end, the start and the lane of each span of the category `Backward`, until the process is finished.
+    pub(super) backward: Vec<(u64, u64, u32)>,
     /// It records its calls into a device's runtime, so none that waits for the device is in no span.
     pub(super) has_runtime_calls: bool,
     pub(super) details: Vec<Details>,
@@ -283,6 +287,40 @@ impl Process {
         lanes.iter_mut().for_each(|lane| lane.cut(is_joined));
         self.lanes = lanes;
         self.link_to_streams();
+        self.link_to_backward();
+    }
+
+    /// A framework can run the backward pass on threads of its own, while the op that asked for it blocks.
+    fn link_to_backward(&mut self) {
+        let mut ends = std::mem::take(&mut self.backward);
+        ends.retain(|&(.., lane)| {
+            self.lanes[lane as usize].kind == LaneKind::Thread && !self.lanes[lane as usize].opens_steps()
+        });
+        ends.sort_unstable();
+        for index in (0..self.lanes.len()).filter(|_| !ends.is_empty()) {
+            let lane = &self.lanes[index];
+            let waited = |(times, &at): (&[u64], &u32)| {
+                lane.spans.get(at as usize).filter(|span| span.role == Role::Work && lane.opens_steps())?;
+                let &(ns, start_ns, other) = ends[..ends.partition_point(|end| end.0 <= times[1])].last()?;
+                (start_ns >= times[0]).then_some((at, Link::After { lane: other, ns, is_inferred: true }))
+            };
+            let found: Vec<_> = lane.slice_starts.windows(2).zip(&lane.slice_spans).filter_map(waited).collect();
+            found.chunk_by(|one, next| one.0 == next.0).for_each(|links| {
+                self.add_links(index as u32, links[0].0 as usize, links.iter().map(|link| link.1).collect())
+            });
+        }
+    }
+
+    pub(super) fn add_links(&mut self, lane: u32, at: usize, links: Vec<Link>) {
+        let span = &mut self.lanes[lane as usize].spans[at];
+        if span.details == NONE {
+            span.details = self.details.len() as u32;
+            self.details.push(Details { links: 0..0, fields: 0..0 });
+        }
+        let (own, first) = (&mut self.details[span.details as usize].links, self.links.len() as u32);
+        self.links.extend_from_within(own.start as usize..own.end as usize);
+        self.links.extend(links);
+        *own = first..self.links.len() as u32;
     }
 
     pub(super) fn links(&self, span: &Span) -> &[Link] {

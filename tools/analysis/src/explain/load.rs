@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value as Json;
 use steptrace_decode::batch::{Batch, BatchSink, Flags, Split};
-use steptrace_decode::index::StepNumber;
+use steptrace_decode::index::{Cause, StepNumber};
 use steptrace_decode::{Category, Context, Event, EventKind, Run, Selection, Status, Thread, key};
 
 use super::graph::{Details, Graph, Lane, LaneId, LaneKind, Link, Mark, Moment, NONE, Process, Role, Span};
@@ -64,7 +64,12 @@ pub(super) fn load(run: &Run, selection: &Selection, context: &Context, wanted: 
         names.resize(names.len().max(id.index() + 1), NONE);
         names[id.index()] = texts.binary_search(&name_of(row)).map_or(NONE, |at| at as u32);
     }
-    let mut windows: Vec<_> = wanted.steps.iter().map(|step| step.window.clone()).collect();
+    // A step of another session shows what is usual only if it is whole, and a batch ends just after its requests.
+    let margin_ns = |step: &Timed| if run.steps().sessions().len() > 1 { step.window_ns() as u64 / 10 } else { 0 };
+    let widened = |step: &&Timed| {
+        step.window.start.saturating_sub(margin_ns(step))..step.window.end.saturating_add(margin_ns(step))
+    };
+    let mut windows: Vec<_> = wanted.steps.iter().map(widened).collect();
     windows.extend(wanted.is_whole.then_some(0..u64::MAX));
     windows.sort_unstable_by_key(|window| window.start);
     windows.dedup_by(|next, kept| {
@@ -233,6 +238,9 @@ impl Draft {
             Some(step) if is_detached => self.task_lane(plan.run, event.process().index(), step, lane).unwrap_or(lane),
             _ => lane,
         };
+        if event.category() == Category::Backward {
+            self.process.backward.push((span.end_ns(), span.start_ns(), lane));
+        }
         let (first_link, first_field) = (self.process.links.len() as u32, self.process.fields.len() as u32);
         if !event.is_bare() || role.is_remote() || role == Role::Wait {
             self.add_links(plan.run, &span, role);
@@ -253,6 +261,10 @@ impl Draft {
         let details = if found.links.is_empty() && found.fields.is_empty() { NONE } else { all.len() as u32 };
         all.extend((details != NONE).then_some(found));
         let (start_ns, end_ns) = (span.start_ns(), span.end_ns());
+        let lacks_launch = event.kind() == EventKind::DeviceWork
+            && event.process().may_have(EventKind::Launch)
+            && event.correlation().is_some()
+            && !links[first_link as usize..].iter().any(|link| matches!(link, Link::Follows(Cause::Launch { .. })));
         let span = Span {
             start_ns,
             end_ns,
@@ -264,6 +276,7 @@ impl Draft {
             is_detached,
             has_transfers: false,
             is_for_input: false,
+            lacks_launch,
         };
         lanes[lane as usize].spans.push(span);
     }

@@ -2,13 +2,14 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use steptrace_decode::index::StepNumber;
 
 use super::costs::Costs;
-use super::excess::{Excess, Inquiry};
-use super::graph::{LaneId, Slice};
+use super::excess::{Excess, Inquiry, overlap_ns};
+use super::graph::{LaneId, Role, Slice, Span};
 use super::limits::{HICCUP_NS, IN_A_ROW, LEAST_SHARE, MOST, SCHEDULER_NS};
 use super::model::{PartKind, Pattern};
 use super::patterns::{Cause, RunModel, Strike, Suspect};
@@ -104,10 +105,14 @@ impl<'a, 'b> Judge<'a, 'b> {
         losses.retain(|loss| loss.lost_ns > HICCUP_NS);
         // An op that has grown varies more, and moves the path about.
         let grown: Vec<_> = losses.iter().filter(|loss| loss.lasts()).map(|loss| loss.culprit.item()).collect();
+        let is_any_spread = losses.iter().any(|loss| loss.lasts() && loss.is_spread);
         for loss in &mut losses {
             let window = self.inquiry.timing.steps[loss.example].window.clone();
             loss.culprit.longest = self.inquiry.graph.slowest_of_pool(loss.culprit.longest, window);
             loss.is_clear &= loss.lasts() || !grown.contains(&loss.culprit.item());
+            // Any usual op can be a part of a process that is slow as a whole.
+            loss.is_clear &=
+                !(is_any_spread && loss.culprit.item().kind == PartKind::Op && loss.culprit.usual.ns > 0.0);
         }
         losses
     }
@@ -191,7 +196,7 @@ impl<'a, 'b> Judge<'a, 'b> {
         }
         let cuts = self.cuts(&amounts);
 
-        let lost_ns = self.lost_ns(lead, &culprit, &strikes, &cuts)?;
+        let lost_ns = self.lost_ns(group, &culprit, &strikes, &cuts)?;
 
         let total_ns = shares.values().sum::<f64>();
         let has_most = shares.get(&culprit.blamed()).is_some_and(|&ns| ns >= MOST * total_ns);
@@ -232,8 +237,8 @@ impl<'a, 'b> Judge<'a, 'b> {
     }
 
     /// What the run lost to the strikes, unless the steps were hardly longer for them.
-    fn lost_ns(&self, lead: &Suspect, culprit: &Excess<'_>, strikes: &[Strike], cuts: &[Cut]) -> Option<f64> {
-        let (Inquiry { timing, examined, .. }, model) = (self.inquiry, self.model);
+    fn lost_ns(&self, group: &[&Suspect], culprit: &Excess<'_>, strikes: &[Strike], cuts: &[Cut]) -> Option<f64> {
+        let (Inquiry { timing, examined, .. }, model, lead) = (self.inquiry, self.model, group[0]);
         let longer_ns = |step: &Timed| match culprit.unseen {
             Some(_) => timing.sure_excess_ns(step),
             // Steps that run side by side can be of any length.
@@ -255,14 +260,16 @@ impl<'a, 'b> Judge<'a, 'b> {
             Pattern::Since => quantile(&effects, 0.5) > least_ns,
             Pattern::Drift => quantile(&effects, 0.9) > least_ns,
             _ if is_rest => MOST * quantile(&effects, 1.0) > model.noise_ns,
-            _ => quantile(&effects, 1.0) > least_ns.max(MOST * model.noise_ns),
+            // Among many causes and steps, a small one will just pass the noise by chance.
+            _ => quantile(&effects, 1.0) > (2.0 * least_ns).min(model.noise_ns / MOST).max(MOST * model.noise_ns),
         };
         let can_replay = !culprit.longest.is_guess && culprit.item().kind != PartKind::Queue && !cuts.is_empty();
         let gain = |strike: &Strike| {
             let step = &timing.steps[strike.at];
             let replayed_ns = if can_replay { self.replay().gain_ns(step, cuts).min(longer_ns(step)) } else { 0.0 };
             // Another cause can have a path of its own, which only the replay knows. Waits that have no links hold it back.
-            let is_shared = model.suspects.iter().any(|other| other.cause != lead.cause && other.strikes(strike.at));
+            let is_other = |other: &&Suspect| group.iter().all(|own| own.cause != other.cause);
+            let is_shared = model.suspects.iter().filter(is_other).any(|other| other.strikes(strike.at));
             let ns = if is_shared && replayed_ns > by_path(strike) / 2.0 {
                 replayed_ns
             } else {
@@ -280,10 +287,38 @@ impl<'a, 'b> Judge<'a, 'b> {
             let next = (strike.at + 1..timing.steps.len()).take_while(|&at| timing.is_loop && !lead.strikes(at));
             let shorter = next.map(|at| timing.typical_own_ns - timing.steps[at].own_ns());
             let ns = ns - shorter.take_while(|&ns| ns > least_ns).sum::<f64>().min(MOST * ns);
+            let ns = (ns - timing.idle_saved_ns(&timing.steps[strike.at])).max(0.0);
             let top = self.excesses(lead.cause, strike.at).next().filter(|_| is_examined(strike.at));
+            // A delay at the end of a step leaves the device idle at the start of the next.
+            let last =
+                if lead.strikes(strike.at + 1) { strike.at } else { (strike.at + 1).min(timing.steps.len() - 1) };
+            let during = timing.steps[strike.at].window.start..timing.steps[last].window.end;
+            let ns = top
+                .filter(|_| timing.is_loop)
+                .map_or(ns, |top| ns.min(self.device_idle_ns(top.longest.slice.lane, during)));
             self.share_of_run(strike.at, top.map(|excess| excess.longest.slice.end_ns), ns)
         };
         counts.then(|| strikes.iter().map(lost).sum())
+    }
+
+    /// A device has to do its work in any case, so a faster host gains no more than the time for which the busiest
+    /// stream does not compute.
+    fn device_idle_ns(&self, host: LaneId, during: Range<u64>) -> f64 {
+        let graph = self.inquiry.graph;
+        let is_own = |span: &Span| {
+            span.role == Role::Work
+                && span.step.is_some_and(|step| self.inquiry.session_of(step) == self.inquiry.session)
+        };
+        let busy_ns = |(_, index, _)| {
+            let slices =
+                graph.slices(LaneId { index, ..host }, during.clone()).filter(|slice| slice.span.is_some_and(is_own));
+            slices.map(|slice| overlap_ns(&slice, during.clone())).sum::<f64>()
+        };
+        let streams = graph.process(host).used_streams().filter(|_| graph.lane(host).thread.is_some());
+        streams
+            .map(busy_ns)
+            .reduce(f64::max)
+            .map_or(f64::INFINITY, |ns| during.end.saturating_sub(during.start) as f64 - ns)
     }
 
     /// Adds what to cut for one excess, in its own process and in those that were at least half as much slower in the

@@ -254,7 +254,7 @@ impl Request<'_> {
             between_steps_ns: timing.typical_gap_ns as u64,
             waiting_share,
         };
-        explanation.remarks.extend(wording::session(&times));
+        explanation.remarks.extend(wording::session(&times, explanation.bound.is_some()));
         (explanation.session, explanation.tail) = (Some(times), inquiry.tail());
         Ok(())
     }

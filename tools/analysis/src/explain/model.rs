@@ -430,7 +430,7 @@ impl Total {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Limit {
-    /// It computes, or goes from one piece of queued work to the next.
+    /// It computes.
     Device,
     /// It only communicates, or is idle while its host does.
     Communication,
@@ -440,6 +440,8 @@ pub enum Limit {
     Input,
     /// It is idle while its host does anything else.
     Launches,
+    /// It is idle, although its next work has been launched.
+    Queued,
 }
 
 /// How a device spent its turn for a step. The six times after `duration_ns` add up to that.
@@ -465,7 +467,7 @@ pub struct DeviceTurn {
     pub input_ns: u64,
     /// In [`Limit::Launches`].
     pub launches_ns: u64,
-    /// Idle, although its next work had been launched.
+    /// In [`Limit::Queued`].
     pub queued_ns: u64,
     /// The part of `compute_ns` in which it communicated too.
     pub overlap_ns: u64,
@@ -492,13 +494,14 @@ impl DeviceTurn {
     }
 
     /// The time of each limit, the largest first.
-    pub fn limits(&self) -> [(Limit, u64); 5] {
+    pub fn limits(&self) -> [(Limit, u64); 6] {
         let mut all = [
-            (Limit::Device, self.compute_ns + self.queued_ns),
+            (Limit::Device, self.compute_ns),
             (Limit::Communication, self.communication_ns),
             (Limit::Copies, self.copies_ns),
             (Limit::Input, self.input_ns),
             (Limit::Launches, self.launches_ns),
+            (Limit::Queued, self.queued_ns),
         ];
         all.sort_by_key(|&(_, ns)| Reverse(ns));
         all
@@ -518,6 +521,8 @@ pub struct Bound {
     pub who: Who,
     /// The kernels or the host's ops that took most of that time.
     pub largest: Vec<Total>,
+    /// If the device binds, the host's ops whose kernels took most of its time.
+    pub launched_by: Vec<Total>,
     /// Every device.
     pub devices: Vec<DeviceTurn>,
     /// The same in a few sentences.

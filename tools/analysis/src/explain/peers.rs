@@ -1,18 +1,20 @@
 //! What is slow in every step makes none of them stand out, so it is found by comparing *peers*: the ranks of a job,
 //! the threads or streams of a process that run the same op, and the links between ranks.
+//!
+//! The ranks' time in no span is compared by itself. It can be waiting, which would make up for another rank's work.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use steptrace_decode::index::StepNumber;
 
 use super::costs::{Cost, Costs};
-use super::excess::Excess;
-use super::graph::{LaneId, LaneKind, Slice};
+use super::excess::{Excess, GAPS};
+use super::graph::{LaneId, LaneKind, Role, Slice};
 use super::limits::{HICCUP_NS, IN_A_ROW, SCHEDULER_NS};
 use super::losses::{Judge, Loss, Sharing};
 use super::model::{PartKind, Pattern};
 use super::path::Stretch;
-use super::patterns::Strike;
+use super::patterns::{Cause, Strike};
 use super::replay;
 use super::series::{largest, median, quantile, sorted, spaced};
 use super::waits::Item;
@@ -26,13 +28,15 @@ enum Kind {
     Rank,
     Thread,
     Link,
+    /// A rank's time in no span, of one kind.
+    Gap,
 }
 
 struct Peer {
     lanes: Vec<LaneId>,
     /// A link's sender.
     from: Option<u32>,
-    /// The one op by which a thread is compared.
+    /// The one op by which a thread is compared, or the kind of gap.
     only: Option<Item>,
     /// The sum of its costs in each of the steps, if it has any.
     busy: Vec<Option<Cost>>,
@@ -80,6 +84,8 @@ impl<'a> Judge<'a, '_> {
             }
         }
         let mut found: Vec<Loss<'a>> = Vec::new();
+        let gaps = |kind| processes.iter().filter_map(|&process| self.gap_peer(process, kind, &places)).collect();
+        groups.extend(GAPS.into_iter().filter(|_| processes.len() > 1).map(|kind| (Kind::Gap, gaps(kind))));
         for (kind, peers) in [(Kind::Rank, ranks), (Kind::Link, links)].into_iter().chain(groups) {
             let mut by_op = BTreeMap::<_, Vec<_>>::new();
             for slower in self.slower(kind, &peers, &steps) {
@@ -90,7 +96,7 @@ impl<'a> Judge<'a, '_> {
                 let is_same = |other: &Loss<'_>| {
                     other.lasts()
                         && other.processes.contains(&loss.culprit.blamed())
-                        && (other.is_spread || other.culprit.item() == loss.culprit.item())
+                        && (other.is_spread || Cause::of(&other.culprit) == Cause::of(&loss.culprit))
                 };
                 if !known.iter().chain(&found).any(is_same) {
                     found.push(loss);
@@ -98,6 +104,35 @@ impl<'a> Judge<'a, '_> {
             }
         }
         found
+    }
+
+    /// The parts of a step's window in which the thread that opens it is in no span, before the step or within it.
+    fn gaps(&self, lane: LaneId, kind: PartKind, at: usize) -> Vec<Slice<'a>> {
+        let (graph, step) = (self.inquiry.graph, &self.inquiry.timing.steps[at]);
+        let Some((_, opening)) = graph.openings_in(step.number, lane.process).iter().find(|own| own.0 == lane) else {
+            return Vec::new();
+        };
+        let is_it = |slice: &Slice<'_>| match slice.span {
+            Some(span) => kind == PartKind::Uncovered && span.role == Role::Step && span.step == opening.step,
+            None => kind == PartKind::LateStart && slice.end_ns <= opening.start_ns,
+        };
+        let clipped = |slice: Slice<'a>| Slice { start_ns: slice.start_ns.max(step.window.start), ..slice };
+        graph.slices(lane, step.window.clone()).filter(is_it).map(clipped).collect()
+    }
+
+    fn gap_peer(&self, process: u32, kind: PartKind, places: &[usize]) -> Option<Peer> {
+        let (graph, steps) = (self.inquiry.graph, &self.inquiry.timing.steps);
+        let &(lane, _) = places.iter().find_map(|&at| graph.openings_in(steps[at].number, process).first())?;
+        let busy = |&at: &usize| {
+            let hides_steps = kind == PartKind::LateStart && steps[at].unsampled > 0.0;
+            (!hides_steps).then(|| Cost { ns: graph.own_ns(&self.gaps(lane, kind, at)), count: 0.0 })
+        };
+        Some(Peer {
+            lanes: vec![lane],
+            from: None,
+            only: Some(Item::whole(kind)),
+            busy: places.iter().map(busy).collect(),
+        })
     }
 
     /// A process's threads and streams, grouped by the op that they spend most on. Threads of one name that follow
@@ -135,7 +170,8 @@ impl<'a> Judge<'a, '_> {
     /// The peers that are busier than the median one in three steps of four, and by more than a delay must be.
     fn slower<'p>(&self, kind: Kind, peers: &'p [Peer], steps: &[StepNumber]) -> Vec<Slower<'p>> {
         let inquiry = self.inquiry;
-        let least_ns = inquiry.timing.least_ns().max(if kind == Kind::Link { HICCUP_NS } else { 0.0 });
+        let least_ns =
+            inquiry.timing.least_ns().max(if matches!(kind, Kind::Link | Kind::Gap) { HICCUP_NS } else { 0.0 });
         let middle = |step: usize, of: fn(Cost) -> f64| median(peers.iter().filter_map(|peer| peer.busy[step]).map(of));
         let middles: Vec<_> = (0..steps.len())
             .map(|at| Cost { ns: middle(at, |cost| cost.ns), count: middle(at, |cost| cost.count) })
@@ -152,6 +188,10 @@ impl<'a> Judge<'a, '_> {
         let (slow, others): (Vec<_>, Vec<_>) =
             peers.iter().map(|peer| (peer, beyond(peer))).partition(|peer| peer.1.is_some());
         let usual_costs = |peer: &Peer| {
+            if let Some(item) = peer.only.filter(|_| kind == Kind::Gap) {
+                return [(item, Cost { ns: median(peer.busy.iter().flatten().map(|cost| cost.ns)), count: 0.0 })]
+                    .into();
+            }
             let costs = Costs::of(inquiry.graph, &inquiry.baseline, &peer.lanes, |item| peer.has(item));
             let usual = |&item: &Item| (Item { from: None, ..item }, costs.usual(item, inquiry.session));
             costs.items.iter().map(usual).collect::<BTreeMap<_, _>>()
@@ -188,6 +228,9 @@ impl<'a> Judge<'a, '_> {
                 let item = graph.item(&slice);
                 amounts.contains_key(&item).then(|| slices.entry((item, step, slice.lane)).or_default().push(slice));
             }
+            for &at in inquiry.examined.iter().filter(|_| kind == Kind::Gap) {
+                slices.insert((item, timing.steps[at].number, peer.lanes[0]), self.gaps(peer.lanes[0], item.kind, at));
+            }
             for ((item, ..), slices) in slices {
                 // What is mostly excess varies with that, so it is cut down to its rest.
                 let (ns, rest_ns) = amounts[&item];
@@ -199,14 +242,8 @@ impl<'a> Judge<'a, '_> {
             }
         }
         cuts.sort_by_key(|cut| cut.end_ns);
-        // A rank that is always late looks in part like a clock that is off, which hides that much of the gain.
         let all_ns = worst.items.iter().map(|item| item.1).sum::<f64>();
-        let error_ns = if kind == Kind::Rank { inquiry.clock_error_ns() } else { 0.0 };
-        let error_ns = if error_ns > timing.least_ns() { error_ns } else { 0.0 };
-        let gain = |at: usize| {
-            let replayed_ns = self.replay().gain_ns(&timing.steps[at], &cuts);
-            replayed_ns.max(all_ns.min(replayed_ns + error_ns))
-        };
+        let gain = |at: usize| self.replay().gain_ns(&timing.steps[at], &cuts);
         let gains: Vec<_> = places.iter().map(|&at| (at, gain(at))).collect();
         let gain_ns = Some(median(gains.iter().map(|gain| gain.1))).filter(|&ns| ns > timing.least_ns())?;
         let example = gains.iter().find(|gain| gain.1 == gain_ns)?.0;
@@ -214,7 +251,9 @@ impl<'a> Judge<'a, '_> {
         let step = &timing.steps[example];
         let is_it = |part: &&Stretch<'_>| part.item == item && worst.peer.lanes.contains(&part.slice.lane);
         let on_path = largest(inquiry.path(step).iter().filter(is_it), |part| part.ns()).copied();
-        let slices = worst.peer.lanes.iter().flat_map(|&lane| graph.slices(lane, step.window.clone()));
+        // Off the path, time in no span is waiting.
+        let lanes = worst.peer.lanes.iter().filter(|_| kind != Kind::Gap);
+        let slices = lanes.flat_map(|&lane| graph.slices(lane, step.window.clone()));
         let guess = |slice| Stretch { slice, item, step: Some(step.number), is_inferred: true, is_guess: true };
         let longest =
             on_path.or_else(|| largest(slices.filter(|slice| graph.item(slice) == item).map(guess), Stretch::ns))?;
@@ -222,7 +261,7 @@ impl<'a> Judge<'a, '_> {
         let was_held = || {
             inquiry.off_cpu_ns(longest.slice.lane, step.window.clone()).is_some_and(|off_ns| off_ns as f64 > ns / 2.0)
         };
-        if kind == Kind::Link && ns <= SCHEDULER_NS && was_held() {
+        if matches!(kind, Kind::Link | Kind::Gap) && ns <= SCHEDULER_NS && was_held() {
             return None;
         }
         let blamed = |slower: &Slower<'_>| slower.peer.from.unwrap_or(slower.peer.lanes[0].process);
@@ -237,7 +276,7 @@ impl<'a> Judge<'a, '_> {
             lost_ns: strikes.iter().map(|strike| self.share_of_run(strike.at, None, strike.ns)).sum(),
             culprit: Excess { longest, ns, cost, usual, waited_in: None, unseen: None },
             first_in: None,
-            is_clear: gain_ns > error_ns,
+            is_clear: true,
             sharing: (processes.len() > 1).then_some(Sharing::AtOnce),
             threads: if kind == Kind::Thread { slower.len() } else { 1 },
             is_spread: ns < all_ns / 2.0,

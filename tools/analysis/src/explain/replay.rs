@@ -155,7 +155,8 @@ impl<'a> Replay<'a> {
                     *calls.entry((call, count)).or_insert_with(|| last(&self.graph.arrivals[&call][..count]))
                 }
                 Needs::Unknown => {
-                    let near = join.since_ns.midpoint(join.ns)..join.ns.saturating_add((join.ns - join.since_ns) / 10);
+                    let since_ns = join.since_ns.max(start_ns);
+                    let near = since_ns.midpoint(join.ns)..join.ns.saturating_add((join.ns - since_ns) / 10);
                     let ending = cuts[cuts.partition_point(|cut| cut.end_ns < near.start)..].iter();
                     let ending = ending.take_while(|cut| cut.end_ns <= near.end && cut.lane != join.lane);
                     let gain =

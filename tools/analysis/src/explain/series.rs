@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::limits::{APART_FACTOR, CHANCE, IN_A_ROW, NOISE_FACTOR};
+use super::limits::{APART_FACTOR, CHANCE, IN_A_ROW, LEAST_SHARE, NOISE_FACTOR};
 
 pub(super) fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
     let mut values: Vec<_> = values.into_iter().collect();
@@ -105,16 +105,15 @@ impl Shift {
         let low = (high - lowest > least).then(|| windows().map(median).fold(f64::MAX, f64::min))?;
         let rough = Self::sudden(values, raised(values, low.midpoint(high)).0);
         let (during, chance) = raised(values, rough.base + rough.height / 2.0);
-        if during.start <= IN_A_ROW / 2 || during.len() < IN_A_ROW || chance > CHANCE {
+        if during.start < IN_A_ROW || during.len() < IN_A_ROW || chance > CHANCE {
             return None;
         }
         let sudden = Self::sudden(values, during.clone());
-        let starts = (0..during.start).step_by(during.start.div_ceil(16));
-        let gradual = starts.map(|start| Self::gradual(values, start)).map(|shift| (shift.error(values), shift));
-        // A later start has more freedom to fit the noise, so it must fit clearly better.
-        let gradual = gradual.reduce(|best, next| if next.0 < best.0 * 0.9 { next } else { best });
-        let best = gradual.filter(|(error, shift)| shift.slope > 0.0 && *error < sudden.error(values));
-        let best = best.map_or_else(|| sudden.widened(values, least), |(_, shift)| shift);
+        // Before a drift that begins later, there is a level.
+        let starts = std::iter::once(0).chain((IN_A_ROW..during.start).step_by(during.start.div_ceil(16)));
+        let lines: Vec<_> = starts.map(|start| Self::gradual(values, start)).collect();
+        let is_gradual = lines.iter().any(|line| line.slope > 0.0 && line.error(values) < sudden.error(values));
+        let best = if is_gradual { Self::closest(lines, values, least) } else { sudden.widened(values, least) };
         (best.level(best.during.end - 1) - best.base > least).then_some(best)
     }
 
@@ -143,6 +142,54 @@ impl Shift {
             slope += rise / (rest.len() - third) as f64;
         }
         Self { during: start..values.len(), base: level(0..rest.len(), slope), height: 0.0, slope }
+    }
+
+    /// The line that fits best where it matters: its base is the run without the drift, and only the early steps show that.
+    /// A step's noise grows with its length, so each counts by how short it is, and spikes count little.
+    fn closest(lines: Vec<Self>, values: &[f64], least: f64) -> Self {
+        let length = |at: usize| (least / LEAST_SHARE + lines[0].slope.max(0.0) * at as f64).max(1.0);
+        let lengths: Vec<_> = (0..values.len()).map(length).collect();
+        let lines: Vec<_> = lines.into_iter().map(|line| line.refined(values, &lengths)).collect();
+        let reach = lines.iter().map(|line| line.reach(values, &lengths)).fold(f64::MAX, f64::min);
+        let scored = lines.into_iter().map(|line| {
+            let error = (0..values.len()).map(|at| line.miss(values, &lengths, at).min(reach)).sum::<f64>();
+            (error, line)
+        });
+        // A later start has more freedom to fit the noise, so it must be better by more than one spike.
+        let best = scored.reduce(|best, next| if next.0 < best.0 - reach { next } else { best });
+        best.map(|(_, line)| line).expect("the line from the first step is always there")
+    }
+
+    fn miss(&self, values: &[f64], lengths: &[f64], at: usize) -> f64 {
+        (values[at] - self.level(at)).abs() / lengths[at]
+    }
+
+    /// The miss beyond which a step is a spike.
+    fn reach(&self, values: &[f64], lengths: &[f64]) -> f64 {
+        let usual = median((0..values.len()).map(|at| self.miss(values, lengths, at)));
+        (NOISE_FACTOR * usual).max(LEAST_SHARE / 2.0)
+    }
+
+    /// Weighted least squares, over the steps that are no spikes.
+    fn refined(mut self, values: &[f64], lengths: &[f64]) -> Self {
+        for _ in 0..4 {
+            let reach = self.reach(values, lengths);
+            let kept = (0..values.len()).filter(|&at| self.miss(values, lengths, at) <= reach);
+            let point = |at: usize| (at.saturating_sub(self.during.start) as f64, values[at], lengths[at].powi(-2));
+            let points: Vec<_> = kept.map(point).collect();
+            let mean = |of: &dyn Fn(f64, f64) -> f64| {
+                let sum = |of: &dyn Fn(f64, f64) -> f64| {
+                    points.iter().map(|&(at, value, weight)| weight * of(at, value)).sum::<f64>()
+                };
+                sum(of) / sum(&|_, _| 1.0)
+            };
+            let (middle, level) = (mean(&|at, _| at), mean(&|_, value| value));
+            let slope = mean(&|at, value| (at - middle) * (value - level)) / mean(&|at, _| (at - middle).powi(2));
+            if slope > 0.0 {
+                (self.base, self.slope) = (level - slope * middle, slope);
+            }
+        }
+        self
     }
 
     fn error(&self, values: &[f64]) -> f64 {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use steptrace_decode::index::Cause;
 
-use super::graph::{Details, Link, NONE, Process, Role, Span};
+use super::graph::{Link, Process, Role, Span};
 use super::limits::BLOCKED_CALL_NS;
 
 /// So many pieces of work are searched for the one that held a stream.
@@ -50,18 +50,6 @@ impl Process {
             }
         }
         found.into_iter().for_each(|(lane, at, links)| self.add_links(lane, at, links));
-    }
-
-    fn add_links(&mut self, lane: u32, at: usize, links: Vec<Link>) {
-        let span = &mut self.lanes[lane as usize].spans[at];
-        if span.details == NONE {
-            span.details = self.details.len() as u32;
-            self.details.push(Details { links: 0..0, fields: 0..0 });
-        }
-        let (own, first) = (&mut self.details[span.details as usize].links, self.links.len() as u32);
-        self.links.extend_from_within(own.start as usize..own.end as usize);
-        self.links.extend(links);
-        *own = first..self.links.len() as u32;
     }
 
     /// The last work of each stream that a wait names.

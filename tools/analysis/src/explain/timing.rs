@@ -224,7 +224,14 @@ impl Timing {
         (step.own_ns() - self.typical_own_ns).max(0.0) + (step.gap_ns - self.typical_gap_ns).max(0.0)
     }
 
-    /// The same where events are lost. Without the ends of some ranks a window can be too long, but a step's span cannot.
+    /// How much shorter than usual the time before a step was. A server that has fallen behind no longer waits for
+    /// requests, and would do so again if it were faster.
+    pub(super) fn idle_saved_ns(&self, step: &Timed) -> f64 {
+        let saved_ns = self.typical_gap_ns - step.gap_ns;
+        if step.gap_ns > 0.0 && step.unsampled == 0.0 && saved_ns > self.least_ns() { saved_ns } else { 0.0 }
+    }
+
+    /// A step's excess where events are lost. Without the ends of some ranks a window can be too long, but a step's span cannot.
     pub(super) fn sure_excess_ns(&self, step: &Timed) -> f64 {
         let most_ns = if step.unsampled == 0.0 { step.duration_ns - self.typical_ns } else { f64::INFINITY };
         self.excess_ns(step).min(most_ns).max(0.0)

@@ -53,7 +53,7 @@ impl Graph {
         &all[..all.partition_point(|arrival| arrival.ns <= span.end_ns)]
     }
 
-    /// The starts of the flows that a span follows, its launch, and the ends of the device work that it waited for.
+    /// The starts of the flows that a span follows, its launch, and the ends of other work that it waited for.
     pub(super) fn followed(&self, lane: LaneId, span: &Span) -> impl Iterator<Item = Moment> {
         let (process, step) = (self.process(lane), span.step);
         process.links(span).iter().filter_map(move |link| match *link {

@@ -31,6 +31,7 @@ impl StepName {
 /// The name of a kernel can be a C++ signature of a thousand characters.
 fn short(name: &str) -> Cow<'_, str> {
     const LONGEST: usize = 80;
+    let name = name.strip_prefix("void ").filter(|rest| rest.len() > LONGEST).unwrap_or(name);
     name.char_indices().nth(LONGEST).map_or(name.into(), |(end, _)| format!("{}...", &name[..end]).into())
 }
 
@@ -255,7 +256,9 @@ pub(super) fn step(step: &StepExplanation) -> String {
     match (step.verdict, largest) {
         (Verdict::Unfinished, _) => format!("{title} did not finish; it had run for {time}."),
         (Verdict::Alone, _) => {
-            let longest = step.totals().first().map(|Total { place, duration_ns, .. }| {
+            // Of thousands of launches and kernels, what the step is bound by says more than the largest few.
+            let says_much = |total: &&Total| step.bound.is_none() || 4 * total.duration_ns > step.duration_ns();
+            let longest = step.totals().first().filter(says_much).map(|Total { place, duration_ns, .. }| {
                 format!(
                     " The longest part of its critical path is {place} on {}, at {}.",
                     place.who,
@@ -298,6 +301,7 @@ impl fmt::Display for Limit {
             Self::Copies => "copies",
             Self::Input => "input",
             Self::Launches => "launches",
+            Self::Queued => "gaps between queued work",
         })
     }
 }
@@ -309,19 +313,29 @@ pub(super) fn bound(subject: &str, bound: &Bound, turn: &DeviceTurn, lacks_ranks
     let state = match by {
         Limit::Device => format!("computes for {}, in {kernels}", of_turn(turn.compute_ns)),
         Limit::Communication => format!("waits {} for communication", of_turn(ns)),
+        Limit::Queued => format!("is idle for {} although its next work has been launched", of_turn(ns)),
         Limit::Copies => format!("only copies for {}", of_turn(ns)),
         Limit::Input => format!("is idle for {} while the host waits for input", of_turn(ns)),
         Limit::Launches => format!("is idle for {} because the host has not launched its next work", of_turn(ns)),
     };
-    let part = |total: &Total| format!("{} ({})", total.place, duration(total.duration_ns));
-    let matters = |total: &&Total| total.duration_ns as f64 > LEAST_SHARE * bound.largest[0].duration_ns as f64;
-    let largest = listed(bound.largest.iter().filter(matters).map(part));
+    let list = |totals: &[Total]| {
+        let matters = |total: &&Total| total.duration_ns as f64 > LEAST_SHARE * totals[0].duration_ns as f64;
+        let part = |total: &Total| format!("{} ({})", total.place, duration(total.duration_ns));
+        Some(listed(totals.iter().filter(matters).map(part))).filter(|list| !list.is_empty())
+    };
     let ranks = bound.devices.chunk_by(|one, next| one.who == next.who).count();
     let details = [
-        (!largest.is_empty()).then(|| match by {
-            Limit::Launches | Limit::Input => format!("The host is then mostly in {largest}."),
-            _ => format!("The most time goes to {largest}."),
-        }),
+        match (by, list(&bound.launched_by)) {
+            (Limit::Launches | Limit::Input, _) => {
+                list(&bound.largest).map(|ops| format!("On the host, the most time then goes to {ops}."))
+            }
+            (Limit::Queued, _) => {
+                Some("Its kernels are too short, or wait for something that is not recorded.".to_owned())
+            }
+            (_, Some(ops)) => list(&bound.largest[..1])
+                .map(|first| format!("The most time goes to the kernels of {ops}. The costliest kernel is {first}.")),
+            (_, None) => list(&bound.largest).map(|work| format!("The most time goes to {work}.")),
+        },
         (by != Limit::Device && turn.kernels > 0)
             .then(|| format!("The device computes for {}, in {kernels}.", duration(turn.compute_ns))),
         (next_ns as f64 > LEAST_SHARE * turn.duration_ns as f64 && next != Limit::Device)
@@ -345,8 +359,10 @@ pub(super) fn tail(tail: &Tail) -> String {
     format!("The slowest 1% of steps {times}.{}{}", ops.unwrap_or_default(), fields.unwrap_or_default())
 }
 
-pub(super) fn session(session: &SessionTimes) -> impl Iterator<Item = String> {
-    let waiting = session.waiting_share.filter(|&share| share > LEAST_SHARE).map(|share| {
+/// With devices, a host that computes nothing is no loss.
+pub(super) fn session(session: &SessionTimes, has_devices: bool) -> impl Iterator<Item = String> {
+    let is_telling = !has_devices && session.steps > 1;
+    let waiting = session.waiting_share.filter(|&share| is_telling && share > LEAST_SHARE).map(|share| {
         format!("In a typical step, a rank computes nothing for {:.0}% of the time (the bubble).", share * 100.0)
     });
     let examined = (session.examined_steps + 1 < session.steps).then(|| {
@@ -378,7 +394,13 @@ pub(super) struct Caveats {
 pub(super) fn caveats(step: &StepExplanation, caveats: &Caveats) -> Vec<String> {
     let (inferred, absent) = (step.path.iter().filter(|part| part.is_inferred).count(), caveats.absent_processes);
     let (uncovered, shortest) = (duration(step.uncovered_ns), duration(caveats.shortest_ns));
+    let on_devices_ns = step.path.iter().filter(|part| part.thread.is_none()).map(Part::duration_ns).sum::<u64>();
+    let ran_ahead =
+        step.bound.as_ref().is_some_and(|bound| bound.by == Limit::Device) && on_devices_ns < step.duration_ns() / 2;
     let all = [
+        ran_ahead.then(|| {
+            "The step's end did not wait for the device, so most of its critical path is on the host.".to_owned()
+        }),
         (caveats.is_open && step.failure.is_none())
             .then(|| "The step is incomplete: it has not ended on some rank.".to_owned()),
         step.failure.as_ref().map(|reason| format!("The step is incomplete. It failed: {reason}")),

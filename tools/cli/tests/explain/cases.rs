@@ -32,8 +32,13 @@ fn a_rank_that_is_throttled_late_is_slow_since_then() {
 #[test]
 fn an_op_that_grows_is_a_drift() {
     let found = case("drift");
-    assert_eq!(patterns(&found), ["slow_op null dense drift 0"]);
-    assert_ms(&found["findings"][0]["lost_ns"], 200.0 * 19.0 / 2.0);
+    // It gains 1 ms in every tenth step, so the line through it leaves the first level in the middle of that.
+    assert_eq!(patterns(&found), ["slow_op null dense drift 5"]);
+    assert!(
+        found["findings"][0]["lost_ns"].as_u64().unwrap().abs_diff(200 * 19 / 2 * MS) < 10 * MS,
+        "{}",
+        found["text"]
+    );
 }
 
 #[test]

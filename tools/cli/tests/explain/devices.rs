@@ -151,6 +151,24 @@ fn a_host_that_never_waits_is_bound_by_the_device_that_it_runs_ahead_of() {
 }
 
 #[test]
+fn kernels_are_added_up_by_the_op_that_launched_them_and_long_gaps_are_not_computing() {
+    let job = |gap_ns: u64| {
+        one_rank(|host| {
+            host.steps(1, |host, _| {
+                let op = host.thread.begin(Site::activity("linear", "MatMul"), host.now_ns, &[]);
+                for name in ["gemm", "bias", "gemm"] {
+                    host.launch(name, Category::Kernel, MS);
+                    host.free_ns += gap_ns;
+                }
+                host.thread.end(op, host.now_ns);
+            });
+        })
+    };
+    assert_says(job(0), "goes to the kernels of linear (3.00 ms). The costliest kernel is gemm (2.00 ms).");
+    assert_eq!(explain(&[], job(5 * MS))["bound"]["by"], "queued");
+}
+
+#[test]
 fn a_run_without_steps_is_taken_as_a_whole() {
     let dir = one_rank(|host| {
         for _ in 0..10 {

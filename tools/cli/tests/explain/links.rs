@@ -166,6 +166,50 @@ fn device_work_leads_back_to_its_launch() {
 }
 
 #[test]
+fn an_op_of_another_session_is_compared_with_its_usual_time_there() {
+    let dir = tempfile::tempdir().unwrap();
+    rank(0).write(&dir, |recording| {
+        let (mut front, mut engine, mut now_ns) = (recording.thread("front"), recording.thread("engine"), MS);
+        for id in 0..30 {
+            let tokens = if id == 20 { 8000 } else { 20 };
+            let (done_ns, flow) = (now_ns + tokens * 50 * US, Value::Uint(id + 1));
+            let (batch, _) = engine.begin_step(id, Some("batch"), now_ns);
+            engine.span(
+                Site::activity("prefill", "Prefill"),
+                now_ns..done_ns,
+                &[(recording.field("tokens"), tokens.into())],
+            );
+            engine.point(Site::new(EventKind::Schedule, "answer"), done_ns, &[(key::FLOW_OUT, flow)]);
+            engine.end(batch, done_ns + 2 * US);
+            let (request, _) = front.begin_step(id, Some("request"), now_ns);
+            let waiting = front.begin(Site::region("in_batch").category(Category::Wait), now_ns, &[]);
+            front.amend(&waiting, &[(key::FLOW_IN, flow)]);
+            [waiting, request].into_iter().for_each(|open| front.end(open, done_ns + US));
+            now_ns = done_ns + 5 * US;
+        }
+    });
+    let found = explain(&["--session", "request"], &dir);
+    let expected =
+        serde_json::json!({"name": "prefill", "typical_ns": MS, "fields": {"tokens": {"value": 8000, "typical": 20}}});
+    tool::assert_has(&found["findings"][0], expected);
+}
+
+#[test]
+fn an_op_waits_for_the_backward_pass_on_another_thread() {
+    let dir = tempfile::tempdir().unwrap();
+    rank(0).write(&dir, |recording| {
+        let (mut main, mut engine) = (recording.thread("main"), recording.thread("autograd"));
+        let step = main.step(0, 0..10 * MS, |main| main.span(Site::region("backward"), 0..10 * MS, &[]));
+        engine.enter(step);
+        for (name, during) in [("loss_grad", MS..3 * MS), ("dense_grad", 3 * MS..9 * MS)] {
+            engine.span(Site::region(name).category(Category::Backward), during, &[]);
+        }
+    });
+    let expected = ["op 0 backward 1000", "op 0 loss_grad 2000", "op 0 dense_grad 6000", "op 0 backward 1000"];
+    assert_eq!(path(&explain(&[], &dir)), expected);
+}
+
+#[test]
 fn links_that_form_a_circle_end() {
     let dir = tempfile::tempdir().unwrap();
     for (number, here, there) in [(0, "a", "b"), (1, "b", "a")] {

@@ -6,6 +6,7 @@ mod cases;
 mod devices;
 mod failures;
 mod job;
+mod kineto;
 mod links;
 mod patterns;
 mod sends;

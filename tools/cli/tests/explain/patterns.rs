@@ -54,6 +54,26 @@ fn a_fix_buys_only_as_much_as_the_next_path_allows() {
 }
 
 #[test]
+fn time_in_no_span_that_one_rank_has_in_every_step_is_found() {
+    let found = explain(&[], data_parallel(|rank, _, name| if (rank, name) == (2, "gap") { 30 * MS } else { 0 }));
+    assert_eq!(patterns(&found), ["uncovered 2 null always null"]);
+    assert_eq!(found["findings"][0]["lost_ns"], STEPS * 30 * MS);
+    let everywhere = data_parallel(|_, _, name| if name == "gap" { 30 * MS } else { 0 });
+    assert_eq!(explain(&[], everywhere)["findings"], json!([]));
+}
+
+#[test]
+fn a_warm_up_does_not_hide_where_a_drift_began() {
+    let ops = |id| [("dense", 10 * MS + id * MS)].into_iter().chain((id < 3).then_some(("compile", 12 * MS))).collect();
+    let found = explain(&[], one_thread(40, ops));
+    assert_eq!(patterns(&found)[0], "slow_op 0 dense drift 0");
+    assert_eq!(
+        (found["findings"][0]["lost_ns"].as_f64().unwrap() / MS as f64).round(),
+        f64::from((0..40).sum::<u32>())
+    );
+}
+
+#[test]
 fn what_recurs_hides_nothing_and_can_itself_strike_harder() {
     let ops = |id| {
         let sync = (id % 2 == 1).then_some(("sync", if id == 31 { 500 * MS } else { 200 * MS }));
