@@ -129,7 +129,7 @@ keys! {
     PANICKED = 56 "panicked",
     /// True if the span began and ended while its thread unwound, in a destructor.
     CLEANUP = 57 "cleanup",
-    /// True if a step turned out to be none.
+    /// In a note: the serial of a step that turned out to be none.
     DISCARDED = 58 "discarded",
     /// Which poll of its `tracing` span this is, from 2. The first has no number.
     POLL = 59 "poll",

@@ -7,9 +7,11 @@ use std::ops::Deref;
 use steptrace_format::{Category, MAX_LEVEL, key};
 
 use crate::api::span::{self, DetachedSpan, Span};
+use crate::os;
 use crate::runtime::gate::{Gate, Lease};
 use crate::runtime::left_out::LeftOut;
 use crate::runtime::process::PROCESS;
+use crate::runtime::registry;
 use crate::runtime::route::Route;
 use crate::runtime::slow_steps::TimedStep;
 use crate::runtime::thread::{Entered, StepContext};
@@ -51,6 +53,13 @@ impl Watch {
             (Self::LeftOut(left_out), key::PANICKED) => left_out.mark_panicked(),
             _ => {}
         }
+    }
+}
+
+/// A reader has to know this before it meets the step's events, so it is no attribute of the step's span.
+fn note_discarded(step: StepContext) {
+    if step.id().is_some() && !step.is_left_out() {
+        registry::note(os::monotonic_ns(), Arg::uint(key::DISCARDED, step.state().serial));
     }
 }
 
@@ -133,7 +142,11 @@ impl Step {
     /// Adds any attribute, for another language.
     #[doc(hidden)]
     pub fn attribute(&self, key: u32, value: Value<'_>) {
-        self.span.attribute(key, value);
+        if key == key::DISCARDED {
+            note_discarded(self.context);
+        } else {
+            self.span.attribute(key, value);
+        }
         self.watch.hear_of(key);
     }
 
@@ -177,7 +190,11 @@ impl DetachedStep {
     /// Adds any attribute, for another language.
     #[doc(hidden)]
     pub fn attribute(&self, key: u32, value: Value<'_>) {
-        self.span.attribute(key, value);
+        if key == key::DISCARDED {
+            note_discarded(self.context);
+        } else {
+            self.span.attribute(key, value);
+        }
         self.watch.hear_of(key);
     }
 

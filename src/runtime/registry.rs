@@ -77,8 +77,8 @@ pub(crate) fn is_muted(event_name: &str) -> bool {
     muted().lines().any(|glob| glob_matches(glob, event_name))
 }
 
-/// Records a change of settings where wrapping cannot reach it.
-fn note(at_ns: u64, change: Arg<'_>) {
+/// Records a change of settings, or a discarded step, where wrapping cannot reach it.
+pub(crate) fn note(at_ns: u64, change: Arg<'_>) {
     let _host = os::Undisturbed::new();
     let args = [Arg::uint(key::NOTED_AT, at_ns), change];
     names::NOTES.intern(steptrace_format::names::NOTE, bytemuck::cast_slice(encode_to_fit(&args, &mut [0; 256])));

@@ -217,6 +217,7 @@ impl Process {
             // A forked child inherits its parent's notes.
             if let Some(Raw::Uint(at)) = find(key::NOTED_AT)
                 && at >= self.description.header.started.monotonic_ns
+                && find(key::DISCARDED).is_none()
             {
                 changes.push(SettingsChange {
                     at_ns: self.unix_ns(at),

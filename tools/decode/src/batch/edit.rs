@@ -64,6 +64,11 @@ impl<'a> Batch<'a> {
         self.surroundings.push(changed);
     }
 
+    /// The steps of all events. Many events share each.
+    pub(crate) fn steps_mut(&mut self) -> impl Iterator<Item = &mut StepState> {
+        self.surroundings.iter_mut().map(|surroundings| &mut surroundings.step)
+    }
+
     /// Keeps the events that `keep` wants, which sees each once, in order and at its old index.
     pub(crate) fn retain(&mut self, mut keep: impl FnMut(&Event<'_>) -> bool) {
         let mut kept = 0;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::conditions::Conditions;
 use super::steps::{StepNumber, Steps};
-use super::{devices, nesting, told_apart};
+use super::{devices, discarded, nesting, told_apart};
 use crate::batch::{Batch, Refine};
 use crate::context::Context;
 use crate::run::Run;
@@ -88,6 +88,7 @@ impl Kept {
 impl Refine for Applied<'_> {
     fn refine(&self, batch: &mut Batch<'_>) {
         devices::apply(self.run, batch);
+        discarded::apply(batch);
         if self.nests {
             nesting::apply(self.run, batch);
             told_apart::apply(batch);

@@ -29,6 +29,7 @@ mod align;
 mod apply;
 mod conditions;
 mod devices;
+mod discarded;
 mod links;
 mod missing;
 mod nesting;
@@ -83,6 +84,7 @@ impl RunIndex {
 pub(crate) struct ProcessIndex {
     devices: OnceLock<devices::Devices>,
     pub(crate) carried: Carried,
+    discarded: OnceLock<Vec<u64>>,
     nesting: OnceLock<nesting::Nesting>,
 }
 
