@@ -13,6 +13,7 @@ mod place;
 mod py;
 mod site;
 mod span;
+mod torch;
 mod values;
 
 use std::ffi::CString;
@@ -130,7 +131,7 @@ fn make_module() -> Result<Object> {
         m_doc: ptr::null(),
         // Its state is in statics, so it is for one interpreter.
         m_size: -1,
-        m_methods: py::table(&[FUNCTIONS, children::FUNCTIONS].concat()),
+        m_methods: py::table(&[FUNCTIONS, children::FUNCTIONS, torch::FUNCTIONS].concat()),
         m_slots: ptr::null_mut(),
         m_traverse: None,
         m_clear: None,

@@ -66,6 +66,8 @@ functions! {
     safe fn finish();
     safe fn mark_exited();
     safe fn configured_level(category: u32) -> i32;
+    safe fn has_started() -> bool;
+    safe fn is_recording(span: steptrace_span) -> bool;
     ---
     fn register(site: *mut steptrace_site, description: *const steptrace_description, error: *mut steptrace_error) -> bool;
     fn site_is_enabled(site: *mut steptrace_site) -> bool;
@@ -83,6 +85,7 @@ functions! {
     fn set(span: steptrace_span, fact: u32, value: steptrace_value);
     fn context_id(context: steptrace_context, id: *mut u64) -> bool;
     fn set_thread_name(name: steptrace_value);
+    fn start(from_environment: bool, settings: *const steptrace_setting, count: usize, error: *mut steptrace_error) -> bool;
 }
 
 static LIBRARY: OnceLock<Library> = OnceLock::new();

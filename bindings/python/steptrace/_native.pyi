@@ -220,3 +220,23 @@ def _look_up_steps() -> None: ...
 def _is_switched_on() -> bool: ...
 def _finish() -> None: ...
 def _expect_termination(parent: int, /) -> None: ...
+def torch_has_started() -> bool:
+    """Whether the process has had its first event. This starts nothing."""
+
+def torch_start_as(rank: int, /) -> None:
+    """Starts the recording with this rank."""
+
+def torch_add_callbacks() -> None:
+    """Has torch's ranges be recorded, and its ops once `torch_follow_level` finds that they are wanted."""
+
+def torch_follow_level() -> None: ...
+def torch_share_step() -> None:
+    """Offers this thread's step to autograd's threads, before a backward pass."""
+
+def torch_follow_backward() -> None:
+    """If this is one of autograd's threads, puts it in that step."""
+
+def torch_end_with_work(span: Guard, /) -> int | None:
+    """Has the span end with the work that this thread gives gloo before `torch_work_issued`. None if it cannot."""
+
+def torch_work_issued(watch: int, /) -> None: ...

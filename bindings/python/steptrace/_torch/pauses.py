@@ -1,0 +1,60 @@
+"""Records what makes a program pause without being asked to: garbage collection and compilation."""
+
+import atexit
+import gc
+import threading
+from typing import Any
+
+from .. import _native
+from .steps import thread
+
+_COLLECTION = _native.Site("region", "gc", category="memory", fields=["generation"])
+_COMPILATION = _native.Site("region", "compile")
+
+
+def install_in_collector() -> None:
+    # Python runs one collection at a time.
+    spans: list[_native.Guard] = []
+
+    def on_collection(phase: str, info: dict[str, int]) -> None:
+        if phase == "start":
+            if _native.torch_has_started():
+                spans.append(_COLLECTION.begin(info["generation"]))
+        elif spans:
+            spans.pop().end()
+
+    def uninstall() -> None:
+        gc.callbacks[:] = [callback for callback in gc.callbacks if callback is not on_collection]
+
+    gc.callbacks.append(on_collection)
+    # Python goes on collecting while it takes modules apart.
+    atexit.register(uninstall)
+
+
+class _Compilations(threading.local):
+    def __init__(self) -> None:
+        # Each with whether the thread was inside a model before it.
+        self.open: list[tuple[_native.Guard | None, bool]] = []
+
+
+def install_in_compiler() -> None:
+    """This wraps what runs Dynamo's callbacks, since `torch.compiler.reset` removes the callbacks themselves."""
+    from torch._dynamo.callback import callback_handler as handler
+
+    start, end, compilations = handler.run_start_callbacks, handler.run_end_callbacks, _Compilations()
+
+    def run_start_callbacks(*args: Any) -> None:
+        steps = thread.steps
+        compilations.open.append((_COMPILATION.begin() if _native.torch_has_started() else None, steps.is_inside))
+        # The compiler calls modules and backward to trace them.
+        steps.is_inside = True
+        start(*args)
+
+    def run_end_callbacks(*args: Any) -> None:
+        if compilations.open:
+            span, thread.steps.is_inside = compilations.open.pop()
+            if span is not None:
+                span.end()
+        end(*args)
+
+    handler.run_start_callbacks, handler.run_end_callbacks = run_start_callbacks, run_end_callbacks

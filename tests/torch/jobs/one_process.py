@@ -1,0 +1,288 @@
+"""Cases for a single process. Its arguments name them."""
+
+import collections
+import copy
+import gc
+import os
+import pickle
+import subprocess
+import sys
+import threading
+
+import forking
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.profiler import record_function
+from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader
+
+X = torch.ones(2, 8)
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layers = nn.ModuleList(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True) for _ in range(2))
+        self.head = nn.Linear(8, 8)
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x)
+        return self.head(x)
+
+
+class Noisy(torch.utils.data.Dataset):
+    """Calls a module for each sample, as torchvision's transforms are."""
+
+    def __init__(self, size):
+        self.size, self.transform = size, nn.Dropout()
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, _):
+        return self.transform(X)
+
+
+def step(model, optimizer, batch=X):
+    loss = model(batch).square().mean()
+    loss.backward()
+    exact = loss.item().hex()
+    optimizer.step()
+    optimizer.zero_grad()
+    return exact
+
+
+def training(model=None):
+    model = model or Net()
+    return model, torch.optim.AdamW(model.parameters())
+
+
+def bystander():
+    model, _ = training()
+    with record_function("setup"):
+        (X @ X.T).requires_grad_().sum().backward()
+    gc.collect()
+    return len(pickle.dumps(copy.deepcopy(model))) > 0
+
+
+def epochs():
+    model, optimizer = training()
+    schedule, losses = torch.optim.lr_scheduler.StepLR(optimizer, 1), []
+    for _ in range(2):
+        model.train()
+        for batch in DataLoader(Noisy(3), num_workers=1):
+            with record_function("mine"):
+                gc.collect(0)
+            losses.append(step(model, optimizer, batch))
+        schedule.step()
+        model.eval()
+        for batch in DataLoader(Noisy(2)):
+            with torch.no_grad():
+                losses.append(model(batch).sum().item().hex())
+    return losses, len(pickle.dumps(model))
+
+
+def fetch_then_break():
+    model, optimizer = training()
+    for number, batch in enumerate(DataLoader(Noisy(9))):
+        if number == 3:
+            break
+        step(model, optimizer, batch)
+    model(X)
+
+
+def accumulation():
+    class Derived(torch.optim.SGD):
+        def step(self):
+            super().step()
+
+    model = Net()
+    torch.optim.SGD(model.parameters())
+    optimizer = Derived(model.parameters())
+    for _ in range(3):
+        checkpoint(model, X, use_reentrant=False).sum().backward()
+        step(model, optimizer)
+
+
+def two_optimizers():
+    critic, generator = training(nn.Linear(8, 8)), training(nn.Linear(8, 8))
+    for _ in range(3):
+        step(*critic)
+        step(*generator)
+
+
+def one_model_after_another():
+    kept = []
+    for _ in range(2):
+        kept.append(training())
+        step(*kept[-1]), step(*kept[-1])
+
+
+def closure():
+    model = nn.Linear(8, 1)
+    optimizer = torch.optim.LBFGS(model.parameters(), max_iter=2)
+
+    def evaluate():
+        optimizer.zero_grad()
+        loss = model(X).square().sum()
+        loss.backward()
+        return loss
+
+    for _ in range(3):
+        optimizer.step(evaluate)
+
+
+def optimizer_in_backward():
+    model = nn.Linear(8, 1)
+    for parameter in model.parameters():
+        optimizer = torch.optim.SGD([parameter])
+        parameter.register_post_accumulate_grad_hook(lambda _, optimizer=optimizer: optimizer.step())
+    for _ in range(3):
+        model(X).sum().backward()
+
+
+def serving():
+    model = Net().eval()
+    threads = [threading.Thread(target=lambda: [nn.Softmax(0)(model(X)) for _ in range(2)]) for _ in range(2)]
+    [thread.start() for thread in threads]
+    [thread.join() for thread in threads]
+
+
+def explicit_steps():
+    import steptrace
+
+    model, optimizer = training()
+    for number, batch in enumerate(DataLoader(Noisy(3))):
+        with steptrace.step(100 + number):
+            step(model, optimizer, batch)
+
+
+def crash():
+    model, optimizer = training()
+    step(model, optimizer)
+    step(model, optimizer, torch.ones(2, 7))
+
+
+def profiled():
+    os.environ["STEPTRACE"] = "2"
+    model, optimizer = training()
+    step(model, optimizer)
+    with torch.profiler.profile() as profile:
+        step(model, optimizer)
+    step(model, optimizer)
+    return collections.Counter(event.name() for event in profile.profiler.kineto_results.events())
+
+
+def sampled():
+    os.environ |= {"STEPTRACE": "2", "STEPTRACE_SAMPLE": "2"}
+    model, optimizer = training()
+    for _ in range(4):
+        step(model, optimizer)
+
+
+def controlled():
+    os.environ["STEPTRACE"] = "1,standby"
+    model, optimizer = training()
+    for level in "1221":
+        step(model, optimizer)
+        subprocess.run([os.environ["TOOL"], "control", "--set", level], check=True)
+    step(model, optimizer)
+
+
+def autograd_threads():
+    """Past a depth of 60, the engine runs a backward pass inside another on a thread of its own, as for a device."""
+
+    class Nested(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, depth):
+            context.depth = depth
+            return x.clone()
+
+        @staticmethod
+        def backward(context, gradient):
+            with torch.enable_grad(), record_function("nested"):
+                if context.depth:
+                    Nested.apply(torch.ones(1, requires_grad=True), context.depth - 1).backward()
+            return gradient, None
+
+    model, optimizer = training(nn.Linear(8, 1))
+    for _ in range(2):
+        step(lambda x: Nested.apply(model(x), 64), optimizer)
+
+
+def range_tied_to_future():
+    model, optimizer = training(nn.Linear(8, 1))
+    step(model, optimizer)
+    future = torch.futures.Future()
+    with record_function("request") as request:
+        request._call_end_callbacks_on_future(future)
+    thread = threading.Thread(target=future.set_result, args=[1])
+    thread.start(), thread.join()
+    step(model, optimizer)
+
+
+def compiled():
+    graphs, losses = [], []
+
+    def backend(graph, _):
+        graphs.append([str(node.target).split(" at 0x")[0] for node in graph.graph.nodes])
+        return graph.forward
+
+    def train(model, optimizer):
+        losses.extend(step(model, optimizer) for _ in range(2))
+
+    model, optimizer = training()
+    model.head.register_forward_hook(lambda _, __, output: output * 2)
+    train(torch.compile(model, backend=backend, fullgraph=True), optimizer)
+    torch.compiler.reset()
+
+    # More classes than Dynamo compiles one function for.
+    kinds = [eval("type('Kind', (nn.Linear,), {'forward': lambda self, x: x @ self.weight})") for _ in range(10)]
+    model, optimizer = training(nn.Sequential(*(kind(8, 8) for kind in kinds)))
+    for part in model:
+        part.compile(backend=backend, fullgraph=True)
+    train(model, optimizer)
+
+    model, optimizer = training(nn.Sequential(nn.Linear(8, 8)))
+    optimizer.step = torch.compile(optimizer.step, backend=backend)
+    train(model, optimizer)
+
+    model, optimizer = training(nn.Sequential(nn.Linear(8, 8)))
+    losses.extend(torch.compile(step, backend=backend)(model, optimizer) for _ in range(2))
+
+    class Plain(torch.optim.Optimizer):
+        @torch.no_grad()
+        def step(self):
+            for parameter in self.param_groups[0]["params"]:
+                parameter.sub_(parameter.grad)
+
+    optimizer = Plain(model.parameters(), {})
+    update = torch.compile(lambda: optimizer.step(), backend=backend, fullgraph=True)
+    for _ in range(2):
+        model(X).sum().backward()
+        update()
+    return graphs, losses
+
+
+def traced():
+    model = Net().eval()
+    model(X)
+    exported = torch.export.export(model, (X,), strict=False)
+    small = nn.Sequential(nn.Linear(8, 8))
+    scripted = torch.jit.script(small)(X).shape if hasattr(torch.jit, "script") else None
+    return str(exported.graph), scripted, torch.fx.symbolic_trace(small).code
+
+
+def device_backend():
+    """A backend other than gloo, as NCCL is."""
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    dist.init_process_group("fake", store=FakeStore(), rank=3, world_size=4)
+    dist.all_reduce(X)
+
+
+forking.run_named(globals())
+print("steptrace" in sys.modules, "_steptrace_startup" in sys.modules)

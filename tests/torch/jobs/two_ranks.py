@@ -1,0 +1,85 @@
+"""Cases for two ranks under torchrun. Its arguments name them."""
+
+import functools
+import time
+
+import forking
+import torch
+import torch.distributed as dist
+import train
+from torch.distributed import _functional_collectives as functional
+
+
+def every_collective():
+    train.join()
+    rank, data = dist.get_rank(), torch.ones(4)
+    pair, alone = dist.new_group([0, 1]), dist.new_group([1])
+    dist.all_reduce(data)
+    dist.broadcast(data, 0)
+    dist.reduce(data.clone(), 0)
+    dist.all_gather([torch.empty(4), torch.empty(4)], data)
+    dist.all_gather_into_tensor(torch.empty(8), data)
+    dist.reduce_scatter_tensor(torch.empty(2), data)
+    dist.gather(data, None if rank else [torch.empty(4), torch.empty(4)])
+    dist.scatter(data, None if rank else [data.clone(), data.clone()])
+    dist.all_to_all_single(torch.empty(4), data)
+    dist.barrier()
+    dist.monitored_barrier()
+    functional.all_reduce(data.double(), "sum", pair).wait()
+    compiled = torch.compile(
+        lambda x: functional.all_reduce(x + 1, "sum", pair) + 1, backend="aot_eager", fullgraph=True
+    )
+    total = compiled(data)
+    if rank:
+        dist.all_reduce(data.clone(), group=alone)
+        late = dist.irecv(torch.empty(2), 0, tag=5)
+        dist.recv(torch.empty(4), 0)
+        late.wait()
+    else:
+        dist.send(data, 1)
+        dist.send(data[:2], 1, tag=5)
+
+    # Rank 0 issues this at once and waits for it much later. It completes in between, when rank 1 comes.
+    time.sleep(rank)
+    work = dist.all_reduce(torch.ones(100), async_op=True)
+    while not work.is_completed():
+        time.sleep(0.01)
+    with torch.profiler.record_function("after completion"):
+        time.sleep(0.5)
+    work.wait()
+    dist.barrier()
+    dist.destroy_process_group()
+    return total.tolist()
+
+
+def pending_at_exit():
+    train.join()
+    time.sleep(dist.get_rank())
+    global pending
+    pending = [dist.all_reduce(torch.ones(4), async_op=True) for _ in range(3)]
+    if dist.get_rank():
+        pending[-1].wait()
+
+
+def pipeline():
+    train.join()
+    stage, rank = torch.nn.Linear(4, 4), dist.get_rank()
+    optimizer = torch.optim.SGD(stage.parameters(), lr=0.1)
+    for _ in range(3):
+        passed = torch.ones(4)
+        if rank:
+            dist.recv(passed, 0)
+            stage(passed.requires_grad_()).sum().backward()
+            dist.send(passed.grad, 0)
+        else:
+            output = stage(passed)
+            dist.send(output.detach(), 1)
+            dist.recv(passed, 1)
+            output.backward(passed)
+        optimizer.step()
+    dist.destroy_process_group()
+
+
+FAULTS = ("none", "loader", "module", "gc", "hang", "kill", "mismatch")
+CASES = {f"{how}-{fault}": functools.partial(train.train, how, fault) for how in ("ddp", "fsdp") for fault in FAULTS}
+forking.run_named(CASES | {case.__name__: case for case in (every_collective, pending_at_exit, pipeline)})
