@@ -48,7 +48,6 @@ def empty_function() -> None:
 
 
 tasks = asyncio.new_event_loop()
-tracer = VizTracer(tracer_entries=100_000, verbose=0, max_stack_depth=0)
 floor = loop("with empty.region('x'): pass")
 is_on = steptrace.enabled()
 state = "on" if is_on else "off"
@@ -62,8 +61,16 @@ if is_on:
     events = steptrace.open().info().events
     if events.written != 4 * BLOCKS * SLICES or events.dropped:
         sys.exit(f"the recording has {events}")
+
+# This comes last, since a tracer slows down the whole interpreter. The floor runs while it is stopped.
+tracer = VizTracer(tracer_entries=100_000, verbose=0)
+logged = loop("with tracer.log_event('x'): pass")
+
+
+def traced() -> None:
     tracer.start()
-    report("viztracer's `log_event`, on", loop("with tracer.log_event('x'): pass"), floor)
+    logged()
     tracer.stop()
-else:
-    report("viztracer's `log_event`, off", loop("with tracer.log_event('x'): pass"), floor)
+
+
+report(f"viztracer's `log_event`, {state}", traced if is_on else logged, floor)

@@ -10,15 +10,22 @@ use crate::py::{Frame, Object, Result};
 #[derive(Default)]
 pub(crate) struct Block {
     pub(crate) span: Handle,
-    /// That of a step's block.
+    /// Boxed, since most blocks have none and are moved about.
+    step: Option<Box<InStep>>,
+    /// The addresses of the frame and the thread that entered it.
+    frame: usize,
+    thread: usize,
+}
+
+/// What a block has to do with a step.
+#[derive(Default)]
+pub(crate) struct InStep {
+    /// That of a step's own block.
     pub(crate) context: steptrace_context,
     /// Holds the thread in a step that it was not in.
     pub(crate) thread_stay: steptrace_stay,
     /// A `_blocks.Stay`, which holds a task or a generator in a step.
     pub(crate) task_stay: Option<Object>,
-    /// The addresses of the frame and the thread that entered it.
-    frame: usize,
-    thread: usize,
 }
 
 fn this_thread() -> usize {
@@ -32,17 +39,26 @@ impl Block {
         Self { frame: frame.map_or(0, |frame| frame.0.as_ptr().addr()), thread: this_thread(), ..Self::default() }
     }
 
+    pub(crate) fn step(&mut self) -> &mut InStep {
+        self.step.get_or_insert_default()
+    }
+
     pub(crate) fn leave_step(&mut self) {
-        library::leave(std::mem::take(&mut self.thread_stay));
+        if let Some(step) = &mut self.step {
+            library::leave(std::mem::take(&mut step.thread_stay));
+        }
     }
 
     #[inline]
-    pub(crate) fn end(mut self) -> Result<()> {
-        self.span.end();
-        if self.thread_stay.id != 0 {
-            self.leave_step();
+    pub(crate) fn end(self) -> Result<()> {
+        #[cold]
+        #[allow(clippy::boxed_local)]
+        fn leave(step: Box<InStep>) -> Result<()> {
+            library::leave(step.thread_stay);
+            step.task_stay.map_or(Ok(()), |stay| stay.call(c"end", &[]).map(drop))
         }
-        self.task_stay.map_or(Ok(()), |stay| stay.call(c"end", &[]).map(drop))
+        self.span.end();
+        self.step.map_or(Ok(()), leave)
     }
 }
 
@@ -56,6 +72,13 @@ struct Open {
     several: Vec<Block>,
 }
 
+impl Open {
+    #[cold]
+    fn push_another(&mut self, block: Block) {
+        self.several.extend(self.only.take().into_iter().chain([block]));
+    }
+}
+
 impl Blocks {
     #[inline]
     pub(crate) fn push(&self, block: Block) {
@@ -63,7 +86,7 @@ impl Blocks {
         if open.only.is_none() && open.several.is_empty() {
             open.only = Some(block);
         } else {
-            open.several.extend(open.only.take().into_iter().chain([block]));
+            open.push_another(block);
         }
     }
 

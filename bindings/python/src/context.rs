@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-use crate::block::{Block, Blocks};
+use crate::block::{Block, Blocks, InStep};
 use crate::guard::{GUARD, Guard};
 use crate::hooks;
 use crate::library::{self, *};
@@ -54,9 +54,9 @@ pub(crate) fn hand_to_task(block: &mut Block, caller: &Caller) -> Result<()> {
         block.span = block.span.detach();
         block.leave_step();
     }
-    if (frame.is_some() || LOOKS_UP_STEPS.get()) && block.context != steptrace_context::default() {
-        let context = StepContext::make(block.context)?;
-        block.task_stay = Some(hooks::blocks(c"stay_in", &[&context, frame.unwrap_or(&Object::none())])?);
+    if (frame.is_some() || LOOKS_UP_STEPS.get()) && block.step().context != steptrace_context::default() {
+        let context = StepContext::make(block.step().context)?;
+        block.step().task_stay = Some(hooks::blocks(c"stay_in", &[&context, frame.unwrap_or(&Object::none())])?);
     }
     Ok(())
 }
@@ -66,7 +66,7 @@ fn enter(this: &StepContext) -> Result<()> {
     if this.context != steptrace_context::default() {
         let caller = Caller::of_block()?;
         block = Block::new(caller.frame.as_ref());
-        (block.context, block.thread_stay) = (this.context, library::enter(this.context));
+        *block.step() = InStep { context: this.context, thread_stay: library::enter(this.context), task_stay: None };
         hand_to_task(&mut block, &caller).inspect_err(|_| block.leave_step())?;
     }
     this.blocks.push(block);

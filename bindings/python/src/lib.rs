@@ -14,6 +14,7 @@ mod py;
 mod site;
 mod span;
 mod torch;
+mod unbound;
 mod values;
 
 use std::ffi::CString;

@@ -58,12 +58,12 @@ impl Place {
         if code.is_none() { Ok(Rc::default()) } else { Self::find(code, -1, None) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn of_frame(frame: &Frame) -> Result<Rc<Self>> {
         Self::find(&frame.code()?, frame.instruction()?, Some(frame))
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(code: &Object, offset: i32, frame: Option<&Frame>) -> Result<Rc<Self>> {
         let key = (code.as_ptr().addr(), offset);
         let known = PLACES.borrow().get(&key).cloned();
@@ -89,7 +89,7 @@ impl Place {
     }
 
     /// The site of a call, and the name that has to be its first value, if any.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn site<'a>(&self, call: &'a Call) -> (Site, Option<&'a Object>) {
         let known =
             self.last.borrow().as_ref().filter(|last| last.fits(call)).map(|last| (last.site, last.name.is_some()));

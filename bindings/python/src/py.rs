@@ -4,7 +4,7 @@
 //! called by Python, and so holds the GIL. An `Object` cannot be sent to another thread.
 
 use std::cell::Cell;
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_ulong, c_void};
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
@@ -290,7 +290,7 @@ impl Frame {
     }
 
     /// `f_lasti`, for which the stable ABI has no function. Its descriptor is twice as fast as looking it up.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn instruction(&self) -> Result<i32> {
         static READER: Guarded<Cell<Option<(*mut ffi::PyObject, ffi::descrgetfunc)>>> = Guarded(Cell::new(None));
         let (descriptor, get) = match READER.get() {
@@ -421,10 +421,25 @@ impl<T> Class<T> {
     pub(crate) fn define(
         &self,
         module: &Object,
-        (name, doc): (&'static CStr, &'static CStr),
+        about: (&'static CStr, &'static CStr),
         methods: &[ffi::PyMethodDef],
         slots: &[(c_int, *mut c_void)],
     ) -> Result<()> {
+        self.define_with(ffi::Py_TPFLAGS_IMMUTABLETYPE, module, about, methods, slots).map(drop)
+    }
+
+    /// Where the `T` is in an instance.
+    pub(crate) const OFFSET: usize = std::mem::offset_of!(Instance<T>, value);
+
+    /// Does as [`Self::define`], with the caller's flags, and returns the class.
+    pub(crate) fn define_with(
+        &self,
+        flags: c_ulong,
+        module: &Object,
+        (name, doc): (&'static CStr, &'static CStr),
+        methods: &[ffi::PyMethodDef],
+        slots: &[(c_int, *mut c_void)],
+    ) -> Result<Object> {
         unsafe extern "C" fn free<T>(object: *mut ffi::PyObject) {
             // SAFETY: `make` made the object, which holds a reference to its class.
             unsafe {
@@ -441,7 +456,7 @@ impl<T> Class<T> {
             (0, ptr::null_mut()),
         ];
         let has_new = slots.iter().any(|&(slot, _)| slot == ffi::Py_tp_new);
-        let flags = ffi::Py_TPFLAGS_IMMUTABLETYPE | if has_new { 0 } else { ffi::Py_TPFLAGS_DISALLOW_INSTANTIATION };
+        let flags = flags | if has_new { 0 } else { ffi::Py_TPFLAGS_DISALLOW_INSTANTIATION };
         let mut slots: Vec<_> =
             slots.iter().chain(&common).map(|&(slot, pfunc)| ffi::PyType_Slot { slot, pfunc }).collect();
         let mut spec = ffi::PyType_Spec {
@@ -452,16 +467,14 @@ impl<T> Class<T> {
             slots: slots.as_mut_ptr(),
         };
         // SAFETY: each slot has the type that its number asks for, and the last is zeros.
-        let class = returned(unsafe { Object::from_new(ffi::PyType_FromSpec(&mut spec)) }).cast::<ffi::PyTypeObject>();
-        // SAFETY: the class is never released.
-        if class.is_null() || unsafe { ffi::PyModule_AddType(module.as_ptr(), class) } != 0 {
-            return Err(Raised);
-        }
-        self.0.set(class);
-        Ok(())
+        let class = unsafe { Object::from_new(ffi::PyType_FromSpec(&mut spec)) }?;
+        // This reference is never released.
+        self.0.set(returned(Ok(class.clone())).cast());
+        // SAFETY: both objects are alive.
+        if unsafe { ffi::PyModule_AddType(module.as_ptr(), self.0.get()) } == 0 { Ok(class) } else { Err(Raised) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn make(&self, value: T) -> Result<Object> {
         // SAFETY: the class was defined when the module was, with this size. Python aligns memory to 16 bytes.
         unsafe {

@@ -94,6 +94,7 @@ impl Site {
     }
 
     /// The objects are converted only if the event is recorded.
+    #[inline(never)]
     pub(crate) fn begin<'a>(self, objects: impl IntoIterator<Item = &'a Object>) -> Result<Handle> {
         if !self.is_enabled() {
             return Ok(Handle::default());

@@ -4,10 +4,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::ffi::c_void;
 use std::rc::Rc;
-
-use pyo3_ffi as ffi;
 
 use crate::block::{Block, Blocks};
 use crate::call::{Call, Signature};
@@ -17,6 +14,7 @@ use crate::hooks;
 use crate::library::{self, *};
 use crate::place::{Caller, Place};
 use crate::py::{self, Arguments, Class, Guarded, Object, Result, function};
+use crate::unbound::{self, Called, Entry};
 
 pub(crate) static HAS_EXPLICIT_STEPS: Guarded<Cell<bool>> = Guarded(Cell::new(false));
 
@@ -28,13 +26,14 @@ struct Span {
     /// That of the function that it decorates.
     place: Option<Rc<Place>>,
     blocks: Blocks,
+    _entry: Entry,
 }
 
 static SPAN: Class<Span> = Class::new();
 
-#[inline]
-fn span_of(call: Call) -> Result<Object> {
-    SPAN.make(Span { call, place: None, blocks: Blocks::default() })
+#[inline(always)]
+fn span_of(call: Call, place: Option<Rc<Place>>) -> Result<Object> {
+    SPAN.make(Span { call, place, blocks: Blocks::default(), _entry: Entry::of::<Span>() })
 }
 
 /// The body of `region` and the like.
@@ -43,7 +42,7 @@ pub(crate) fn describe(signature: &'static Signature, given: Arguments<'_>) -> R
     let takes_only_a_name = signature.kind == STEPTRACE_KIND_REGION;
     match given.positional {
         [name] if takes_only_a_name && !given.has_keywords() && name.is_text() => {
-            span_of(Call::bare(signature, Some(name.clone())))
+            span_of(Call::bare(signature, Some(name.clone())), None)
         }
         // It is a decorator without brackets.
         [function]
@@ -51,9 +50,9 @@ pub(crate) fn describe(signature: &'static Signature, given: Arguments<'_>) -> R
                 && !given.has_keywords()
                 && function.is_function() =>
         {
-            hooks::blocks(c"decorate", &[&span_of(Call::bare(signature, None))?, function])
+            hooks::blocks(c"decorate", &[&span_of(Call::bare(signature, None), None)?, function])
         }
-        _ => span_of(Call::parse(signature, given)?),
+        _ => span_of(Call::parse(signature, given)?, None),
     }
 }
 
@@ -96,7 +95,9 @@ impl Span {
         let (call, caller) = (&self.call, Caller::of_block()?);
         let (site, name) = self.place.as_ref().unwrap_or(&caller.place).site(call);
         let mut block = Block::new(caller.frame.as_ref());
-        block.thread_stay = context::enter_that_of_task(&caller)?;
+        if context::LOOKS_UP_STEPS.get() {
+            block.step().thread_stay = context::enter_that_of_task(&caller)?;
+        }
         block.span = if name.is_none() && call.values.is_empty() {
             site.begin_bare()
         } else {
@@ -125,7 +126,8 @@ impl Span {
         let caller = Caller::of_block()?;
         let (site, _) = self.place.as_ref().unwrap_or(&caller.place).site(call);
         let mut block = Block::new(caller.frame.as_ref());
-        (block.span, block.context) = site.begin_step(id, call.trace, call.values.iter().map(|(_, value)| value))?;
+        (block.span, block.step().context) =
+            site.begin_step(id, call.trace, call.values.iter().map(|(_, value)| value))?;
         context::hand_to_task(&mut block, &caller).inspect_err(|_| block.span.end())?;
         Ok(block)
     }
@@ -161,60 +163,61 @@ fn handle(this: &Object) -> Result<Handle> {
     Ok(SPAN.of(this)?.blocks.with(|block| block.span))
 }
 
+#[inline(always)]
 fn enter(this: &Object, _: Arguments<'_>) -> Result<Object> {
     SPAN.of(this)?.enter().map(|()| this.clone())
 }
 
-unsafe extern "C" fn decorate(
-    this: *mut ffi::PyObject,
-    arguments: *mut ffi::PyObject,
-    _keywords: *mut ffi::PyObject,
-) -> *mut ffi::PyObject {
-    // SAFETY: Python gives the instance and a tuple.
-    let [this, arguments] = [&this, &arguments].map(|object| unsafe { Object::borrow(object).unwrap_unchecked() });
-    py::returned(arguments.items().and_then(|items| match &items[..] {
-        [function] => hooks::blocks(c"decorate", &[this, function]),
-        _ => Err(py::type_error("a span decorates one function")),
-    }))
+#[inline(always)]
+fn exit(this: &Object, given: Arguments<'_>) -> Result<Object> {
+    let [kind, error, _] = given.exactly()?;
+    SPAN.of(this)?.exit(kind.given().map(|kind| [kind, error]))
+}
+
+impl Called for Span {
+    const CLASS: &Class<Self> = &SPAN;
+    const ENTRY_OFFSET: usize = std::mem::offset_of!(Self, _entry);
+
+    #[inline(always)]
+    fn called(this: &Object, given: Arguments<'_>) -> Result<Object> {
+        match given.all()? {
+            [] => enter(this, given),
+            [_, _, _] => exit(this, given),
+            [function] => hooks::blocks(c"decorate", &[this, function]),
+            _ => Err(py::type_error("a span decorates one function")),
+        }
+    }
 }
 
 pub(crate) fn define(module: &Object) -> Result<()> {
     let own = [
         function!(c"__enter__", c"", enter),
-        function!(c"__exit__", c"", |this, given| {
-            let [kind, error, _] = given.exactly()?;
-            SPAN.of(this)?.exit(kind.given().map(|kind| [kind, error]))
-        }),
+        function!(c"__exit__", c"", exit),
         function!(c"begin", c"begin($self, /)\n--\n\nBegins it, where `with` does not fit. Returns itself.", enter),
         function!(c"end", c"end($self, /)\n--\n\nEnds what begin() began.", |this, _| SPAN.of(this)?.exit(None)),
         function!(c"detach", c"detach($self, /)\n--\n\nLets it end on any thread. Returns itself.", |this, _| {
             let stay = SPAN.of(this)?.blocks.with(|block| {
                 block.span = block.span.detach();
                 block.leave_step();
-                block.task_stay.take()
+                block.step().task_stay.take()
             });
             stay.map(|stay| stay.call(c"end", &[])).transpose()?;
             Ok(this.clone())
         }),
         function!(c"context", c"context($self, /)\n--\n\nWhat puts other threads in this step.", |this, _| {
-            StepContext::make(SPAN.of(this)?.blocks.with(|block| block.context))
+            StepContext::make(SPAN.of(this)?.blocks.with(|block| block.step().context))
         }),
         function!(c"_of_function", c"", |this, given| {
             let ([name, code], mut call) = (given.exactly()?, SPAN.of(this)?.call.clone());
             if !call.is_step() {
                 call.name.get_or_insert_with(|| name.clone());
             }
-            SPAN.make(Span { call, place: Some(Place::of_function(code)?), blocks: Blocks::default() })
+            span_of(call, Some(Place::of_function(code)?))
         }),
         function!(c"__reduce__", c"", |this, _| {
             Object::tuple(vec![hooks::of_blocks(c"rebuild")?, Object::tuple(SPAN.of(this)?.call.spelled()?)?])
         }),
     ];
     let about = (c"steptrace.Span", c"A context manager and a decorator that records a span or a step.");
-    SPAN.define(
-        module,
-        about,
-        &[&own[..], &adding_methods!(handle)].concat(),
-        &[(ffi::Py_tp_call, decorate as *mut c_void)],
-    )
+    unbound::define::<Span>(module, about, &[&own[..], &adding_methods!(handle)].concat())
 }

@@ -9,6 +9,7 @@ steptrace.open("steptrace.data").explain()
 import os as _os
 
 from steptrace import _blocks, _children, _native, _values
+from steptrace._errors import Error, Note
 from steptrace._native import (
     Span,
     StepContext,
@@ -28,23 +29,19 @@ from steptrace._paths import get_include, get_library_dir
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from steptrace._reading import Record as Record
-    from steptrace._reading import Result as Result
-    from steptrace._reading import Run as Run
-    from steptrace._reading import diff as diff
-    from steptrace._reading import open as open
-    from steptrace._tables import Table as Table
-    from steptrace._tool import Error as Error
-    from steptrace._tool import Note as Note
+    from steptrace.reading import Result, Run
 
-# The names for reading are left out, so that `import *` does not hide the built-in `open`.
+# `open` is left out, so that `import *` does not hide the built-in one.
 __all__ = [
+    "Error",
+    "Note",
     "Span",
     "StepContext",
     "activity",
     "collective",
     "counter",
     "current_step",
+    "diff",
     "enabled",
     "get_include",
     "get_library_dir",
@@ -57,23 +54,24 @@ __all__ = [
 ]
 __version__: str = _native.VERSION
 
-# A program that only records does not wait for these modules.
-_LAZY = {
-    **dict.fromkeys(("Record", "Result", "Run", "diff", "open"), "_reading"),
-    **dict.fromkeys(("Error", "Note"), "_tool"),
-    "Table": "_tables",
-}
 
-if not TYPE_CHECKING:
+# These import what they need, so that a program that only records does not wait for it. A module's `__getattr__` would
+# slow down each `steptrace.region`.
+def open(*paths: "str | _os.PathLike[str]", **choice: object) -> "Run":
+    """Opens the newest run in data folders, archives or other tools' traces. The default is the tool's data folder.
 
-    def __getattr__(name: str) -> object:
-        if name not in _LAZY:
-            raise AttributeError(f"module 'steptrace' has no attribute {name!r}")
-        return getattr(__import__(f"steptrace.{_LAZY[name]}", fromlist=[name]), name)
+    `run`, `attempt`, `all_runs` and `no_align` choose otherwise, as the tool's flags do.
+    """
+    from steptrace.reading import Run
+
+    return Run(paths, choice)
 
 
-def __dir__() -> list[str]:
-    return [*__all__, *_LAZY]
+def diff(*operands: "str | _os.PathLike[str] | int", **options: object) -> "Result":
+    """What changed between two runs or two steps. The operands are those of `steptrace diff`."""
+    from steptrace.reading import _diff
+
+    return _diff(operands, options)
 
 
 _native._connect(_os.fsencode(f"{get_library_dir()}/libsteptrace.so"), _blocks, _values)

@@ -35,6 +35,8 @@ def describe(code: CodeType, frame: FrameType | None) -> tuple[str, int, bool, b
 
 def _suspends(code: CodeType, offset: int) -> bool:
     """Whether there is an `await` or a `yield` in the block of the `with` at `offset`. For a call, any later one counts."""
+    if sys.is_finalizing():  # Nothing can be imported any more.
+        return True
     import dis
 
     bytecode = dis.Bytecode(code)

@@ -6,18 +6,11 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
+from steptrace._errors import Error, Note
 from steptrace._paths import TOOL
 
 # The tool's exit codes.
 _DONE, _WRONG_USAGE, _DAMAGED = 0, 2, 3
-
-
-class Error(Exception):
-    """A recording could not be read, or an output could not be written."""
-
-
-class Note(UserWarning):
-    """What the tool says beside a result, such as that events were overwritten or that a file is damaged."""
 
 
 def flags(options: Mapping[str, object]) -> Iterator[str]:

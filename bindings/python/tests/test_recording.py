@@ -323,6 +323,24 @@ def test_a_generators_block_is_a_parent_only_if_it_does_not_yield(record):
     assert (spans["epoch"]["status"], spans["epoch"]["cancelled"]) == ("complete", True)
 
 
+def test_blocks_end_and_begin_while_python_shuts_down(record):
+    spans = record("""
+        def batches():
+            try:
+                with steptrace.step(1), steptrace.region("abandoned"):
+                    yield
+            finally:
+                with steptrace.region("cleanup", shape=[1]):
+                    pass
+        running = batches()
+        next(running)
+    """).spans()
+    assert {name: (span["status"], span["cancelled"]) for name, span in spans.items()} == {
+        "abandoned": ("complete", True),
+        "cleanup": ("complete", False),
+    }
+
+
 def test_a_generator_can_put_its_loop_in_steps(record):
     recorded = record("""
         def batches():

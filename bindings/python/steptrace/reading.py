@@ -1,4 +1,4 @@
-"""Runs, and the results of their analyses."""
+"""The classes that `steptrace.open` leads to: runs, and the results of their analyses."""
 
 import html
 import json
@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 from steptrace import _tool
 from steptrace._tables import Table
+
+__all__ = ["Record", "Result", "Run", "Table"]
 
 _Path: TypeAlias = str | os.PathLike[str]
 
@@ -40,8 +42,8 @@ class Result(Record):
         return f'<pre style="white-space: pre; overflow-x: auto">{html.escape(self._text)}</pre>'
 
 
-def _analyse(command: str, options: Mapping[str, object], operands: Sequence[str]) -> Result:
-    output = _tool.run(command, {**options, "json": True, "and_text": True}, operands, stacklevel=3)
+def _analyse(command: str, options: Mapping[str, object], operands: Sequence[str], stacklevel: int = 3) -> Result:
+    output = _tool.run(command, {**options, "json": True, "and_text": True}, operands, stacklevel=stacklevel)
     record, end = json.JSONDecoder(object_hook=Record).raw_decode(output)
     result = Result(record)
     result._text = output[end:].strip("\n")
@@ -112,16 +114,5 @@ class Run:
         _tool.run("report", {**self._choice, **options, "output": os.path.expanduser(output)}, self.paths, stacklevel=2)
 
 
-def open(*paths: _Path, **choice: object) -> Run:
-    """Opens the newest run in data folders, archives or other tools' traces. The default is the tool's data folder.
-
-    `run`, `attempt`, `all_runs` and `no_align` choose otherwise, as the tool's flags do.
-    """
-    return Run(paths, choice)
-
-
-def diff(*operands: _Path | int, **options: object) -> Result:
-    """What changed between two runs or two steps. The operands are those of `steptrace diff`."""
-    return _analyse(
-        "diff", options, [os.path.expanduser(it) if isinstance(it, os.PathLike) else str(it) for it in operands]
-    )
+def _diff(operands: Sequence[_Path | int], options: Mapping[str, object]) -> Result:
+    return _analyse("diff", options, [os.path.expanduser(str(it)) for it in operands], stacklevel=4)
