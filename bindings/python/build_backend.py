@@ -6,6 +6,7 @@ the start-up files in the folder that maturin takes as the wheel's data.
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ import maturin
 ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "target/wheel-data"
 
+os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
 build_sdist = maturin.build_sdist
 
 

@@ -1,6 +1,7 @@
 """The package as it is installed."""
 
 import importlib.metadata
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,15 @@ def test_it_is_one_abi3_wheel_that_needs_nothing():
     assert installed.version == steptrace.__version__
     names = {str(file) for file in installed.files}
     assert {"steptrace/py.typed", "steptrace/_native.pyi", "steptrace/include/steptrace.h"} <= names
+
+
+def test_the_tag_holds_for_the_library_and_the_tool_too():
+    """maturin looks only at the extension."""
+    tag = re.search(r"manylinux_2_(\d+)", importlib.metadata.distribution("steptrace").read_text("WHEEL"))
+    for file in ("lib/libsteptrace.so", "bin/steptrace"):
+        about = subprocess.check_output(["objdump", "-p", Path(steptrace.__file__).parent / file], text=True)
+        assert all(re.match(r"lib(c|m|gcc_s|dl|rt|pthread)\.|ld-", it) for it in re.findall(r"NEEDED +(.*)", about))
+        assert not tag or max(map(int, re.findall(r"GLIBC_2\.(\d+)", about))) <= int(tag[1])
 
 
 def test_the_command_records_with_no_compiler_in_sight(tmp_path):
