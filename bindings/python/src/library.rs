@@ -2,7 +2,6 @@
 //!
 //! It is opened when the package is imported, since Cargo cannot link one package's shared library into another's.
 
-#[allow(dead_code)]
 #[path = "../../c/src/abi.rs"]
 mod abi;
 

@@ -383,9 +383,10 @@ macro_rules! function {
         ) -> *mut pyo3_ffi::PyObject {
             use $crate::py;
             let body: fn(&py::Object, py::Arguments<'_>) -> py::Result<py::Object> = $body;
-            // SAFETY: Python calls this as the flags below say, and with the module or an instance.
-            let (this, arguments) =
-                unsafe { (py::Object::borrow(&this).unwrap_unchecked(), py::Arguments::new(values, count, names)) };
+            // SAFETY: Python gives the module or an instance.
+            let this = unsafe { py::Object::borrow(&this).unwrap_unchecked() };
+            // SAFETY: Python calls this as the flags below say.
+            let arguments = unsafe { py::Arguments::new(values, count, names) };
             py::returned(body(this, arguments))
         }
         pyo3_ffi::PyMethodDef {

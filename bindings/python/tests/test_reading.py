@@ -117,10 +117,11 @@ def test_duckdb_polars_and_pandas_take_the_spans(recorded, tmp_path, monkeypatch
 def test_archives_and_other_tools_traces_open(recorded, tmp_path):
     tool("snapshot", recorded.folder, "-o", tmp_path / "run.steptrace")
     assert steptrace.open(tmp_path / "run.steptrace").summary().names == recorded.run.summary().names
-    trace = tmp_path / "trace.json"
+    trace = tmp_path / "traces/trace.json"
+    trace.parent.mkdir()
     trace.write_text(json.dumps([{"name": "work", "ph": "X", "ts": 10, "dur": 5, "pid": 1, "tid": 1}]))
     assert [(row.name, row.total_ns) for row in steptrace.open(trace).summary().names] == [("work", 5000)]
-    assert len(steptrace.open(trace).spans()) == 1
+    assert len(steptrace.open(trace.parent).spans()) == 1
 
 
 def test_exports_are_written(recorded, tmp_path):
