@@ -42,6 +42,7 @@ STATICS = {
         "NEWEST HANDLERS HOSTS_ACTIONS SEVERED_IN REPORTED_IN",
         "For the signal handler, which a fork keeps.",
     ),
+    "os/published.rs": ("NEWEST", "Only for leak checkers, and a fork keeps what it lists."),
     "os/witness.rs": ("MUTEX OWNER IS_HELD", "They carry the pid that they belong to."),
     "os/mapping.rs": ("UNSEEN_SPARE_BYTES", "About the file system, which a fork keeps."),
     "os/linux_files.rs": ("ROOT", "About the root folder, which a fork keeps."),

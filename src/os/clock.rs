@@ -8,7 +8,7 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use steptrace_format::layout::Anchor;
 
-use super::Published;
+use super::{Published, lasting};
 
 /// Written before any recording is published, so whoever has a ring sees its final value.
 static USE_COUNTER: AtomicBool = AtomicBool::new(false);
@@ -45,11 +45,11 @@ pub(crate) fn choose(may_use_counter: impl FnOnce() -> bool) {
     }
     USE_COUNTER.store(CHOICE.get() == Some(&true), Relaxed);
     if ORIGIN.get().is_none() {
-        ORIGIN.replace(None, Box::leak(Box::new(anchor())));
+        ORIGIN.replace(None, lasting(anchor()));
     }
     let known = INSTANT_ORIGIN.get();
     if known.is_none_or(|origin| origin.generation != super::generation()) {
-        INSTANT_ORIGIN.replace(known, Box::leak(Box::new(InstantOrigin::now())));
+        INSTANT_ORIGIN.replace(known, lasting(InstantOrigin::now()));
     }
 }
 

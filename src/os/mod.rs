@@ -51,7 +51,7 @@ use known_file::{KnownFile, Reopened};
 #[cfg(unix)]
 pub(crate) use life_lock::LifeLock;
 pub(crate) use mapping::{Mapping, Tail};
-pub(crate) use published::Published;
+pub(crate) use published::{Published, lasting};
 pub(crate) use reserve::{create_file_with, create_private_folder, has_inodes_to_spare, spare_in, write_new_file};
 pub(crate) use shared_words::{map_marker, words_shared_with_forks};
 pub(crate) use system::*;

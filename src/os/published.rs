@@ -2,7 +2,8 @@
 
 use std::marker::PhantomData;
 use std::ptr;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use steptrace_format::handoff;
 
@@ -13,6 +14,16 @@ pub(crate) struct Published<T: 'static> {
 
 fn address_of<T>(value: Option<&'static T>) -> u64 {
     value.map_or(0, |value| ptr::from_ref(value).expose_provenance() as u64)
+}
+
+/// Keeps `value` for the life of the process, where a leak checker finds it even after it has lost a race to be
+/// published, or has been replaced in a fork. A host's LeakSanitizer would otherwise fail its tests.
+pub(crate) fn lasting<T>(value: T) -> &'static T {
+    // The list is never read.
+    static NEWEST: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
+    let entry: &'static (T, AtomicPtr<()>) = Box::leak(Box::new((value, AtomicPtr::default())));
+    entry.1.store(NEWEST.swap(ptr::from_ref(entry).cast_mut().cast(), Relaxed), Relaxed);
+    &entry.0
 }
 
 impl<T> Published<T> {

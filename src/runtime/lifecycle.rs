@@ -98,7 +98,7 @@ fn start_services(recording: &'static Recording) {
 pub(crate) fn reconsider(refused: &'static Recording) {
     let _host = os::Undisturbed::new();
     let Some(admitted) = refused.ask_again(PROCESS.kept.parent_recording.get()) else { return };
-    let admitted = Box::leak(Box::new(admitted));
+    let admitted = os::lasting(admitted);
     admitted.open();
     thread::hook_exit();
     PROCESS.reset.recording.set(Some(admitted));

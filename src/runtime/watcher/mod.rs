@@ -39,7 +39,7 @@ pub(crate) fn start(recording: &'static Recording) {
     // The host's signals must go to the host's threads.
     match os::with_signals_blocked(|| builder.spawn(watch)) {
         Ok(watcher) => {
-            let timer = rule.map(|rule| &*Box::leak(Box::new(StepTimer::new(rule, watcher.thread().clone()))));
+            let timer = rule.map(|rule| os::lasting(StepTimer::new(rule, watcher.thread().clone())));
             PROCESS.reset.step_timer.set(timer);
         }
         Err(error) => os::warn(format_args!("no live control and no captures: cannot start a thread: {error}")),

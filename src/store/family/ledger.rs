@@ -84,7 +84,7 @@ impl Ledger {
             Some(family) => &family.ledger.words[..length],
             None => os::words_shared_with_forks(length)?,
         };
-        Ok(Box::leak(Box::new(Self { words, data_folder })))
+        Ok(os::lasting(Self { words, data_folder }))
     }
 
     fn entries(&self) -> &[[AtomicU64; ENTRY_WORDS]] {

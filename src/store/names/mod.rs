@@ -13,7 +13,7 @@ use steptrace_format::names::{self, MAX_WORDS, Mirror, Table};
 use steptrace_format::text::{self, MAX_TEXT_BYTES};
 
 pub(crate) use self::hints::intern_dynamic;
-use crate::os::{Published, Undisturbed};
+use crate::os::{Published, Undisturbed, lasting};
 
 /// A text that lasts, and its id.
 #[derive(Clone, Copy)]
@@ -110,7 +110,7 @@ pub(crate) fn start_mirror(mirror: &'static (dyn Mirror + Sync), from: usize, bu
     for allowance in [&DYNAMIC_NAMES, &LABELS, &NOTES] {
         allowance.left.fetch_min(budget_bytes / 8 / 4 / allowance.parts, Relaxed);
     }
-    MIRROR.set(Some(Box::leak(Box::new(mirror))));
+    MIRROR.set(Some(lasting(mirror)));
     // Room has been made for all but the names of the last moments.
     let _ = table().start_mirror(from, &CurrentMirror);
 }

@@ -45,7 +45,7 @@ impl Identity {
                 ancestry: os::Ancestry::of_this_process(with_siblings),
             },
         };
-        let identity = Box::leak(Box::new(identity));
+        let identity = os::lasting(identity);
         IDENTITY.set(Some(identity));
         identity
     }
