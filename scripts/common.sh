@@ -18,3 +18,9 @@ install_missing() {
     fi
     apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${packages[@]}"
 }
+
+# Installs NVIDIA's NVTX from PyPI in target/nvtx: the headers of CUDA 12 and 13, and the Python package.
+install_nvtx() {
+    [[ -d target/nvtx/nvtx ]] ||
+        python3 -m pip install --quiet --no-deps --target target/nvtx 'nvidia-nvtx-cu12==12.*' 'nvidia-nvtx==13.*' 'nvtx==0.2.*'
+}
