@@ -25,7 +25,8 @@ static void ranges(void) {
     nvtxRangeId_t started = nvtxRangeStartA("started");
     nvtxMarkA("mark");
     nvtxMarkW(L"wide mark");
-    CHECK(nvtxRangePop() == 1 && nvtxRangePop() == 0);
+    CHECK(nvtxRangePop() == 1);
+    CHECK(nvtxRangePop() == 0);
     on_another_thread(end_range, &started);
     nvtxRangeEnd(nvtxRangeStartW(L"wide started"));
 }

@@ -1,0 +1,6 @@
+#include <steptrace.hpp>
+
+int main() {
+    STEPTRACE_STEP(1);
+    STEPTRACE_REGION("load");
+}

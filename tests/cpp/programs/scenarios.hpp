@@ -1,0 +1,4 @@
+// The scenarios that have a file of their own.
+#pragma once
+
+void twin();
