@@ -15,7 +15,8 @@ static steptrace_span begin_step(uint64_t id) { return STEPTRACE_BEGIN_STEP(step
 static void misuse(steptrace_span span) {
     const steptrace_value text = steptrace_string("misused");
     steptrace_field(span, text, text);
-    for (uint32_t fact = 0; fact < 20; fact++) steptrace_set(span, fact, text);
+    for (uint32_t fact = 0; fact < 20; fact++)
+        steptrace_set(span, fact, text);
     steptrace_add_output(span, &(steptrace_output){0});
     steptrace_add_memory(span, &(steptrace_memory_use){0});
     steptrace_memory_stats(span, 1, 2);
@@ -27,7 +28,8 @@ static void misuse(steptrace_span span) {
 }
 
 static void fill_blocks(void) {
-    for (int at = 0; at < 5000; at++) steptrace_end(begin("filler"));
+    for (int at = 0; at < 5000; at++)
+        steptrace_end(begin("filler"));
 }
 
 static void ignore_event(void* user, const steptrace_event* event) { (void)user, (void)event; }
@@ -37,20 +39,24 @@ static void twice(void) {
         CHECK(steptrace_add_collector(&(steptrace_collector){.begin = ignore_event}, "1", NULL) != 0);
     }
     const steptrace_span moved = begin("ended"), moved_step = begin_step(1);
-    const steptrace_span ended[] = {begin("ended"), begin_step(2), steptrace_detach(moved), steptrace_detach(moved_step), moved, moved_step};
-    for (size_t at = 0; at < COUNT(ended); at++) steptrace_end(ended[at]);
+    const steptrace_span ended[] = {
+        begin("ended"), begin_step(2), steptrace_detach(moved), steptrace_detach(moved_step), moved, moved_step};
+    for (size_t at = 0; at < COUNT(ended); at++)
+        steptrace_end(ended[at]);
     const steptrace_stay left = steptrace_enter(steptrace_context_of_id(3));
     steptrace_leave(left);
     // These take the places of those that have ended.
-    const steptrace_span bystanders[] = {steptrace_detach(begin_step(4)), begin_step(5), begin("bystander"), begin("bystander"),
-                                         steptrace_detach(begin("bystander"))};
+    const steptrace_span bystanders[] = {steptrace_detach(begin_step(4)), begin_step(5), begin("bystander"),
+                                         begin("bystander"), steptrace_detach(begin("bystander"))};
     for (int round = 0; round < 2; round++) {
-        for (size_t at = 0; at < COUNT(ended); at++) misuse(ended[at]);
+        for (size_t at = 0; at < COUNT(ended); at++)
+            misuse(ended[at]);
         steptrace_leave(left);
         fill_blocks();
     }
     steptrace_end(begin("last"));
-    for (size_t at = COUNT(bystanders); at-- > 0;) steptrace_end(bystanders[at]);
+    for (size_t at = COUNT(bystanders); at-- > 0;)
+        steptrace_end(bystanders[at]);
 }
 
 static steptrace_span of_main[2];
@@ -105,9 +111,13 @@ static void garbage(void) {
 }
 
 static void nulls(void) {
-    const steptrace_value values[] = {
-        steptrace_string(NULL),   steptrace_chars(NULL, 5), steptrace_ints(NULL, 5), steptrace_uints(NULL, 5),
-        steptrace_in_step(NULL), {.tag = STEPTRACE_VALUE_NAME}, {.tag = 1000}};
+    const steptrace_value values[] = {steptrace_string(NULL),
+                                      steptrace_chars(NULL, 5),
+                                      steptrace_ints(NULL, 5),
+                                      steptrace_uints(NULL, 5),
+                                      steptrace_in_step(NULL),
+                                      {.tag = STEPTRACE_VALUE_NAME},
+                                      {.tag = 1000}};
     steptrace_site empty = {0};
     steptrace_error error;
     errno = EDOM;
@@ -142,7 +152,8 @@ static void texts(void) {
     static char very_long[1 << 20];
     STEPTRACE_END(STEPTRACE_BEGIN(latin1, steptrace_string("\xff\xfe!"), steptrace_chars("né", 2)));
     steptrace_end(begin("dynamic \xc0\x80"));
-    for (size_t at = 0; at + 3 < sizeof very_long; at += 3) memcpy(very_long + at, "€", 3);
+    for (size_t at = 0; at + 3 < sizeof very_long; at += 3)
+        memcpy(very_long + at, "€", 3);
     STEPTRACE_END(STEPTRACE_BEGIN(named, steptrace_string("long"), steptrace_string(very_long)));
     memset(very_long, 0xff, sizeof very_long - 1);
     STEPTRACE_SITE(many, REGION, .name = "many", .fields = "a, b, c, d");
@@ -171,23 +182,36 @@ static void descriptions(void) {
     refused((steptrace_description){.kind = 99, .name = "a", .file = "a.c", .line = 3});
     refused((steptrace_description){.kind = STEPTRACE_KIND_RELEASE, .name = "b"});
     refused((steptrace_description){.kind = STEPTRACE_KIND_COLLECTIVE, .name = "c", .options = "group"});
-    refused((steptrace_description){.name = "d", .fields = "a,b,c,d,e,f,g,h,i,j,k,l,m,n,o,p,q,r,s,t,u,v,w,x,y,z,A,B,C,D,E,F,G"});
+    refused((steptrace_description){.name = "d",
+                                    .fields = "a,b,c,d,e,f,g,h,i,j,k,l,m,n,o,p,q,r,s,t,u,v,w,x,y,z,A,B,C,D,E,F,G"});
     // A step and a region, each at the other's function.
     CHECK(STEPTRACE_BEGIN(step).id == 0 && STEPTRACE_BEGIN_STEP(named, 1).id == 0);
 }
 
 static void missing_values(void) {
-    const char* options[] = {"name", "name, op_type", "name, op_type", "name", "name, from, to", "name, group, seq",
-                             "name, device, start, end", "name", "name, value", "name, from, to", "name",
-                             "name, correlation", NULL, "name, from, to"};
+    const char* options[] = {"name",
+                             "name, op_type",
+                             "name, op_type",
+                             "name",
+                             "name, from, to",
+                             "name, group, seq",
+                             "name, device, start, end",
+                             "name",
+                             "name, value",
+                             "name, from, to",
+                             "name",
+                             "name, correlation",
+                             NULL,
+                             "name, from, to"};
     const steptrace_value none = steptrace_none(), wrong = steptrace_float(-1);
     const steptrace_value values[][4] = {{none, none, none, none}, {wrong, wrong, wrong, wrong}};
     for (uint32_t kind = 0; kind < COUNT(options); kind++) {
         steptrace_site site = {&(steptrace_description){.kind = kind, .options = options[kind]}, NULL};
         for (size_t round = 0; round < 3 && options[kind] != NULL; round++) {
             const steptrace_value* given = round < 2 ? values[round] : NULL;
-            steptrace_end(kind == STEPTRACE_KIND_STEP ? steptrace_begin_step(&site, round, STEPTRACE_SAMPLED, given, 4, NULL)
-                                                      : steptrace_begin(&site, given, 4));
+            steptrace_end(kind == STEPTRACE_KIND_STEP
+                              ? steptrace_begin_step(&site, round, STEPTRACE_SAMPLED, given, 4, NULL)
+                              : steptrace_begin(&site, given, 4));
         }
     }
 }
@@ -196,10 +220,15 @@ static void newer_header(void) {
     const struct {
         steptrace_description known;
         uint64_t later_fields[4];
-    } description = {{.abi_version = STEPTRACE_ABI_VERSION + 1, .name = "newer", .category = 17,
-                      .options = "later_option", .fields = "later_type, rows"}, {1, 2, 3, 4}};
+    } description = {{.abi_version = STEPTRACE_ABI_VERSION + 1,
+                      .name = "newer",
+                      .category = 17,
+                      .options = "later_option",
+                      .fields = "later_type, rows"},
+                     {1, 2, 3, 4}};
     steptrace_site site = {&description.known, NULL};
-    const steptrace_value values[] = {steptrace_uint(1), {.tag = 11, .data.u64 = 1}, steptrace_uint(64), steptrace_uint(2)};
+    const steptrace_value values[] = {
+        steptrace_uint(1), {.tag = 11, .data.u64 = 1}, steptrace_uint(64), steptrace_uint(2)};
     const steptrace_span span = steptrace_begin(&site, values, COUNT(values));
     steptrace_set(span, 1000, values[0]);
     steptrace_end(span);
@@ -207,7 +236,8 @@ static void newer_header(void) {
 }
 
 int main(int count, char** words) {
-    static const struct test_case cases[] = {CASE(twice), CASE(another_thread), CASE(garbage),     CASE(nulls),
-                                             CASE(texts), CASE(descriptions),   CASE(missing_values), CASE(newer_header)};
+    static const struct test_case cases[] = {CASE(twice),          CASE(another_thread), CASE(garbage),
+                                             CASE(nulls),          CASE(texts),          CASE(descriptions),
+                                             CASE(missing_values), CASE(newer_header)};
     return count > 1 ? run_case(words, cases, COUNT(cases)) : 2;
 }

@@ -8,7 +8,8 @@
 #include <unistd.h>
 
 #define CHECK(condition) check((condition) != 0, #condition, __LINE__)
-#define CASE(function) {#function, function}
+#define CASE(function) \
+    { #function, function }
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 struct test_case {

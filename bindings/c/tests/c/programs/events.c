@@ -16,9 +16,10 @@ static void values(void) {
     const steptrace_value interned = steptrace_intern(steptrace_string("naïve"));
     // The first event of a site takes another path than the later ones.
     for (int round = 0; round < 2; round++) {
-        const steptrace_span span = STEPTRACE_BEGIN(
-            load, steptrace_uint(64), steptrace_int(-3), steptrace_float(0.5), steptrace_bool(true),
-            steptrace_chars("row-major", 3), interned, steptrace_ints(shape, 2), steptrace_uints(ids, 1), steptrace_none());
+        const steptrace_span span =
+            STEPTRACE_BEGIN(load, steptrace_uint(64), steptrace_int(-3), steptrace_float(0.5), steptrace_bool(true),
+                            steptrace_chars("row-major", 3), interned, steptrace_ints(shape, 2),
+                            steptrace_uints(ids, 1), steptrace_none());
         STEPTRACE_WITH(span, steptrace_field, steptrace_string("tokens"), steptrace_uint(1));
         STEPTRACE_WITH(span, steptrace_field, steptrace_string("tokens"), steptrace_uint(512));
         STEPTRACE_WITH(span, steptrace_field, interned, steptrace_string("yes"));
@@ -33,7 +34,8 @@ static void kinds(void) {
     STEPTRACE_SITE(collective, COLLECTIVE, .name = "AllReduce", .options = "group, seq, size");
     STEPTRACE_SITE(conv, ANNOTATION, .name = "conv", .op_type = "Conv2D");
     STEPTRACE_SITE(launch, LAUNCH, .name = "launch", .options = "correlation");
-    STEPTRACE_SITE(kernel, DEVICE_WORK, .name = "kernel", .device = "/device:GPU:0", .options = "start, end, correlation");
+    STEPTRACE_SITE(kernel, DEVICE_WORK, .name = "kernel", .device = "/device:GPU:0",
+                   .options = "start, end, correlation");
     STEPTRACE_SITE(instant, INSTANT, .name = "instant");
     STEPTRACE_SITE(counter, COUNTER, .name = "depth", .options = "value");
     const steptrace_value a = steptrace_string("a"), b = steptrace_string("b");
@@ -50,7 +52,8 @@ static void kinds(void) {
     STEPTRACE_RECORD(instant);
     STEPTRACE_RECORD(counter, steptrace_float(2.5));
     STEPTRACE_END(in_step);
-    STEPTRACE_RECORD(kernel, steptrace_uint(1800000000000000000), steptrace_uint(1800000000000040000), steptrace_uint(17));
+    STEPTRACE_RECORD(kernel, steptrace_uint(1800000000000000000), steptrace_uint(1800000000000040000),
+                     steptrace_uint(17));
 }
 
 static void marks(void) {
@@ -85,9 +88,14 @@ static void ops(void) {
     steptrace_set(op, STEPTRACE_FACT_KERNEL_START, steptrace_none());
     steptrace_allocation buffer = steptrace_allocate(op, cpu, 2560, 0);
     steptrace_set(op, STEPTRACE_FACT_KERNEL_END, steptrace_none());
-    steptrace_add_output(op, &(steptrace_output){.slot = 1, .dtype = STEPTRACE_DTYPE_F16, .shape = shape, .dimensions = 2,
-                                                 .bytes = steptrace_uint(2560), .allocator = cpu,
-                                                 .allocated_bytes = steptrace_uint(4096), .allocation_id = 9});
+    steptrace_add_output(op, &(steptrace_output){.slot = 1,
+                                                 .dtype = STEPTRACE_DTYPE_F16,
+                                                 .shape = shape,
+                                                 .dimensions = 2,
+                                                 .bytes = steptrace_uint(2560),
+                                                 .allocator = cpu,
+                                                 .allocated_bytes = steptrace_uint(4096),
+                                                 .allocation_id = 9});
     steptrace_add_memory(op, &(steptrace_memory_use){cpu, 1, 2, 3, 4});
     steptrace_memory_stats(op, 5, 6);
     steptrace_end(op);
@@ -131,9 +139,12 @@ static void choices(void) {
     STEPTRACE_SITE(chosen, REGION, .options = "name, category, level, step");
     const steptrace_value wait = steptrace_uint(steptrace_category_named("Wait"));
     steptrace_context context;
-    const steptrace_span detached = steptrace_detach(steptrace_begin_step(&step, 3, STEPTRACE_SAMPLED, NULL, 0, &context));
-    STEPTRACE_END(STEPTRACE_BEGIN(chosen, steptrace_string("by context"), wait, steptrace_uint(2), steptrace_in_step(&context)));
-    STEPTRACE_END(STEPTRACE_BEGIN(chosen, steptrace_string("by id"), steptrace_none(), steptrace_none(), steptrace_uint(3)));
+    const steptrace_span detached =
+        steptrace_detach(steptrace_begin_step(&step, 3, STEPTRACE_SAMPLED, NULL, 0, &context));
+    STEPTRACE_END(
+        STEPTRACE_BEGIN(chosen, steptrace_string("by context"), wait, steptrace_uint(2), steptrace_in_step(&context)));
+    STEPTRACE_END(
+        STEPTRACE_BEGIN(chosen, steptrace_string("by id"), steptrace_none(), steptrace_none(), steptrace_uint(3)));
     STEPTRACE_END(STEPTRACE_BEGIN(chosen, steptrace_string("too fine"), wait, steptrace_uint(3)));
     steptrace_end(detached);
 }

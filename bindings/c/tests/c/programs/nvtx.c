@@ -61,7 +61,8 @@ static void payloads(void) {
     all[3].payload.uiValue = 7;
     all[4].payload.iValue = -7;
     all[5].payload.fValue = 1.5F;
-    for (int at = 0; at < 7; at++) CHECK(nvtxRangePushEx(&all[at]) == 0 && nvtxRangePop() == 0);
+    for (int at = 0; at < 7; at++)
+        CHECK(nvtxRangePushEx(&all[at]) == 0 && nvtxRangePop() == 0);
 }
 
 static pthread_barrier_t barrier;
@@ -80,8 +81,12 @@ static void thread_names(void) {
     nvtxMarkA("by the kernel's id");
     nvtxNameOsThreadW((uint32_t)pthread_self(), L"by pthread_self");
     nvtxMarkA("by pthread_self");
-    nvtxResourceAttributes_t resource = {NVTX_VERSION, NVTX_RESOURCE_ATTRIB_STRUCT_SIZE, NVTX_RESOURCE_TYPE_GENERIC_THREAD_POSIX,
-                                         {.ullValue = pthread_self()}, NVTX_MESSAGE_TYPE_ASCII, {"as a resource"}};
+    nvtxResourceAttributes_t resource = {NVTX_VERSION,
+                                         NVTX_RESOURCE_ATTRIB_STRUCT_SIZE,
+                                         NVTX_RESOURCE_TYPE_GENERIC_THREAD_POSIX,
+                                         {.ullValue = pthread_self()},
+                                         NVTX_MESSAGE_TYPE_ASCII,
+                                         {"as a resource"}};
     nvtxDomainResourceDestroy(nvtxDomainResourceCreate(NULL, &resource));
     pthread_t thread;
     CHECK(pthread_barrier_init(&barrier, NULL, 2) == 0 && pthread_create(&thread, NULL, worker, NULL) == 0);
@@ -111,7 +116,8 @@ static void mistakes(void) {
     on_another_thread(pop_nothing, NULL);
     CHECK(nvtxRangePushA(NULL) == 1 && nvtxRangePushW(NULL) == 2 && nvtxRangePushEx(NULL) == 3);
     CHECK(nvtxRangePushEx(&unknown) == 4 && nvtxRangePushA("caf\xe9") == 5 && nvtxRangePushW(surrogate) == 6);
-    for (int level = 6; level > 0; level--) CHECK(nvtxRangePop() == level);
+    for (int level = 6; level > 0; level--)
+        CHECK(nvtxRangePop() == level);
     CHECK(nvtxDomainCreateA(NULL) == NULL && nvtxDomainRegisterStringA(NULL, NULL) == NULL);
     nvtxNameOsThreadA((uint32_t)gettid(), NULL);
     nvtxNameCategoryA(1, NULL);
@@ -125,9 +131,11 @@ static void deep(void) {
     nvtxDomainHandle_t domain = nvtxDomainCreateA("domain");
     const nvtxEventAttributes_t bottom = attributes("bottom");
     nvtxDomainRangePushEx(domain, &bottom);
-    for (int level = 0; level < 100; level++) CHECK(nvtxRangePushA("deep") == level);
+    for (int level = 0; level < 100; level++)
+        CHECK(nvtxRangePushA("deep") == level);
     CHECK(nvtxDomainRangePop(domain) == 0);
-    for (int level = 99; level >= 0; level--) CHECK(nvtxRangePop() == level);
+    for (int level = 99; level >= 0; level--)
+        CHECK(nvtxRangePop() == level);
 }
 
 static void killed_after_fork(void) {

@@ -21,7 +21,8 @@ static steptrace_span begin_transfer(const char* name) {
 }
 
 static void ticks(int count) {
-    for (int index = 0; index < count; index++) STEPTRACE_END(begin("tick", index));
+    for (int index = 0; index < count; index++)
+        STEPTRACE_END(begin("tick", index));
 }
 
 static void death(void) {
@@ -79,8 +80,10 @@ static void* record_for_ever(void* unused) {
 
 static void start_threads(int count) {
     pthread_t thread;
-    for (int at = 0; at < count; at++) CHECK(pthread_create(&thread, NULL, record_for_ever, NULL) == 0);
-    while (running < count) usleep(100);
+    for (int at = 0; at < count; at++)
+        CHECK(pthread_create(&thread, NULL, record_for_ever, NULL) == 0);
+    while (running < count)
+        usleep(100);
 }
 
 static void exit_while_recording(void) { start_threads(4); }
@@ -101,13 +104,15 @@ static void fork_in_spans(void) {
             steptrace_end(inherited[at]);
         }
         STEPTRACE_END(begin("last", 0));
-        for (size_t at = COUNT(own); at-- > 0;) steptrace_end(own[at]);
+        for (size_t at = COUNT(own); at-- > 0;)
+            steptrace_end(own[at]);
         CHECK(steptrace_has_started() && !steptrace_is_open(STEPTRACE_CATEGORY_USER, 2));
         steptrace_finish();
         _exit(0);
     }
     wait_for(child);
-    for (size_t at = COUNT(inherited); at-- > 0;) steptrace_end(inherited[at]);
+    for (size_t at = COUNT(inherited); at-- > 0;)
+        steptrace_end(inherited[at]);
 }
 
 static void fork_while_recording(void) {
@@ -180,7 +185,7 @@ static void cancellation(void) {
 
 int main(int count, char** words) {
     static const struct test_case cases[] = {
-        CASE(death), CASE(until_killed), CASE(handlers), CASE(exit_while_recording), CASE(fork_in_spans),
-        CASE(fork_while_recording), CASE(signals), CASE(cancellation)};
+        CASE(death),         CASE(until_killed),         CASE(handlers), CASE(exit_while_recording),
+        CASE(fork_in_spans), CASE(fork_while_recording), CASE(signals),  CASE(cancellation)};
     return count > 1 ? run_case(words, cases, COUNT(cases)) : 2;
 }

@@ -25,7 +25,8 @@ static void start(void) {
     refused("buffer", "lots");
     refused("bufer", "8M");
     refused("dir", "/dev/null/traces");
-    const steptrace_setting settings[] = {{"filter", "1,inner=2"}, {"buffer", " 8 MiB "}, {"rank", "3"}, {"sample", "2"}};
+    const steptrace_setting settings[] = {
+        {"filter", "1,inner=2"}, {"buffer", " 8 MiB "}, {"rank", "3"}, {"sample", "2"}};
     CHECK(steptrace_start(true, settings, COUNT(settings), NULL));
     refused("rank", "4");
     for (uint64_t id = 0; id < 2; id++) {
@@ -54,7 +55,8 @@ static void gate(void) {
 static void levels(void) {
     CHECK(steptrace_register(&fine, &fine_description, NULL) && !steptrace_has_started());
     printf("%d %d %d\n", steptrace_configured_level(STEPTRACE_CATEGORY_USER),
-           steptrace_configured_level(STEPTRACE_CATEGORY_INNER), steptrace_configured_level(STEPTRACE_CATEGORY_DEFAULT));
+           steptrace_configured_level(STEPTRACE_CATEGORY_INNER),
+           steptrace_configured_level(STEPTRACE_CATEGORY_DEFAULT));
 }
 
 static void print(const char* what, const steptrace_event* event) {
@@ -95,7 +97,8 @@ static void collector(void) {
     const int64_t shape[] = {-4};
     uint64_t span_id = 0;
     both();
-    const steptrace_collector callbacks = {STEPTRACE_ABI_VERSION, &span_id, on_begin, on_amend, on_end, on_point, dispose};
+    const steptrace_collector callbacks = {
+        STEPTRACE_ABI_VERSION, &span_id, on_begin, on_amend, on_end, on_point, dispose};
     const uint64_t id = steptrace_add_collector(&callbacks, "0,communication=1", NULL);
     const steptrace_span in_step = STEPTRACE_BEGIN_STEP(step, 7);
     const steptrace_span span = STEPTRACE_BEGIN(transfer, steptrace_string("x"), a, b, steptrace_ints(shape, 1));
