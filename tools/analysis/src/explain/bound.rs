@@ -12,7 +12,7 @@ use steptrace_decode::Run;
 use steptrace_decode::index::StepNumber;
 
 use super::costs::union_ns;
-use super::graph::{Graph, LaneId, Moment, Role, Slice, Span};
+use super::graph::{Graph, LaneId, Moment, Origin, Role, Slice, Span};
 use super::model::{Bound, DeviceTurn, Limit, PartKind, Total};
 use super::path::Stretch;
 use super::series::{largest, median};
@@ -208,7 +208,7 @@ fn on_the_host<'a>(
         _ if part.slice.lane.process != process => (Limit::Communication, part),
         PartKind::Collective | PartKind::Transfer => (Limit::Communication, part),
         PartKind::Input => (Limit::Input, part),
-        _ if part.slice.span.is_some_and(|span| span.is_for_input) => (Limit::Input, part),
+        _ if part.slice.span.is_some_and(|span| span.origin == Origin::Input) => (Limit::Input, part),
         _ => (Limit::Launches, part),
     })
 }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use steptrace_decode::index::{SessionNumber, StepNumber};
 
-use super::graph::{Graph, LaneId, LaneKind, Role, Slice};
+use super::graph::{Graph, LaneId, LaneKind, Origin, Role, Slice};
 use super::limits::LEAST_SHARE;
 use super::model::PartKind;
 use super::series::{median, quantile, sorted};
@@ -38,9 +38,9 @@ pub(super) struct Costs {
 impl Graph {
     /// The slices of a lane that have a span other than a step's, with their steps if those are known.
     pub(super) fn busy_slices(&self, lane: LaneId) -> impl Iterator<Item = (Slice<'_>, StepNumber)> {
-        let busy = self
-            .slices(lane, 0..u64::MAX)
-            .filter(|slice| slice.span.is_some_and(|span| span.role != Role::Step && !span.lacks_launch));
+        let busy = self.slices(lane, 0..u64::MAX).filter(|slice| {
+            slice.span.is_some_and(|span| span.role != Role::Step && span.origin != Origin::LostLaunch)
+        });
         busy.filter_map(|slice| Some((slice, self.step_of(&slice)?)))
     }
 }

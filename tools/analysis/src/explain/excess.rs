@@ -14,7 +14,7 @@ use steptrace_decode::{Run, Selection};
 
 use super::costs::{Baseline, Cost, Costs, Usual, usual_among};
 use super::evidence::Unseen;
-use super::graph::{Graph, LaneId, Slice, Span};
+use super::graph::{Graph, LaneId, Origin, Slice, Span};
 use super::limits::IN_A_ROW;
 use super::meanwhile::Overruns;
 use super::model::PartKind;
@@ -205,7 +205,7 @@ impl<'a> Inquiry<'a> {
         let gaps_ns = GAPS.map(|kind| path.iter().filter(|part| part.item.kind == kind).map(Stretch::ns).sum::<f64>());
         let key = |part: &Stretch<'_>| {
             let is_idle = |span: &Span| part.item.kind == PartKind::Wait && span.step.is_none();
-            let is_outside = part.slice.span.is_some_and(|span| is_idle(span) || span.lacks_launch);
+            let is_outside = part.slice.span.is_some_and(|span| is_idle(span) || span.origin == Origin::LostLaunch);
             (part.slice.lane.process, part.item, part.step.filter(|_| !GAPS.contains(&part.item.kind)), is_outside)
         };
         path.sort_by_key(key);

@@ -58,10 +58,20 @@ pub(super) struct Span {
     pub(super) is_detached: bool,
     /// It is a collective whose own transfers say more exactly what it waited for.
     pub(super) has_transfers: bool,
+    pub(super) origin: Origin,
+}
+
+// Millions of them are most of the memory that `explain` takes.
+const _: () = assert!(size_of::<Span>() == 40);
+
+/// What a span is done for, where that matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    Any,
     /// It is inside a span of the category `Input`.
-    pub(super) is_for_input: bool,
+    Input,
     /// It is device work whose launch is not in the recording, so its step is not known.
-    pub(super) lacks_launch: bool,
+    LostLaunch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -212,7 +222,9 @@ impl Lane {
             }
             let Some(span) = next else { break };
             let outer = open.last().map(|outer| &self.spans[outer.0 as usize]);
-            self.spans[at].is_for_input = outer.is_some_and(|outer| outer.role == Role::Input || outer.is_for_input);
+            if outer.is_some_and(|outer| outer.role == Role::Input || outer.origin == Origin::Input) {
+                self.spans[at].origin = Origin::Input;
+            }
             self.spans[at].previous = previous;
             self.steps.extend(span.step.filter(|_| span.role == Role::Step).map(|step| (span.start_ns, step)));
             let remote = open.last().map(|outer| outer.1).filter(|&outer| self.spans[outer as usize].role.is_remote());

@@ -9,7 +9,7 @@ use steptrace_decode::batch::{Batch, BatchSink, Flags, Split};
 use steptrace_decode::index::{Cause, StepNumber};
 use steptrace_decode::{Category, Context, Event, EventKind, Run, Selection, Status, Thread, key};
 
-use super::graph::{Details, Graph, Lane, LaneId, LaneKind, Link, Mark, Moment, NONE, Process, Role, Span};
+use super::graph::{Details, Graph, Lane, LaneId, LaneKind, Link, Mark, Moment, NONE, Origin, Process, Role, Span};
 use super::streams::Stream;
 use super::timing::Timed;
 use crate::device::Use;
@@ -275,8 +275,7 @@ impl Draft {
             role,
             is_detached,
             has_transfers: false,
-            is_for_input: false,
-            lacks_launch,
+            origin: if lacks_launch { Origin::LostLaunch } else { Origin::Any },
         };
         lanes[lane as usize].spans.push(span);
     }

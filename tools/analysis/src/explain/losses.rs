@@ -205,6 +205,11 @@ impl<'a, 'b> Judge<'a, 'b> {
         processes.extend(at_once.iter().chain([&culprit.blamed()]));
         processes.sort_unstable();
         processes.dedup();
+        let lasts = matches!(lead.pattern, Pattern::Since | Pattern::Drift);
+        let steps = own_strikes.iter().filter(|_| lasts).filter_map(|strike| top(strike.at)?.longest.step);
+        if self.grew_alone(&costs, steps.collect()) == Some(culprit.blamed()) {
+            (processes, at_once) = (vec![culprit.blamed()], Vec::new());
+        }
         let sharing = match at_once.len() {
             2.. => Some(Sharing::AtOnce),
             _ => (!has_most && processes.len() > 1).then_some(Sharing::InTurn),
@@ -234,6 +239,20 @@ impl<'a, 'b> Judge<'a, 'b> {
             sharing,
             is_spread,
         })
+    }
+
+    /// The process whose costs rose more than twice as much as any other's. In one step, or on the path, the noise of the
+    /// others can look like a share in a lasting cause. Over all its steps, that noise cancels.
+    fn grew_alone(&self, costs: &[Costs], steps: BTreeSet<StepNumber>) -> Option<u32> {
+        let mut rises = BTreeMap::<u32, f64>::new();
+        for (process, costs) in (0..).zip(costs) {
+            for &(item, step, cost) in costs.rows.iter().filter(|row| steps.contains(&row.1)) {
+                let usual = costs.usual(item, self.inquiry.session_of(step));
+                *rises.entry(item.from.unwrap_or(process)).or_default() += cost.ns - usual.ns;
+            }
+        }
+        let (&first, &ns) = largest(&rises, |rise| *rise.1)?;
+        rises.iter().all(|(&other, &other_ns)| other == first || other_ns < ns / 2.0).then_some(first)
     }
 
     /// What the run lost to the strikes, unless the steps were hardly longer for them.

@@ -23,11 +23,12 @@ const MOST_KEPT: u64 = 100_000;
 /// This many of the slowest are kept besides.
 const SLOWEST_KEPT: usize = 1000;
 const MOST_EXAMINED: usize = 20_000;
+/// One fewer will do if that many hold more than `MOST_EVENTS`.
 const FEWEST_EXAMINED: usize = 5;
 /// The examined steps hold about this many events, unless the fewest hold more.
 const EXAMINED_EVENTS: u64 = 1_500_000;
 /// Beyond this many events, short ops are left out.
-const MOST_EVENTS: u64 = 5_500_000;
+const MOST_EVENTS: u64 = 4_500_000;
 
 /// One step's times.
 #[derive(Clone, Debug)]
@@ -273,7 +274,8 @@ impl Timing {
         let (mut chosen, mut events) = (FxHashSet::default(), 0u64);
         for at in wanted.into_iter().chain(spaced(&self.baseline, 3)).chain(lengths).chain(rest) {
             let more = events.saturating_add(self.steps[at].events);
-            if chosen.len() >= MOST_EXAMINED || chosen.len() >= FEWEST_EXAMINED && more > EXAMINED_EVENTS {
+            let fewest = FEWEST_EXAMINED - usize::from(more > MOST_EVENTS);
+            if chosen.len() >= MOST_EXAMINED || chosen.len() >= fewest && more > EXAMINED_EVENTS {
                 break;
             }
             events = if chosen.insert(at) { more } else { events };
@@ -282,12 +284,12 @@ impl Timing {
     }
 }
 
-/// Which of these times are ordinary, and not raised by a shift. Of a drift, the first tenth will do.
+/// Which of these times are ordinary, and not raised by a shift. A drift in the first tenth will do.
 /// Also gives the time from which a drift rises, or else infinity.
 fn are_usual(times: &[f64], least_ns: f64) -> (Vec<bool>, f64) {
     let (shifted, from_ns) = match Shift::find(times, least_ns) {
         Some(drift) if drift.is_gradual() => {
-            (drift.during.start + (drift.during.len() / 10).max(IN_A_ROW)..drift.during.end, drift.base.max(0.0))
+            (drift.during.start.max(times.len() / 10).max(IN_A_ROW)..drift.during.end, drift.base.max(0.0))
         }
         shift => (shift.map_or(0..0, |shift| shift.during), f64::INFINITY),
     };
