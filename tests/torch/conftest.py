@@ -1,4 +1,4 @@
-"""Each test runs on each torch that tests/torch/run names."""
+"""Each test runs on the torch that tests/torch/run names."""
 
 import os
 
@@ -6,6 +6,6 @@ import pytest
 from torch_jobs import Torch
 
 
-@pytest.fixture(scope="session", params=os.environ["TORCH_PREFIXES"].split(":"), ids=os.path.basename)
+@pytest.fixture(scope="session", params=[os.environ["TORCH_PREFIX"]], ids=os.path.basename)
 def torch(request: pytest.FixtureRequest) -> Torch:
     return Torch(request.param)

@@ -7,7 +7,7 @@ import pytest
 from torch_jobs import JOBS, PATIENCE_SECONDS, Case, training_steps
 
 STALLS = {"hang": "hung", "mismatch": "mismatch"}
-OTHERS = ["every_collective", "pipeline", "pending_at_exit"]
+OTHERS = ["every_collective", "pipeline", "compiled_ddp", "pending_at_exit"]
 # A busy machine makes real delays of its own. A planted one takes three times this.
 LEAST_FAULT_NS = 500e6
 
@@ -70,7 +70,7 @@ def on(torch, tmp_path_factory):
 @pytest.fixture(scope="module")
 def off(torch, tmp_path_factory):
     folder = tmp_path_factory.mktemp("off")
-    names = [*(f"{how}-none" for how in strategies(torch)), "every_collective", "pending_at_exit"]
+    names = [*(f"{how}-none" for how in strategies(torch)), "every_collective", "compiled_ddp", "pending_at_exit"]
     job = torch.launch(folder, JOBS / "two_ranks.py", *names)
     try:
         assert job.wait(PATIENCE_SECONDS) == 0
@@ -145,6 +145,11 @@ def test_explain_says_why_a_job_was_restarted(torch, tmp_path, how):
 def test_results_and_exit_codes_are_the_same_without_the_recorder(on, off):
     for name, rank in itertools.product(off, (0, 1)):
         assert (on[name].status(rank), on[name].result(rank)) == (off[name].status(rank), off[name].result(rank))
+
+
+def test_paths_leave_out_the_wrappers_of_compile_and_ddp(on):
+    query = "SELECT name FROM spans WHERE step = 2 AND rank = 0 AND category = 'forward' ORDER BY start_unix_ns"
+    assert on["compiled_ddp"].sql(query) == [("forward",), ("Net",)]
 
 
 def test_each_collective_has_its_group_number_and_bytes(on):

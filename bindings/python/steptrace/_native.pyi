@@ -229,7 +229,9 @@ def torch_start_as(rank: int, /) -> None:
 def torch_add_callbacks() -> None:
     """Has torch's ranges be recorded, and its ops once `torch_follow_level` finds that they are wanted."""
 
-def torch_follow_level() -> None: ...
+def torch_follow_level() -> int:
+    """Switches ops on or off for the thread's step. Returns 2 if that wants all modules, and else 1."""
+
 def torch_share_step() -> None:
     """Offers this thread's step to autograd's threads, before a backward pass."""
 

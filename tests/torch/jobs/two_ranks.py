@@ -52,6 +52,31 @@ def every_collective():
     return total.tolist()
 
 
+def compiled_ddp():
+    class Net(torch.nn.Sequential):
+        def forward(self, x):
+            x = self[0](x).sin()
+            torch._dynamo.graph_break()
+            return self[1](x).cos()
+
+    def backend(graph, _):
+        graphs.append([node.name for node in graph.graph.nodes])
+        return graph.forward
+
+    train.join()
+    torch.manual_seed(0)
+    graphs, net = [], Net(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4))
+    model = torch.compile(torch.nn.parallel.DistributedDataParallel(net), backend=backend)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for _ in range(3):
+        loss = model(torch.ones(4)).sum()
+        loss.backward()
+        optimizer.step()
+    dist.destroy_process_group()
+    assert len(graphs) >= 2
+    return graphs, loss.item().hex()
+
+
 def pending_at_exit():
     train.join()
     time.sleep(dist.get_rank())
@@ -82,4 +107,4 @@ def pipeline():
 
 FAULTS = ("none", "loader", "module", "gc", "hang", "kill", "mismatch")
 CASES = {f"{how}-{fault}": functools.partial(train.train, how, fault) for how in ("ddp", "fsdp") for fault in FAULTS}
-forking.run_named(CASES | {case.__name__: case for case in (every_collective, pending_at_exit, pipeline)})
+forking.run_named(CASES | {case.__name__: case for case in (every_collective, compiled_ddp, pending_at_exit, pipeline)})

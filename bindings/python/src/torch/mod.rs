@@ -44,7 +44,9 @@ pub(crate) const FUNCTIONS: &[pyo3_ffi::PyMethodDef] = &[
     }),
     function!(c"torch_follow_level", c"", |_, _| {
         observer::end_strays();
-        with_torch(ops::follow_level)
+        Libtorch::get().into_iter().for_each(ops::follow_level);
+        let wants_all = library::has_started() && library::is_enabled(library::STEPTRACE_CATEGORY_FORWARD, 2);
+        Object::from_u64(1 + u64::from(wants_all))
     }),
     function!(c"torch_share_step", c"", |_, _| with_torch(|_| autograd::share_step())),
     function!(c"torch_follow_backward", c"", |_, _| with_torch(autograd::follow)),

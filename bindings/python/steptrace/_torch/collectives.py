@@ -109,7 +109,7 @@ class _Op:
         data = args[self._data_at]
         tensor = _first_tensor(data)
         # Compilers trace with tensors that have no data, and nothing is sent.
-        if tensor is None or tensor.is_meta or not may_record():
+        if tensor is None or tensor.is_meta or not (thread.steps.is_recording or may_record()):
             return None
         process_group = dist.ProcessGroup.unbox(args[self._group_at])
         group = _groups.get(process_group) or _groups.setdefault(process_group, _Group(process_group))

@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import get_worker_info
 
 from .. import _native
+from .steps import thread
 
 # These steer a program, and are no failure. Checkpointing stops a recomputation with the second.
 _STEERING = ("StopIteration", "_StopRecomputationError")
@@ -29,6 +30,7 @@ def may_record() -> bool:
         return False
     if not _native.torch_has_started():
         _claim_rank()
+    thread.steps.is_recording = True
     return True
 
 

@@ -15,7 +15,7 @@ from torch.nn import Module
 
 from .. import _native
 from .hooking import mark_failed, may_record, say_missing
-from .steps import thread
+from .steps import Steps, thread
 
 # For each wrapper that has no place in a path, the child that it wraps.
 _WRAPPED = {
@@ -27,6 +27,7 @@ _WRAPPED = {
 }
 # A model is named again when a module turns up in it that has no path, unless it makes new ones in every call.
 _MOST_NAMINGS = 4
+_NEVER = 5
 
 _FORWARD = _native.Site("region", "forward", category="forward")
 
@@ -39,12 +40,13 @@ def _site(name: str, class_name: str, level: int) -> _native.Site:
 class _Label(weakref.ref[Module]):
     """How a module's calls are recorded. It leaves `_labels` with its module."""
 
-    __slots__ = ("has_parameters", "inner", "key", "namings", "outermost")
+    __slots__ = ("has_parameters", "inner", "key", "level", "namings", "outermost")
 
     key: int
     outermost: _native.Site
-    # None for a module whose wrapper has the span.
-    inner: _native.Site | None
+    inner: _native.Site
+    # That of `inner`.
+    level: int
     has_parameters: bool
     # How often it has been named as a model, or 0 if it is a part of one.
     namings: int
@@ -84,11 +86,14 @@ def _name(module: Module, path: str, depth: int, seen: set[int]) -> bool:
     for name, child in own._modules.items():
         if child is not None and id(child) not in seen:
             has_parameters |= _name(child, f"{path}.{name}" if path else name, child_depth, seen)
+    level = 1 if depth <= 1 else 2
     for layer in layers:
         label = _Label(layer, _forget)
         label.key, label.has_parameters, label.namings = id(layer), has_parameters, 0
         label.outermost = _site(path or class_name, class_name, 1)
-        label.inner = _site(path or class_name, class_name, 1 if depth <= 1 else 2) if layer is module else None
+        label.inner = _site(path or class_name, class_name, level)
+        # What is wrapped has the span of its outermost wrapper.
+        label.level = level if layer is module else _NEVER
         _labels[label.key] = label
     return has_parameters
 
@@ -114,10 +119,10 @@ def _site_of_stranger(module: Module) -> _native.Site:
     return _site(type(module).__name__, type(module).__name__, 2)
 
 
-def _begin_outermost(module: Module) -> tuple[_native.Guard, _native.Guard | None] | None:
+def _begin_outermost(module: Module, steps: Steps) -> tuple[_native.Guard, _native.Guard | None] | None:
     """Returns the module's span, and for a model that of the forward pass."""
     # Export runs a model without computing anything, and DataParallel makes new replicas for each call.
-    if is_compiling() or "_is_replica" in module.__dict__ or not may_record():
+    if is_compiling() or "_is_replica" in module.__dict__ or not (steps.is_recording or may_record()):
         return None
     label = _label_of_outermost(module)
     if label is None:
@@ -125,8 +130,9 @@ def _begin_outermost(module: Module) -> tuple[_native.Guard, _native.Guard | Non
     # A loss is no model. Nor is what a checkpoint computes again on one of autograd's threads.
     if not label.has_parameters or torch._C._current_graph_task_id() != -1:
         _native.torch_follow_backward()
+        steps.module_level = _native.torch_follow_level()
         return label.outermost.begin(), None
-    thread.steps.model_begins(module)
+    steps.model_begins(module)
     forward = _FORWARD.begin()
     return label.outermost.begin(), forward
 
@@ -139,10 +145,9 @@ def _wrap(call: Callable[..., Any]) -> Callable[..., Any]:
         steps = thread.steps
         if steps.is_inside:
             label = _labels.get(id(self))
-            site = _site_of_stranger(self) if label is None else label.inner
-            if site is None or not site.enabled():
+            if label is not None and label.level > steps.module_level:
                 return call(self, *args, **kwargs)
-            span = site.begin()
+            span = (_site_of_stranger(self) if label is None else label.inner).begin()
             try:
                 return call(self, *args, **kwargs)
             except BaseException as error:
@@ -151,7 +156,7 @@ def _wrap(call: Callable[..., Any]) -> Callable[..., Any]:
             finally:
                 span.end()
 
-        spans = _begin_outermost(self)
+        spans = _begin_outermost(self, steps)
         if spans is None:
             return call(self, *args, **kwargs)
         span, forward = spans

@@ -76,36 +76,41 @@ def install_in_backward() -> None:
 _stepped_in_backward: set[None] = set()
 
 
+def _run_step(step: Callable[..., Any], self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if is_dynamo_compiling():
+        # Dynamo mostly gives up inside a step, and then calls this function for real.
+        result = step(self, *args, **kwargs)
+        compiled.has_stepped = True
+        return result
+    steps = thread.steps
+    # A step calls another if its class derives from an optimizer, or wraps one.
+    if steps.optimizer_depth or not (steps.is_recording or may_record()):
+        return step(self, *args, **kwargs)
+    if torch._C._current_graph_task_id() != -1:
+        _stepped_in_backward.add(None)
+        return step(self, *args, **kwargs)
+    steps.optimizer_begins(self)
+    span = _OPTIMIZER.begin(type(self).__name__)
+    try:
+        steps.optimizer_depth += 1
+        result = step(self, *args, **kwargs)
+    except BaseException as error:
+        mark_failed(span, error)
+        steps.fail(error)
+        raise
+    finally:
+        steps.optimizer_depth -= 1
+        span.end()
+    compiled.has_stepped = False
+    steps.optimizer_ends(self)
+    return result
+
+
 def _wrap_step(step: Callable[..., Any]) -> Callable[..., Any]:
+    # Cloudpickle copies this function with a class of the main script, so it may name only what can be imported.
     @functools.wraps(step)
     def recorded_step(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling():
-            # Dynamo mostly gives up inside a step, and then calls this function for real.
-            result = step(self, *args, **kwargs)
-            compiled.has_stepped = True
-            return result
-        steps = thread.steps
-        # A step calls another if its class derives from an optimizer, or wraps one.
-        if steps.optimizer_depth or is_compiling() or not may_record():
-            return step(self, *args, **kwargs)
-        if torch._C._current_graph_task_id() != -1:
-            _stepped_in_backward.add(None)
-            return step(self, *args, **kwargs)
-        steps.optimizer_begins(self)
-        span = _OPTIMIZER.begin(type(self).__name__)
-        try:
-            steps.optimizer_depth += 1
-            result = step(self, *args, **kwargs)
-        except BaseException as error:
-            mark_failed(span, error)
-            steps.fail(error)
-            raise
-        finally:
-            steps.optimizer_depth -= 1
-            span.end()
-        compiled.has_stepped = False
-        steps.optimizer_ends(self)
-        return result
+        return _run_step(step, self, *args, **kwargs)
 
     return recorded_step
 

@@ -33,8 +33,13 @@ class Steps:
         self.is_inside = False
         """Whether the thread is in a model, a loader or a backward pass, so that what it does starts no step."""
         self.optimizer_depth = 0
+        self.is_recording = False
+        """True once `may_record` has said so, which saves asking again."""
+        self.module_level = 1
+        """The finest level of modules that was wanted when the thread last asked."""
 
-        self._optimizers: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+        # Those that live. A WeakValueDictionary is written in Python, and would add a tenth to the cost of a step.
+        self._optimizers: dict[int, weakref.ref[object]] = {}
         # The model that was last trained, if it was in training mode then.
         self._trained: weakref.ref[torch.nn.Module] | None = None
         self._training_id = 0
@@ -72,7 +77,7 @@ class Steps:
         elif not self._has_work and (is_training if self._inference_id is not None else self._is_evaluating()):
             self._discard()
             self._open(is_training)
-        _native.torch_follow_level()
+        self.module_level = _native.torch_follow_level()
 
     def _open(self, is_training: bool) -> None:
         if is_training:
@@ -98,6 +103,7 @@ class Steps:
     def _close(self) -> None:
         if self._step is not None:
             self._step.end()
+            # The ops between steps are not sampled.
             _native.torch_follow_level()
         self._step = self._inference_id = self._failure = None
         self._called = set()
@@ -128,7 +134,6 @@ class Steps:
             self._discard()
 
     def model_begins(self, model: torch.nn.Module) -> None:
-        # A model that is trained in evaluation mode gets here too, once its backward pass has shown that.
         is_training = self._is_training()
         self._begin(is_training)
         if is_training and model.training:
@@ -142,8 +147,9 @@ class Steps:
             self._end()
 
     def backward_begins(self) -> None:
-        if self._optimizers:
+        if self._optimizers and (self._step is None or not self._has_work or compiled.has_stepped):
             if self._is_evaluating():
+                # The program goes on training it in that mode.
                 self._trained = None
             self._begin(True)
             self._has_work = True
@@ -154,15 +160,18 @@ class Steps:
             self._begin(True)
 
     def optimizer_made(self, optimizer: object) -> None:
-        self._optimizers[id(optimizer)] = optimizer
+        key, optimizers = id(optimizer), self._optimizers
+        optimizers[key] = weakref.ref(optimizer, lambda _: optimizers.pop(key, None))
         self._awaited = set()
 
     def optimizer_begins(self, optimizer: object) -> None:
         if id(optimizer) in self._called:
             self._end()
-        self._optimizers[id(optimizer)] = optimizer
-        self._begin(True)
-        self._has_work = True
+        elif id(optimizer) not in self._optimizers:
+            self.optimizer_made(optimizer)
+        if self._step is None or not self._has_work or _native.has_explicit_steps():
+            self._begin(True)
+            self._has_work = True
 
     def optimizer_ends(self, optimizer: object) -> None:
         key = id(optimizer)
