@@ -33,11 +33,12 @@ add_recorder(with_perfetto peers/perfetto.cpp perfetto)
 add_executable(perfetto_count peers/perfetto_count.cpp)
 target_link_libraries(perfetto_count PRIVATE perfetto)
 
-# By default Tracy listens on every interface and announces itself on the network.
+# By default Tracy listens on every interface and announces itself on the network. It also samples the system and reads
+# symbols, which would count against its zones.
 add_library(tracy STATIC ${TRACY_SOURCE}/TracyClient.cpp)
 target_include_directories(tracy SYSTEM PUBLIC ${TRACY_SOURCE})
-target_compile_definitions(tracy PUBLIC
-    TRACY_ENABLE TRACY_ONLY_LOCALHOST TRACY_NO_BROADCAST TRACY_NO_SYSTEM_TRACING TRACY_NO_CRASH_HANDLER TRACY_NO_EXIT)
+target_compile_definitions(tracy PUBLIC TRACY_ENABLE TRACY_ONLY_LOCALHOST TRACY_NO_BROADCAST TRACY_NO_EXIT
+    TRACY_NO_SYSTEM_TRACING TRACY_NO_CALLSTACK TRACY_NO_CRASH_HANDLER)
 add_recorder(with_tracy peers/tracy.cpp tracy)
 add_executable(tracy_sink peers/tracy_sink.cpp ${TRACY_SOURCE}/common/tracy_lz4.cpp)
 target_include_directories(tracy_sink SYSTEM PRIVATE ${TRACY_SOURCE})

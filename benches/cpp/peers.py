@@ -19,7 +19,8 @@ PROGRAMS, TOOL, ROUNDS = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 CASES = {"static": "Static name", "number": "A number", "dynamic": "Dynamic name"}
 HOME = Path("/dev/shm/home")
 SLICES = 25
-# What it takes to reach a steady state. For steptrace that is one lap of its ring.
+# What it takes to reach a steady state. For steptrace that is one lap of its ring. Tracy gets as many, since its
+# start and its end would otherwise outweigh its zones.
 WARM_UP, LAP = 200_000, 2_200_000
 
 Figures = dict[str, float]
@@ -49,7 +50,7 @@ def with_steptrace(program: str, case: str) -> Figures:
 
 def with_tracy(program: str, case: str) -> Figures:
     with subprocess.Popen(PROGRAMS / "tracy_sink", stdout=subprocess.PIPE) as sink:
-        return measure(program, case) | {"kept": int(sink.communicate()[0])}
+        return measure(program, case, "on", LAP) | {"kept": int(sink.communicate()[0])}
 
 
 def with_perfetto(program: str, case: str) -> Figures:

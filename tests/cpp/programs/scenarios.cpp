@@ -94,6 +94,7 @@ void values() {
     STEPTRACE_INSTANT("optionals")
         .field("absent", std::optional<int>())
         .field("nothing", std::nullopt)
+        .field("null", nullptr)
         .field("present", std::optional(std::vector<int>{7}));
     STEPTRACE_INSTANT("odd names").field("a,b", 1).field("", 2).field("last", 3);
     STEPTRACE_SENT("mixed", "a", "b").field("first", 1).bytes(2).field("second", 3).id(std::optional<int>());

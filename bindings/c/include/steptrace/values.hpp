@@ -246,7 +246,7 @@ template <class T>
 STEPTRACE_INLINE Value any_value([[maybe_unused]] const T& value, [[maybe_unused]] Room<T>& room) noexcept {
     if constexpr (is_optional<T>) {
         return value ? detail::any_value(*value, room) : Value();
-    } else if constexpr (std::is_same_v<T, std::nullopt_t>) {
+    } else if constexpr (std::is_same_v<T, std::nullopt_t> || std::is_null_pointer_v<T>) {
         return {};
     } else if constexpr (std::is_same_v<T, bool>) {
         return Value::of_words(STEPTRACE_VALUE_BOOL, value ? 1 : 0);
