@@ -3,7 +3,6 @@ cmake_minimum_required(VERSION 3.22)
 project(steptrace_benchmarks C CXX)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_subdirectory(../../bindings/c steptrace)
 

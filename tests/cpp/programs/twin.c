@@ -68,12 +68,12 @@ static void record_ops(void) {
 
 static void record_device_work(void) {
     STEPTRACE_SITE(conv, ANNOTATION, .name = "conv", .op_type = "Conv2D", .device = "/device:GPU:0");
-    STEPTRACE_SITE(launch, LAUNCH, .name = "winograd", .options = "correlation");
+    STEPTRACE_SITE(launch, LAUNCH, .name = "winograd", .options = "correlation, device, stream");
     STEPTRACE_SITE(kernel, DEVICE_WORK, .name = "winograd", .device = "/device:GPU:0",
                    .options = "start, end, stream, correlation");
 
     const steptrace_span op = STEPTRACE_BEGIN(conv);
-    STEPTRACE_RECORD(launch, steptrace_int(17));
+    STEPTRACE_RECORD(launch, steptrace_int(17), TEXT("/device:GPU:0"), steptrace_int(3));
     STEPTRACE_END(op);
     STEPTRACE_RECORD(kernel, steptrace_uint(start), steptrace_uint(start + 40000), steptrace_int(3), steptrace_int(17));
 }

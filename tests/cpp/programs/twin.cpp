@@ -51,7 +51,7 @@ void twin() {
 
     {
         STEPTRACE_ANNOTATION("conv", "Conv2D").device("/device:GPU:0");
-        STEPTRACE_LAUNCH("winograd", 17);
+        STEPTRACE_LAUNCH("winograd", 17).device("/device:GPU:0").stream(3);
     }
     STEPTRACE_DEVICE_WORK("winograd", "/device:GPU:0", start, start + 40'000).stream(3).correlation(17);
 

@@ -30,15 +30,13 @@ constexpr bool spells_a_literal(const char* source) noexcept {
 /// The name of a chained field, which the site keeps from its first event. C++20 checks that it is a constant.
 class FieldName {
 public:
-    template <std::size_t Size>
 #ifdef __cpp_consteval
-    consteval
+    template <std::size_t Size>
+    consteval FieldName(const char (&literal)[Size]) noexcept : text_(literal) {}
 #else
-    constexpr
+    template <std::size_t Size>
+    constexpr FieldName(const char (&literal)[Size]) noexcept : text_(literal) {}
 #endif
-        FieldName(const char (&literal)[Size]) noexcept
-        : text_(literal) {
-    }
 
     /// For a name that changes, call `field` on the guard.
     template <std::size_t Size>
@@ -68,6 +66,14 @@ constexpr bool is_op(std::uint32_t kind) noexcept {
 
 constexpr bool is_transfer(std::uint32_t kind) noexcept {
     return is_among(kind, STEPTRACE_KIND_TRANSFER, STEPTRACE_KIND_SENT, STEPTRACE_KIND_SENDING);
+}
+
+constexpr bool takes_a_group(std::uint32_t kind) noexcept {
+    return is_among(kind, STEPTRACE_KIND_COLLECTIVE, STEPTRACE_KIND_DEVICE_WORK);
+}
+
+constexpr bool takes_a_stream(std::uint32_t kind) noexcept {
+    return is_among(kind, STEPTRACE_KIND_REGION, STEPTRACE_KIND_LAUNCH, STEPTRACE_KIND_DEVICE_WORK);
 }
 
 constexpr bool has_span_guard(std::uint32_t kind) noexcept {
@@ -162,8 +168,7 @@ public:
         return link<Role::role>(#option, value);                                              \
     }
 
-    // Of any event: your own times, the flow that caused it, and a `StepContext` or an id in place of the thread's
-    // step.
+    // Your own times, the flow that caused it, and a `StepContext` or an id in place of the thread's step.
     STEPTRACE_OPTION_(start, start, Time, true)
     STEPTRACE_OPTION_(end, end, Time,
                       has_span_guard(kind) || is_among(kind, STEPTRACE_KIND_STEP, STEPTRACE_KIND_DEVICE_WORK))
@@ -175,25 +180,23 @@ public:
     STEPTRACE_OPTION_(session, session, Text, kind == STEPTRACE_KIND_STEP)
     STEPTRACE_OPTION_(trace, trace, StepLevel, kind == STEPTRACE_KIND_STEP)
 
-    STEPTRACE_OPTION_(device, device, Text,
-                      is_op(kind) || is_among(kind, STEPTRACE_KIND_REGION, STEPTRACE_KIND_DEVICE_WORK))
+    STEPTRACE_OPTION_(device, device, Text, is_op(kind) || takes_a_stream(kind))
     STEPTRACE_OPTION_(label, label, Any, is_op(kind))
     STEPTRACE_OPTION_(scheduled, scheduled, Time, is_op(kind))
     STEPTRACE_OPTION_(kernel_start, kernel_start, Time, is_op(kind))
     STEPTRACE_OPTION_(kernel_end, kernel_end, Time, is_op(kind))
 
-    STEPTRACE_OPTION_(bytes, bytes, Integer,
-                      is_transfer(kind) || is_among(kind, STEPTRACE_KIND_COLLECTIVE, STEPTRACE_KIND_DEVICE_WORK))
+    STEPTRACE_OPTION_(bytes, bytes, Integer, is_transfer(kind) || takes_a_group(kind))
     STEPTRACE_OPTION_(id, id, Any, is_transfer(kind))
     STEPTRACE_OPTION_(method, method, Text, kind == STEPTRACE_KIND_TRANSFER)
     STEPTRACE_OPTION_(details, details, Any, kind == STEPTRACE_KIND_TRANSFER)
 
-    STEPTRACE_OPTION_(group, group, Text, is_among(kind, STEPTRACE_KIND_COLLECTIVE, STEPTRACE_KIND_DEVICE_WORK))
-    STEPTRACE_OPTION_(seq, seq, Integer, is_among(kind, STEPTRACE_KIND_COLLECTIVE, STEPTRACE_KIND_DEVICE_WORK))
-    STEPTRACE_OPTION_(size, size, Integer, is_among(kind, STEPTRACE_KIND_COLLECTIVE, STEPTRACE_KIND_DEVICE_WORK))
-    STEPTRACE_OPTION_(rank, rank, Integer, is_among(kind, STEPTRACE_KIND_COLLECTIVE, STEPTRACE_KIND_DEVICE_WORK))
+    STEPTRACE_OPTION_(group, group, Text, takes_a_group(kind))
+    STEPTRACE_OPTION_(seq, seq, Integer, takes_a_group(kind))
+    STEPTRACE_OPTION_(size, size, Integer, takes_a_group(kind))
+    STEPTRACE_OPTION_(rank, rank, Integer, takes_a_group(kind))
 
-    STEPTRACE_OPTION_(stream, stream, Any, is_among(kind, STEPTRACE_KIND_REGION, STEPTRACE_KIND_DEVICE_WORK))
+    STEPTRACE_OPTION_(stream, stream, Any, takes_a_stream(kind))
     STEPTRACE_OPTION_(correlation, correlation, Integer,
                       is_among(kind, STEPTRACE_KIND_LAUNCH, STEPTRACE_KIND_DEVICE_WORK))
     STEPTRACE_OPTION_(clock_domain, clock_domain, Text, kind == STEPTRACE_KIND_DEVICE_WORK)
@@ -213,15 +216,15 @@ public:
         return link<Role::Integer>("category", value);
     }
 
-    /// An op that is not expensive has level 2.
+    /// An op that is not expensive has level 2. Here and below, the last parameter is a temporary for the link to
+    /// borrow.
     STEPTRACE_INLINE auto expensive(bool is_expensive, unsigned&& its_level = 0) const noexcept {
         static_assert(is_op(kind), "steptrace: this kind of event has no option `expensive`");
         its_level = is_expensive ? 1 : 2;
         return level(its_level);
     }
 
-    /// Ends `previous` and begins this span on one reading of the clock: `running =
-    /// STEPTRACE_BEGIN_...().after(running)`.
+    /// Ends `previous` and begins this span on one reading of the clock. Assign the result to `previous`.
     STEPTRACE_INLINE auto after(Span& previous, Span*&& place = nullptr) const noexcept {
         static_assert(is_op(kind) || kind == STEPTRACE_KIND_REGION,
                       "steptrace: this kind of event has no option `after`");

@@ -84,16 +84,15 @@ public:
     STEPTRACE_INLINE ~Span() { end(); }
 
     /// Ends it now. If an exception is unwinding through it, it is marked `panicked`, which counts as failed.
-    STEPTRACE_INLINE void end() noexcept {STEPTRACE_IF_HELD_({
-        if (detail::uncaught_exceptions() > exceptions_) detail::mark(raw_, STEPTRACE_FACT_PANICKED);
-        steptrace_end(release());
-    })}
+    STEPTRACE_INLINE void end() noexcept {
+        STEPTRACE_IF_HELD_({
+            if (detail::uncaught_exceptions() > exceptions_) detail::mark(raw_, STEPTRACE_FACT_PANICKED);
+            steptrace_end(release());
+        });
+    }
 
     /// Whether it holds a span, so that what would be added to it is worth preparing.
-    STEPTRACE_INLINE explicit
-    operator bool() const noexcept {
-        return STEPTRACE_COMPILED_IN && raw_.id != 0;
-    }
+    STEPTRACE_INLINE explicit operator bool() const noexcept { return STEPTRACE_COMPILED_IN && raw_.id != 0; }
 
     /// Takes it off this thread, so that any thread can add to it and end it. Do this before a `co_await`.
     STEPTRACE_INLINE void detach() noexcept { STEPTRACE_IF_HELD_(raw_ = steptrace_detach(raw_)); }
@@ -104,7 +103,7 @@ public:
         STEPTRACE_IF_HELD_({
             detail::Room<T> room;
             steptrace_field(raw_, detail::text_value(name), detail::any_value(value, room));
-        })
+        });
     }
 
     template <class T>
@@ -146,10 +145,12 @@ public:
         if (*this) set(STEPTRACE_FACT_INPUT, detail::text_value(name));
     }
 
-    STEPTRACE_INLINE void output([[maybe_unused]] const Output& tensor) const noexcept {STEPTRACE_IF_HELD_({
-        const steptrace_output whole = tensor.raw();
-        steptrace_add_output(raw_, &whole);
-    })}
+    STEPTRACE_INLINE void output([[maybe_unused]] const Output& tensor) const noexcept {
+        STEPTRACE_IF_HELD_({
+            const steptrace_output whole = tensor.raw();
+            steptrace_add_output(raw_, &whole);
+        });
+    }
 
     STEPTRACE_INLINE void memory([[maybe_unused]] const MemoryUse& use) const noexcept {
         STEPTRACE_IF_HELD_(steptrace_add_memory(raw_, &use.raw()));
