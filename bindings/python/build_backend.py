@@ -9,7 +9,8 @@ import json
 import os
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,22 @@ ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "target/wheel-data"
 
 os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
-build_sdist = maturin.build_sdist
+
+
+@contextmanager
+def data_folder() -> Iterator[Path]:
+    """It is removed afterwards, so that maturin alone fails in place of packing an old library."""
+    shutil.rmtree(DATA, ignore_errors=True)
+    DATA.mkdir(parents=True)
+    try:
+        yield DATA
+    finally:
+        shutil.rmtree(DATA)
+
+
+def build_sdist(sdist_directory: str, config_settings: Mapping[str, Any] | None = None) -> str:
+    with data_folder():
+        return str(maturin.build_sdist(sdist_directory, config_settings))
 
 
 def built(package: str, file_name: str, options: list[str]) -> Path:
@@ -41,16 +57,12 @@ def build_wheel(
     chosen, _ = parser.parse_known_args(maturin.get_maturin_pep517_args(config_settings))
     options = [f"--{name}={value}" for name, value in vars(chosen).items() if value]
 
-    site = DATA / "platlib"
-    shutil.rmtree(DATA, ignore_errors=True)
-    try:
+    with data_folder() as data:
+        site = data / "platlib"
         shutil.copytree(ROOT / "bindings/python/startup", site, ignore=shutil.ignore_patterns("__pycache__"))
         shutil.copytree(ROOT / "bindings/c/include", site / "steptrace/include")
         for package, place in [("steptrace-c", "lib/libsteptrace.so"), ("steptrace-cli", "bin/steptrace")]:
             file = site / "steptrace" / place
             file.parent.mkdir()
             file.symlink_to(built(package, file.name, options))
-        name: str = maturin.build_wheel(wheel_directory, config_settings, metadata_directory)
-        return name
-    finally:
-        shutil.rmtree(DATA, ignore_errors=True)
+        return str(maturin.build_wheel(wheel_directory, config_settings, metadata_directory))

@@ -18,7 +18,8 @@ def test_it_is_one_abi3_wheel_that_needs_nothing():
     assert all("extra ==" in requirement for requirement in installed.requires)
     assert installed.version == steptrace.__version__
     names = {str(file) for file in installed.files}
-    assert {"steptrace/py.typed", "steptrace/_native.pyi", "steptrace/include/steptrace.h"} <= names
+    assert {"steptrace/py.typed", "steptrace/_native.pyi", "steptrace.pth"} <= names
+    assert {"steptrace.h", "steptrace.hpp"} <= {path.name for path in Path(steptrace.get_include()).iterdir()}
 
 
 def test_the_tag_holds_for_the_library_and_the_tool_too():
@@ -41,6 +42,12 @@ def test_the_command_records_with_no_compiler_in_sight(tmp_path):
         check=True,
     )
     assert "from Python" in done.stdout + done.stderr
+
+
+def test_the_command_gives_nvtx_the_wheels_library(tmp_path):
+    command = [BIN / "steptrace", "record", "--", "printenv", "NVTX_INJECTION64_PATH"]
+    shown = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()[0]
+    assert Path(shown).samefile(Path(steptrace.get_library_dir(), "libsteptrace.so"))
 
 
 def test_the_command_passes_on_no_ignored_signal(tmp_path):
