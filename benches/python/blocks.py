@@ -62,8 +62,10 @@ if is_on:
     if events.written != 4 * BLOCKS * SLICES or events.dropped:
         sys.exit(f"the recording has {events}")
 
-# This comes last, since a tracer slows down the whole interpreter. The floor runs while it is stopped.
+# A tracer slows down the whole interpreter from when it is made until it is stopped, and the floor must not feel that.
 tracer = VizTracer(tracer_entries=100_000, verbose=0)
+tracer.start()
+tracer.stop()
 logged = loop("with tracer.log_event('x'): pass")
 
 

@@ -253,8 +253,12 @@ impl Object {
     }
 
     pub(crate) fn attribute(&self, name: &CStr) -> Result<Self> {
-        // SAFETY: the call gives a new reference.
-        unsafe { Self::from_new(ffi::PyObject_GetAttrString(self.as_ptr(), name.as_ptr())) }
+        // A name that is made anew each time would crowd the program's own out of Python's cache of attributes.
+        // SAFETY: each call gives a new reference.
+        unsafe {
+            let name = Self::from_new(ffi::PyUnicode_InternFromString(name.as_ptr()))?;
+            Self::from_new(ffi::PyObject_GetAttr(self.as_ptr(), name.as_ptr()))
+        }
     }
 
     pub(crate) fn set_attribute(&self, name: &CStr, value: &Self) -> Result<()> {
