@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 use steptrace_decode::Span;
 
-use super::recent::Recent;
+use super::recent::{Recent, WINDOW_NS};
 use crate::distribution::Distribution;
 
 /// However slow the steps are, the figures rest on those of at least so many different seconds.
@@ -114,11 +114,15 @@ impl Steps {
         all.percentile_ns(50)
     }
 
-    /// It falls once the next step is overdue.
+    /// It falls once the next step is overdue, and is 0 after a window without one.
     pub(super) fn per_second(&self, now_ns: u64) -> Option<f64> {
         let (from_ns, until_ns) = (self.buckets.iter().next()?.from_ns, self.counted_until_ns?);
         let (count, busy_ns) = (self.durations().map(Distribution::count).sum::<u64>(), until_ns.checked_sub(from_ns)?);
-        let ns = busy_ns.max(now_ns.saturating_sub(from_ns + busy_ns / count.max(1)));
+        let (period_ns, silent_ns) = (busy_ns / count.max(1), now_ns.saturating_sub(until_ns));
+        if silent_ns > WINDOW_NS.max(period_ns.saturating_mul(2)) {
+            return Some(0.0);
+        }
+        let ns = busy_ns + silent_ns.saturating_sub(period_ns);
         (ns > 0).then(|| count as f64 * 1e9 / ns as f64)
     }
 }

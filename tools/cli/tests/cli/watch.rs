@@ -92,7 +92,7 @@ fn a_step_that_several_threads_open_counts_once() {
 
 #[test]
 fn a_heartbeat_does_not_hide_a_stuck_step() {
-    let watch = watch(1, 8, |recording, _, from_ns| {
+    let watch = watch(1, 12, |recording, _, from_ns| {
         let (mut main, mut heartbeat) = (recording.thread("main"), recording.thread("heartbeat"));
         if from_ns == SECOND {
             main.step(0, SECOND..SECOND + MS, |_| {});
@@ -102,6 +102,7 @@ fn a_heartbeat_does_not_hide_a_stuck_step() {
         heartbeat.point(Site::instant("beat"), from_ns + 900 * MS, &[]);
     });
     let view = watch.view();
-    assert!(matches!(standings(&view)[..], [Standing::Stuck(ns)] if ns.abs_diff(8 * SECOND) < 10 * MS), "{view:?}");
+    assert!(matches!(standings(&view)[..], [Standing::Stuck(ns)] if ns.abs_diff(12 * SECOND) < 10 * MS), "{view:?}");
     assert_eq!(view.processes[0].inside.unwrap().name, "load");
+    assert_eq!(view.sessions[0].per_second, 0.0);
 }
