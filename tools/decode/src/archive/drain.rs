@@ -16,11 +16,12 @@ use steptrace_format::word_of;
 use super::captures::AddedCaptures;
 use super::copy::{ArchiveWriter, Copied, Cursor, described};
 use super::frame::{FileHeader, kind};
-use super::live_ring::{LiveRing, Staging, Urgency, read_slots};
+use super::live_ring::{LiveRing, Staging, Urgency};
 use super::writer::state_words;
 use crate::description::{Description, State};
 use crate::source::file::WordFile;
 use crate::source::live_names::LiveNames;
+use crate::source::live_slots::read_slots;
 use crate::source::{RingIndex, folder};
 
 /// An event is in the archive after two of these at most.

@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::Acquire;
 
 use steptrace_format::layout::{BlockHeader, RingHeader};
 use steptrace_format::memory::Source;
-use steptrace_format::slot::{self, Occupied};
 use steptrace_format::{block, reader, word_of};
 
 use super::copy::Cursor;
 use super::writer::{Blocks, CHUNK_WORDS, Framer, state_words};
-use crate::source::file::{Settled, WordFile};
+use crate::source::file::WordFile;
+use crate::source::live_slots::read_slots;
 
 /// The most chunks that one ring gets before the others have their turns.
 const CHUNKS_A_TURN: usize = 4;
@@ -25,25 +25,6 @@ pub(super) enum Urgency {
     Tick,
     /// Everything.
     Last,
-}
-
-/// The occupied ones of `count` slots at word `at`. It is `slot::copy` for all of them in three reads.
-pub(super) fn read_slots(file: &WordFile, at: usize, count: usize) -> Vec<Occupied> {
-    let count = count.min(file.words().saturating_sub(at) / slot::WORDS);
-    let read = || {
-        let mut words = vec![0; count * slot::WORDS];
-        file.copy_words(at, &mut words);
-        // Partners: the stores and the fence in `slot::claim`. It keeps the three reads in order.
-        file.fence(Acquire);
-        words
-    };
-    let before = read();
-    if reader::occupied_slots(&Settled(&before), 0, count).next().is_none() {
-        return Vec::new();
-    }
-    let (copy, after) = (read(), read());
-    let starts = (0..count).map(|index| index * slot::WORDS).filter(|&start| before[start] == after[start]);
-    starts.filter_map(|start| slot::copy(&Settled(&copy), start)).collect()
 }
 
 pub(super) struct LiveRing {

@@ -4,6 +4,7 @@ pub(crate) mod file;
 pub(crate) mod folder;
 mod image;
 pub(crate) mod live_names;
+pub(crate) mod live_slots;
 pub(crate) mod outline;
 pub(crate) mod relocated;
 pub(crate) mod ring_index;

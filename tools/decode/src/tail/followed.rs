@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Acquire;
 use steptrace_folder::{Life, life};
 use steptrace_format::layout::{Anchor, BlockHeader, NAMES_FILE, RingHeader, SpanRef};
 use steptrace_format::memory::Source;
-use steptrace_format::reader::{self, Image, Original};
+use steptrace_format::reader::{Image, Original};
 use steptrace_format::{block, word_of};
 
 use crate::clock;
@@ -17,6 +17,7 @@ use crate::pairing::Round;
 use crate::process::Process;
 use crate::source::file::WordFile;
 use crate::source::live_names::LiveNames;
+use crate::source::live_slots::copy_ring;
 use crate::source::{self, Contents, RingIndex, folder, relocated};
 
 /// So many anchors go on to the next round, whose first records lie between them and its own.
@@ -51,8 +52,8 @@ struct News<'a> {
 impl Original for News<'_> {
     fn rings(&self, since_ns: u64) -> impl Iterator<Item = Option<Vec<u64>>> {
         folder::live_rings(self.folder).filter_map(move |(file, header)| match self.marks.get(&header.number) {
-            Some(mark) => (!mark.is_at_the_end(&file, &header)).then(|| reader::copy_ring(&file, mark.since_ns)),
-            None => Some(reader::copy_ring(&file, since_ns)),
+            Some(mark) => (!mark.is_at_the_end(&file, &header)).then(|| copy_ring(&file, &header, mark.since_ns)),
+            None => Some(copy_ring(&file, &header, since_ns)),
         })
     }
 
