@@ -56,7 +56,9 @@ def beside_hta(trace: Path) -> None:
         theirs.append((time.perf_counter() - started[0], cpu_s() - started[1]))
     for at, clock in enumerate(["wall", "CPU"]):
         own_s, their_s = (min(times[at] for times in each) for each in (ours, theirs))
-        print(f"{clock:4}  steptrace {own_s:.3f} s  HolisticTraceAnalysis {their_s:.2f} s  {their_s / own_s:.1f} x as fast")
+        print(
+            f"{clock:4}  steptrace {own_s:.3f} s  HolisticTraceAnalysis {their_s:.2f} s  {their_s / own_s:.1f} x as fast"
+        )
 
 
 def one_step() -> bytes:
@@ -73,7 +75,9 @@ def one_step() -> bytes:
         grid: dict[str, object] = {"registers per thread": 32, "blocks per SM": 0.5, "grid": [op % 9, 1, 1]}
         for depth in range(3):
             name = f"aten::op{op % 200 + depth}"
-            events.append(event("cpu_op", name, thread, at_us + depth, 90 - depth * 9, {"External id": number, **shapes}))
+            events.append(
+                event("cpu_op", name, thread, at_us + depth, 90 - depth * 9, {"External id": number, **shapes})
+            )
         events.append(event("cuda_runtime", "cudaLaunchKernel", thread, at_us + 9, 9, {"correlation": number}))
         place = {"device": 0, "stream": 7, "correlation": number}
         events.append(event("kernel", f"void kernel<{op % 99}>(float*)", 7, at_us + 20, 300, {**place, **grid}))
@@ -91,7 +95,10 @@ def growth(megabytes: int) -> None:
                     out.write(step.replace(b"@", str(1000 + number).encode()))
                 out.write(b"{}]}")
             gigabytes = trace.stat().st_size / 1e9
-            for command, cost in [("import", run_tool("import", trace, "-o", archive)), ("summary", run_tool("summary", trace))]:
+            for command, cost in [
+                ("import", run_tool("import", trace, "-o", archive)),
+                ("summary", run_tool("summary", trace)),
+            ]:
                 print(
                     f"{command:7} {gigabytes:.2f} GB  {cost.wall_s:5.1f} s  {cost.cpu_s / gigabytes:.2f} s of CPU a GB"
                     f"  peak {cost.peak_mib:.0f} MiB"

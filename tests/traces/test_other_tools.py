@@ -50,7 +50,9 @@ def test_hta_says_the_same_of_our_export_as_of_the_trace(tool, tmp_path, trace, 
     assert list(ours.t.traces) == [rank]
     assert [found[1:] for found in kernels(ours, rank)] == [found[1:] for found in kernels(theirs, rank)]
     for question in ["get_temporal_breakdown", "get_comm_comp_overlap"]:
-        answers = [getattr(analysis, question)(visualize=False).set_index("rank").loc[rank] for analysis in (ours, theirs)]
+        answers = [
+            getattr(analysis, question)(visualize=False).set_index("rank").loc[rank] for analysis in (ours, theirs)
+        ]
         assert dict(answers[0]) == pytest.approx(dict(answers[1]), rel=0.002)
 
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use steptrace_decode::Context;
-use steptrace_decode::file_kind::belongs_to_recording;
+use steptrace_decode::file_kind::{FileKind, belongs_to_recording};
 use steptrace_format::layout::PROCESS_FILE;
 
 use crate::chrome;
@@ -21,8 +21,10 @@ const ENDINGS: [&str; 5] = ["json", "trace", "pb", "pbtxt", "textproto"];
 pub fn traces_in(path: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
     if path.is_file() {
-        found
-            .extend(open(path, &Context::default()).is_ok_and(|(format, _)| format.is_some()).then(|| path.to_owned()));
+        let is_known = open(path, &Context::default()).is_ok_and(|(format, _)| format.is_some());
+        // The importer then says what is wrong with it.
+        let is_meant = || has_ending(path) && !matches!(FileKind::of(path), Ok(FileKind::Archive { .. }));
+        found.extend((is_known || is_meant()).then(|| path.to_owned()));
     } else if list(path, SEARCH_DEPTH, &mut found).is_some() {
         found.retain(|file| is_trace(file));
         found.sort();
@@ -32,17 +34,21 @@ pub fn traces_in(path: &Path) -> Vec<PathBuf> {
     found
 }
 
+fn has_ending(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    name.strip_suffix(".gz").unwrap_or(&name).rsplit_once('.').is_some_and(|(_, ending)| ENDINGS.contains(&ending))
+}
+
 /// Adds the files that have a trace's ending. Returns `None` on coming to a recording.
 fn list(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Option<()> {
     if belongs_to_recording(&folder.join(PROCESS_FILE)) {
         return None;
     }
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let (path, name) = (entry.path(), entry.file_name().to_string_lossy().to_ascii_lowercase());
-        let ending = name.strip_suffix(".gz").unwrap_or(&name).rsplit_once('.').map(|(_, ending)| ending);
-        if name.starts_with('.') {
+        let path = entry.path();
+        if entry.file_name().as_encoded_bytes().starts_with(b".") {
             continue;
-        } else if ending.is_some_and(|ending| ENDINGS.contains(&ending)) && path.is_file() {
+        } else if has_ending(&path) && path.is_file() {
             found.push(path);
         } else if depth > 0 && path.is_dir() {
             list(&path, depth - 1, found)?;

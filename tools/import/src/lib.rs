@@ -25,7 +25,7 @@ mod sources;
 mod tensorflow;
 mod timeline;
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::Path;
 
 use steptrace_decode::Context;
@@ -47,13 +47,25 @@ pub struct Imported {
     pub notes: Vec<String>,
 }
 
+fn not_a_trace(input: impl Read) -> Error {
+    let mut start = Vec::new();
+    let _ = input.take(16).read_to_end(&mut start);
+    let found = if start.is_empty() { "is empty".to_owned() } else { format!("begins with `{}`", start.escape_ascii()) };
+    Error::new(format_args!("expected Chrome's JSON format or TensorFlow's StepStats, and it {found}")).at(0)
+}
+
 /// Writes one archive of these traces. Those of one job become one run.
 ///
 /// # Errors
 ///
 /// If a trace cannot be read or is not well formed, if none has any event, if `out` fails, or if `context` is cancelled.
 pub fn import(traces: &[impl AsRef<Path>], context: &Context, out: impl Write + 'static) -> Result<Imported, Error> {
-    let paths = || traces.iter().map(AsRef::as_ref);
+    import_paths(&traces.iter().map(AsRef::as_ref).collect::<Vec<_>>(), context, Box::new(out))
+}
+
+/// It is not generic, so that the readers are compiled once.
+fn import_paths(traces: &[&Path], context: &Context, out: Box<dyn Write>) -> Result<Imported, Error> {
+    let paths = || traces.iter().copied();
     let mut timeline = Timeline::default();
     let bytes = paths().filter_map(|path| path.metadata().ok()).map(|found| found.len()).sum();
     context.pass(bytes, || {
@@ -62,7 +74,7 @@ pub fn import(traces: &[impl AsRef<Path>], context: &Context, out: impl Write + 
                 Some(Format::Json) => chrome::read(path, input, &mut timeline),
                 Some(Format::Protobuf) => tensorflow::read_binary(path, input, &mut timeline),
                 Some(Format::ProtobufText) => tensorflow::read_text(path, input, &mut timeline),
-                None => Err(Error::new("it is not a trace in Chrome's JSON format, nor TensorFlow's StepStats")),
+                None => Err(not_a_trace(input)),
             });
             read.map_err(|error| error.in_file(path))
         })

@@ -40,6 +40,13 @@ impl Job {
             number.into_iter().for_each(|number| add(out, name, Value::Uint(number)));
         }
         out.push(b'}');
+        // HolisticTraceAnalysis stores row numbers in a type that just fits the correlation ids, and pandas 3 fails if they
+        // overflow it. This one id makes it wide enough.
+        if process.may_have(EventKind::DeviceWork) {
+            out.extend_from_slice(b",\n");
+            out.extend_from_slice(br#"{"ph":"M","name":"ids","cat":"steptrace","pid":0,"tid":0,"ts":0,"dur":0,"#);
+            out.extend_from_slice(br#""args":{"correlation":2147483647}}"#);
+        }
     }
 
     /// Names the rank as PyTorch does, if there is only one. HolisticTraceAnalysis needs the space after the colon.

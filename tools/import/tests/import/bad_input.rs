@@ -36,8 +36,8 @@ fn what_is_no_trace_is_told_so() {
     assert_refused(r#"{"traceEvents": {}}"#, Some(16), "expected an array of events");
     assert_refused(r#"{"schemaVersion": 1, "devi"#, Some(26), "it ends before its events begin");
     assert_refused("[]", None, "there are no events in it");
-    assert_refused("name,start\n", None, "it is not a trace");
-    assert_refused("", None, "it is not a trace");
+    assert_refused("name,start\n", Some(0), "and it begins with `name,start\\n`");
+    assert_refused("", Some(0), "and it is empty");
 }
 
 #[test]

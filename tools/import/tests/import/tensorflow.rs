@@ -85,7 +85,7 @@ fn text_and_bare_stepstats_equal_the_binary_run_metadata() {
 
 #[test]
 fn the_text_form_has_many_spellings() {
-    let text = "\u{feff}# A comment\r\ndev_stats: < device: '/cpu:0'; other: [1, -2.5e3, {a: INF}] [ext.name] { }\r\n\
+    let text = "\u{feff}# A comment\rdev_stats: < device: '/cpu:0'; other: [1, -2.5e3, {a: INF}] [ext.name] { }\r\n\
         node_stats: [{ node_name: \"\\303\\xa9\" '\\'\\n', all_start_micros: 5, all_end_rel_micros: 2 }] >";
     assert_eq!(import_files(&[("stats.pbtxt", text)]).shapes(), [("step", 0, 2, 0), ("é'\n", 0, 2, 2)]);
 }
