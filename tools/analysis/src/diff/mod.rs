@@ -4,6 +4,7 @@
 
 mod samples;
 mod statistics;
+mod tail;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,6 +14,7 @@ use steptrace_decode::{Category, Context, EventKind, Report, Row, Run, Selection
 use self::samples::{Busiest, Ops, Plan, Samples, Series};
 pub use self::statistics::{Change, Verdict};
 use self::statistics::{Judge, MOST_BATCHES};
+pub use self::tail::{MeanChange, StepTimes, Tail};
 use crate::Result;
 use crate::json::{self, Completeness};
 use crate::summary::{Summary, Totals, summary};
@@ -37,6 +39,8 @@ pub struct Diff {
     pub failed: bool,
     /// The whole.
     pub total: Total,
+    /// The mean and the slow steps, if the total is the step time of runs or windows.
+    pub tail: Option<Tail>,
     /// Real changes first, and then by the size of the change.
     pub categories: Vec<CategoryChange>,
     /// In the same order.
@@ -266,6 +270,7 @@ pub fn diff(runs: [&Run; 2], selections: [&Selection; 2], context: &Context) -> 
         basis: Basis::Calls,
         failed: false,
         total: Total { measure: Measure::SelfTime, verdict: Verdict::Unknown, change: Change::default() },
+        tail: None,
         categories: Vec::new(),
         ops: Vec::new(),
     };
@@ -286,10 +291,16 @@ pub fn diff(runs: [&Run; 2], selections: [&Selection; 2], context: &Context) -> 
         });
         let ops: Ops = rows.iter().cloned().zip(0..).collect();
         let take = |side: usize| samples::take(runs[side], &of_spans[side], &plans[side], &ops, context);
-        let all = diff.compare_samples(&mut judge, runs[1], rows, [take(0)?, take(1)?]);
         let chooses_spans =
             |of: &Selection| of.names.len() + of.categories.len() + of.threads.len() > 0 || of.min_duration_ns > 0;
         let is_step_time = !of_spans.iter().any(chooses_spans) && (has_steps || of_spans[0].conditions.is_empty());
+        let taken = [take(0)?, take(1)?];
+        let means = rows.iter().enumerate().map(|(op, row)| {
+            let [a_ns, b_ns] = taken.each_ref().map(|side| side[op].0.mean_ns.round() as u64);
+            MeanChange { row: row.clone(), a_ns, b_ns }
+        });
+        diff.tail = (is_step_time && diff.basis != Basis::Steps).then(|| Tail::new(&series, means));
+        let all = diff.compare_samples(&mut judge, runs[1], rows, taken);
         let [old, new] = [0, 1].map(|side| match is_step_time {
             true => Samples { times_ns: plans[side].step_times(), ..Samples::default() },
             false if all[side].times_ns.is_empty() => {

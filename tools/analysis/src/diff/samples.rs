@@ -95,6 +95,10 @@ impl<'a> Series<'a> {
         (next.checked_sub(1), from_ns.unwrap_or(0)..until_ns.unwrap_or(self.end_ns))
     }
 
+    pub(super) fn whole_steps(&self) -> impl Iterator<Item = Step<'a>> {
+        self.members.iter().filter(|member| member.whole > 0).filter_map(|member| self.step(member))
+    }
+
     fn step(&self, member: Member) -> Option<Step<'a>> {
         self.steps.get(StepNumber::new(member.number as usize)).within(&self.selection.processes)
     }

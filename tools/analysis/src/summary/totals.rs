@@ -83,13 +83,6 @@ impl Totals {
         self.busy_ns = ns.map(|ns| self.busy_ns.unwrap_or(0).saturating_add(ns)).or(self.busy_ns);
     }
 
-    /// Adds an event that has [no more](has_more_than_times). Returns by how many bytes the totals grew.
-    #[inline(always)]
-    pub(super) fn add_times(&mut self, ns: u64, self_ns: u64) -> usize {
-        self.self_ns = self.self_ns.saturating_add(self_ns);
-        self.durations.add(ns)
-    }
-
     fn add_size(&mut self, bytes: Option<u64>, ns: u64) {
         if let Some(bytes) = bytes {
             self.bytes = Some(self.bytes.unwrap_or(0).saturating_add(bytes));
@@ -120,7 +113,8 @@ impl Totals {
         let mut grown =
             span.scheduled_ns().map_or(0, |ready_ns| self.waits.add(span.start_ns().saturating_sub(ready_ns)));
         if let Some(ns) = known_duration_ns(&event) {
-            grown += self.add_times(ns, span.self_ns());
+            grown += self.durations.add(ns);
+            self.self_ns = self.self_ns.saturating_add(span.self_ns());
             self.add_busy(span.busy_ns());
             self.later_polls += u64::from(span.keys().contains(key::POLL));
             self.add_size(span.bytes().filter(|_| !has_failed && !is_cancelled), ns);
@@ -178,9 +172,24 @@ impl Serialize for Totals {
 /// All that most events add to their rows, in one cache line.
 #[derive(Default)]
 #[repr(align(64))]
-struct Times {
+pub(super) struct Times {
     durations: Distribution,
     self_ns: u64,
+}
+
+impl Times {
+    /// Returns by how many bytes they grew.
+    #[inline(always)]
+    pub(super) fn add(&mut self, ns: u64, self_ns: u64) -> usize {
+        self.self_ns = self.self_ns.saturating_add(self_ns);
+        self.durations.add(ns)
+    }
+}
+
+impl From<Times> for Totals {
+    fn from(Times { durations, self_ns }: Times) -> Self {
+        Self { durations, self_ns, ..Self::default() }
+    }
 }
 
 /// The totals of every row, for as long as they fit.
@@ -225,9 +234,7 @@ impl TotalsByRow {
         for Self { times, others, bytes_left } in parts {
             bytes_left?;
             let used = run.rows().zip(times).filter(|(_, times)| times.durations.max_ns().is_some());
-            let timed = used.map(|((id, _), Times { durations, self_ns })| {
-                (id, Totals { durations, self_ns, ..Totals::default() })
-            });
+            let timed = used.map(|((id, _), times)| (id, Totals::from(times)));
             for (id, totals) in timed.chain(others) {
                 all.entry(id).and_modify(|sum| sum.merge(&totals)).or_insert(totals);
             }
@@ -251,8 +258,7 @@ fn add_times(all: &mut Vec<Times>, batch: &Batch<'_>, first: usize) -> Result<(u
             all.resize_with(all.len() + added, Times::default);
             return Ok((at, added * size_of::<Times>()));
         };
-        times.self_ns = times.self_ns.saturating_add(self_ns[at]);
-        if let grown @ 1.. = times.durations.add(end_ns[at] - start_ns[at]) {
+        if let grown @ 1.. = times.add(end_ns[at] - start_ns[at], self_ns[at]) {
             return Ok((at + 1, grown));
         }
     }

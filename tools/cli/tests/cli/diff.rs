@@ -235,3 +235,18 @@ fn two_windows_of_one_run_compare_by_steps_or_by_times() {
     steptrace(&["diff", "0..99", "100..200"], path).exits(1).says("no step 200");
     steptrace(&["diff", "5..1s", "100.."], path).exits(1).says("a window has two times");
 }
+
+#[test]
+fn a_few_slow_steps_that_are_gone_are_mentioned_with_their_op() {
+    let dir = tempdir().unwrap();
+    let spiky = Job { percent: |step, op| if step % 25 == 9 && op == 7 { 9000 + step } else { 100 }, ..PLAIN };
+    [("spiky", spiky), ("fixed", Job { seed: 2, ..PLAIN }), ("again", Job { seed: 3, ..PLAIN })]
+        .into_iter()
+        .for_each(|(id, job)| job.write_into(dir.path(), id));
+    let found = json(&["diff", "spiky", "fixed"], &dir);
+    assert_eq!((&found["total"]["verdict"], &found["tail"]["ops"][0]["name"]), (&json!("noise"), &json!("op7")));
+    assert_eq!(["a", "b"].map(|side| &found["tail"][side]["slow_steps"]), [&json!(3), &json!(0)]);
+    let text = steptrace(&["diff", "spiky", "fixed"], &dir).exits(0).stdout;
+    assert!(text.contains("twice the median: 3 of 60") && text.contains("changes most in op7 (-"), "{text}");
+    assert_eq!(json(&["diff", "fixed", "again"], &dir)["tail"]["notable"], false);
+}

@@ -110,3 +110,30 @@ fn an_unknown_key_lists_the_fields() {
     let text = steptrace(&["summary", "--by", " 'tenant' "], &dir).exits(0).stdout;
     assert!(text.contains("us-east") && text.ends_with("Left out for having no tenant: 6 names\n"), "{text}");
 }
+
+/// A filter that keeps everything has the steps' fields read in a pass of their own.
+#[test]
+fn the_fields_of_steps_give_the_same_groups_in_one_pass_as_in_two() {
+    // Rings that wrap lose the spans of steps whose other events are still there. A second rank has some of those.
+    for (ranks, buffer_bytes) in [(1, 64 << 20), (1, 256 << 10), (2, 256 << 10)] {
+        let dir = tempdir().unwrap();
+        for rank in 0..ranks {
+            Process::new().run("job").rank(rank).buffer_bytes(buffer_bytes << rank).write(&dir, |recording| {
+                let (mut main, mut worker) = (recording.thread("main"), recording.thread("worker"));
+                let [size, padding] = ["size", "padding"].map(|name| recording.field(name));
+                for id in 0..6000 {
+                    let (start, session) = (id * 1000, (id % 7 == 0).then_some("other"));
+                    let (open, step) = main.begin_step(id, session, start);
+                    let fields = [(padding, Value::Uints(&[0; 9])), (size, (mix(id, rank) % 9).into())];
+                    main.amend(&open, &fields[..2 - session.iter().count()]);
+                    main.end(open, start + 900);
+                    worker.enter(step);
+                    let bytes = [(key::BYTES, id.into())];
+                    worker.span(Site::region("work"), start..start + id % 800, &bytes[..id as usize % 2]);
+                }
+            });
+        }
+        let by_size = |filters: &[&str]| json(&[&["summary", "--by", "size"], filters].concat(), &dir);
+        assert_eq!(by_size(&[]), by_size(&["--name", "*"]));
+    }
+}

@@ -66,7 +66,7 @@ impl<'a> Event<'a> {
     }
 
     #[inline(always)]
-    fn resolve(&self, key: u32, value: Raw<'a>) -> Option<Value<'a>> {
+    pub(super) fn resolve(&self, key: u32, value: Raw<'a>) -> Option<Value<'a>> {
         let is_time = matches!(
             key,
             key::START | key::END | key::SCHEDULED | key::KERNEL_START | key::KERNEL_END | key::ALLOCATED_AT

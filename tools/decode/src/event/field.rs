@@ -1,7 +1,7 @@
 //! Reading one field of very many events.
 
-use steptrace_format::attribute::Attributes;
-use steptrace_format::{EventKind, key};
+use steptrace_format::attribute::{Attributes, Raw};
+use steptrace_format::key;
 
 use super::Event;
 use crate::batch::{Flags, Keys};
@@ -34,28 +34,20 @@ impl Field {
         self.indexes.iter().any(|indexes| !indexes.is_empty())
     }
 
-    /// Whether the call site of some step names it. A step can also be given it later.
-    pub fn is_declared_by_a_step(&self, run: &Run) -> bool {
-        run.processes().iter().zip(&self.indexes).any(|(process, indexes)| {
-            let mut steps = process.names.sites().iter().filter(|site| site.kind == EventKind::Step);
-            steps.any(|site| site.field_names.iter().any(|name| indexes.contains(name)))
-        })
-    }
-
     /// False if an event with these flags and keys does not have it.
     #[inline(always)]
     pub fn may_be_in(&self, flags: Flags, keys: Keys) -> bool {
-        flags.contains(Flags::HAS_FIELDS) || keys.intersects(self.option_keys)
+        flags.contains(Flags::HAS_FIELDS) | keys.intersects(self.option_keys)
     }
 
     /// The event's own latest value for it.
-    #[inline]
+    #[inline(always)]
     pub fn of<'a>(&self, event: &Event<'a>) -> Option<Value<'a>> {
-        let as_field = event.flags().contains(Flags::HAS_FIELDS).then(|| self.as_field(event)).flatten();
+        let as_field = if event.flags().contains(Flags::HAS_FIELDS) { self.as_field(event) } else { None };
         as_field.or_else(|| event.attribute(self.option?))
     }
 
-    #[inline]
+    #[inline(always)]
     fn as_field<'a>(&self, event: &Event<'a>) -> Option<Value<'a>> {
         let (names, site) = (&event.process().names, event.site());
         let (wanted, mut rest, mut latest) =
@@ -74,6 +66,9 @@ impl Field {
                 }
             }
         }
-        event.resolved(latest?).next().map(|(_, value)| value)
+        match Attributes(latest?).next()?.value {
+            Raw::Uint(number) => Some(Value::Uint(number)),
+            other => event.resolve(key::SITE_FIELD, other),
+        }
     }
 }

@@ -6,6 +6,7 @@
 mod adder;
 mod cells;
 mod key;
+mod open_steps;
 mod ranges;
 mod tokens;
 
@@ -14,15 +15,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde::{Serialize, Serializer};
-use steptrace_decode::{Context, Number, Run, Selection};
+use steptrace_decode::{Context, Number, RowId, Run, Selection};
 
 use self::adder::Grouping;
-use self::cells::Cells;
 pub use self::cells::MOST_GROUPS;
 pub use self::key::GroupKey;
 use self::key::Kind;
 pub use self::ranges::MOST_EXACT_NUMBERS;
-use self::tokens::Texts;
 use super::largest::{self, Weight};
 use super::{NameTotals, PointCount, Summary, Totals};
 use crate::{Error, Result, fields, json};
@@ -111,43 +110,36 @@ impl Serialize for By {
 
 /// Adds up the selected events by name and by `key`.
 ///
-/// It takes one pass, and another if steps have the field that is the key.
+/// It takes one pass. A field of steps takes another if there are filters, or if only some of a session's steps have it.
 ///
 /// # Errors
 ///
 /// If no event has that field, if there are over [`MOST_GROUPS`] groups, or if the context is cancelled.
 pub fn summary_by(run: &Run, selection: &Selection, key: &GroupKey, context: &Context) -> Result<GroupedSummary> {
-    let mut grouping = Grouping::new(run, selection, key, context)?;
-    let (summary, cells) = loop {
-        let mut cells = Cells::default();
-        let (summary, _) = super::summarize(
-            run,
-            selection,
-            context,
-            None,
-            || grouping.adder(),
-            |_, adders| {
-                cells = grouping.finish(adders).ok_or_else(|| Error::TooManyGroups(key.to_string()))?;
-                Ok(largest::among(cells.rows(run)))
-            },
-        )?;
-        if !grouping.needs_step_fields() {
-            break (summary, cells);
+    let (mut grouping, mut groups) = (Grouping::new(run, selection, key, context), Vec::new());
+    let summary = loop {
+        let rows = |_, adders: &mut [_]| {
+            let cells = grouping.finish(adders).ok_or_else(|| Error::TooManyGroups(key.to_string()))?;
+            groups = cells.into_groups(grouping.texts());
+            Ok(largest::among(cells::rows(run, &groups)))
+        };
+        let (summary, _) = super::summarize(run, selection, context, None, || grouping.adder(), rows)?;
+        if !grouping.must_retry()? {
+            break summary;
         }
-        grouping.read_step_fields()?;
     };
-    if let (Kind::Field(name), false) = (&key.kind, cells.has_values()) {
+    if let (Kind::Field(name), true) = (&key.kind, groups.iter().all(|(_, value, _)| *value == GroupValue::Missing)) {
         fields::check_field(run, name, context)?;
     }
     let mut grouped = GroupedSummary { summary, groups: Vec::new(), point_groups: Vec::new() };
-    grouped.list(run, key, cells, grouping.texts());
+    grouped.list(run, key, groups);
     Ok(grouped)
 }
 
 impl GroupedSummary {
-    fn list(&mut self, run: &Run, key: &GroupKey, cells: Cells, texts: &Texts) {
+    fn list(&mut self, run: &Run, key: &GroupKey, undivided: Vec<(RowId, GroupValue, Totals)>) {
         let (mut groups, mut of_names) = (Vec::new(), FxHashMap::<_, Weight>::default());
-        for (row, value, totals) in cells.into_groups(texts) {
+        for (row, value, totals) in undivided {
             for (label, totals) in totals.divided() {
                 let weight = largest::weight(&totals);
                 largest::add_weight(of_names.entry((row, label.clone())).or_default(), weight);

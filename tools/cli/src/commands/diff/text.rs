@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use steptrace_analysis::diff::{Basis, Change, Diff, Measure, OpChange, Side, Verdict};
+use steptrace_analysis::diff::{Basis, Change, Diff, Measure, OpChange, Side, StepTimes, Tail, Verdict};
 
 use crate::output::table::{self, Table};
 use crate::output::{plain, units};
@@ -42,6 +42,35 @@ fn headline(diff: &Diff) -> String {
     };
     let [before, after] = total.rounded_ns().map(units::duration);
     format!("{subject} takes {before} in A and {after} in B ({}). {judgement}", relative(total))
+}
+
+/// What the typical step does not show.
+fn slow_steps(diff: &Diff, Tail { a, b, ops, .. }: &Tail) -> String {
+    let [before, after] = [a, b].map(|side| side.durations.mean_ns().unwrap_or(0));
+    let percent = 100.0 * (after as f64 / before.max(1) as f64 - 1.0);
+    let [before, after] = [before, after].map(units::duration);
+    let of = |side: &StepTimes| match side.slow_steps {
+        0 => "none".to_owned(),
+        slow => {
+            let [slow, all] = [slow, side.durations.count()].map(units::count);
+            format!("{slow} of {all} (up to {})", units::duration(side.durations.max_ns().unwrap_or(0)))
+        }
+    };
+    let mut text = format!(
+        "But the slow steps differ, and the mean step takes {before} in A and {after} in B ({percent:+.1}%). \
+         Steps over twice the median: {} in A, {} in B.",
+        of(a),
+        of(b)
+    );
+    let changes = ops.iter().map(|op| {
+        format!("{} ({})", op.row.name.as_deref().unwrap_or("(other names)"), signed(op.b_ns as f64 - op.a_ns as f64))
+    });
+    if !ops.is_empty() {
+        text += &format!(" The mean changes most in {}.", changes.collect::<Vec<_>>().join(", "));
+    }
+    let (letter, side, times) = if a.excess_share() > b.excess_share() { ('A', &diff.a, a) } else { ('B', &diff.b, b) };
+    let session = side.session.as_ref().map(|name| format!("{name}:")).unwrap_or_default();
+    text + &format!(" `steptrace explain --step {session}{}` on {letter} finds the cause.", times.slowest)
 }
 
 /// Each row has a cell for each of `headings`.
@@ -103,6 +132,9 @@ fn busiest_thread(op: &OpChange) -> Option<(Vec<String>, &Change, Verdict)> {
 
 pub(super) fn write(out: &mut dyn Write, diff: &Diff, top: usize) -> io::Result<()> {
     writeln!(out, "{}\n", headline(diff))?;
+    if let Some(tail) = diff.tail.as_ref().filter(|tail| tail.notable) {
+        writeln!(out, "{}\n", plain(&slow_steps(diff, tail)))?;
+    }
     for (letter, side) in [('A', &diff.a), ('B', &diff.b)] {
         write_side(out, letter, side, diff.a.attempt + diff.b.attempt > 0)?;
     }
