@@ -24,7 +24,7 @@ bitflags::bitflags! {
         const INVALID = 1 << 7;
         /// It has fields.
         const HAS_FIELDS = 1 << 8;
-        /// Two of its fields may have one name.
+        /// Two of its fields may have one name. Without this, each is one that its call site names.
         const MAY_REPEAT_FIELD = 1 << 9;
         /// It has attributes of its own, other than its name, its op type and its fields.
         const HAS_OPTIONS = 1 << 10;

@@ -1,5 +1,6 @@
 //! Values as two words each, which are quick to compare and to hash.
 
+use std::hash::{Hash, Hasher};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use rustc_hash::FxHashMap;
@@ -10,10 +11,18 @@ use super::{GroupValue, MOST_GROUPS};
 const MOST_TEXT_BYTES: usize = 16 << 20;
 
 /// Stands for a value. Equal values have equal tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Token {
     pub(super) tag: u64,
     pub(super) bits: u64,
+}
+
+impl Hash for Token {
+    /// The floats of ranges differ only in their top bits, which a quick hash would not spread.
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.bits ^ self.bits >> 40 ^ self.tag);
+    }
 }
 
 /// What the bits of a token are. Those up to `RANGE` are finite numbers.
@@ -50,12 +59,11 @@ impl Token {
     /// `of_text` gives the token of a text.
     #[inline(always)]
     pub(super) fn of(value: Value<'_>, of_text: impl FnOnce(&str) -> Self) -> Self {
-        match (value, Number::of(value)) {
-            (Value::Uint(bits), _) => Self::unsigned(bits),
-            (_, Some(number)) => Self::of_number(number),
-            (Value::Bool(flag), _) => Self { tag: tag::BOOL, bits: flag.into() },
-            (Value::Text(text), _) => of_text(text),
-            _ => of_text(&value.to_string()),
+        match value {
+            Value::Uint(bits) => Self::unsigned(bits),
+            Value::Bool(flag) => Self { tag: tag::BOOL, bits: flag.into() },
+            Value::Text(text) => of_text(text),
+            _ => Number::of(value).map_or_else(|| of_text(&value.to_string()), Self::of_number),
         }
     }
 
