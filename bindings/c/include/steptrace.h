@@ -127,7 +127,7 @@
 // A word of `steptrace_gate`, shifted right by this, is the highest level that anyone wants.
 #define STEPTRACE_GATE_SHIFT 29
 
-// Records nothing. So does a value of a type that the library does not know, or with a null pointer.
+// Records nothing. So does a value of a type that the library does not know, or with a null pointer and a size.
 #define STEPTRACE_VALUE_NONE 0
 
 // In `data.u64`. Times are in Unix nanoseconds.
@@ -672,9 +672,9 @@ STEPTRACE_DEFINE_VALUE_(steptrace_in_step, (const steptrace_context *context), S
 
 #undef STEPTRACE_DEFINE_VALUE_
 
-/* Text that ends in a NUL. */
+/* Text that ends in a NUL. Null is no value. */
 STEPTRACE_INLINE steptrace_value steptrace_string(const char *text) {
-    return steptrace_chars(text, text != STEPTRACE_NULL ? strlen(text) : 0);
+    return text != STEPTRACE_NULL ? steptrace_chars(text, strlen(text)) : steptrace_none();
 }
 
 /* The macros for C. While their site is off, they call nothing and evaluate no argument. C++ has steptrace.hpp. */

@@ -85,7 +85,7 @@ pub const STEPTRACE_GATE_WORDS: usize = 32;
 /// A word of `steptrace_gate`, shifted right by this, is the highest level that anyone wants.
 pub const STEPTRACE_GATE_SHIFT: u32 = 29;
 
-/// Records nothing. So does a value of a type that the library does not know, or with a null pointer.
+/// Records nothing. So does a value of a type that the library does not know, or with a null pointer and a size.
 pub const STEPTRACE_VALUE_NONE: u32 = 0;
 /// In `data.u64`. Times are in Unix nanoseconds.
 pub const STEPTRACE_VALUE_UINT: u32 = 1;

@@ -78,9 +78,9 @@ STEPTRACE_DEFINE_VALUE_(steptrace_in_step, (const steptrace_context *context), S
 
 #undef STEPTRACE_DEFINE_VALUE_
 
-/* Text that ends in a NUL. */
+/* Text that ends in a NUL. Null is no value. */
 STEPTRACE_INLINE steptrace_value steptrace_string(const char *text) {
-    return steptrace_chars(text, text != STEPTRACE_NULL ? strlen(text) : 0);
+    return text != STEPTRACE_NULL ? steptrace_chars(text, strlen(text)) : steptrace_none();
 }
 
 /* The macros for C. While their site is off, they call nothing and evaluate no argument. C++ has steptrace.hpp. */

@@ -143,7 +143,7 @@ impl Scratch {
         // SAFETY: the tag says which member is set. A name is null or comes from `steptrace_intern`.
         unsafe {
             match value.tag {
-                STEPTRACE_VALUE_TEXT if !value.data.text.data.is_null() => {
+                STEPTRACE_VALUE_TEXT => {
                     let steptrace_text { data, size } = value.data.text;
                     Some(AnyName::Text(self.text(items(data.cast(), size, TEXT_BYTES_READ)?)))
                 }

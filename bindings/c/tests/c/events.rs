@@ -18,7 +18,7 @@ fn every_type_of_value_is_recorded() {
         assert_eq!((load.category, load.level), (Category::Input, 1));
         assert_eq!(
             listed(&load.fields),
-            "ids=[18446744073709551615] interned=naïve is_last=true layout=row naïve=yes offset=-3 ratio=0.5 rows=64 \
+            "empty= ids=[18446744073709551615] interned=naïve is_last=true layout=row naïve=yes offset=-3 ratio=0.5 rows=64 \
              shape=[64, -1] tokens=512"
         );
         assert!(load.options["file"].ends_with("events.c"));

@@ -10,16 +10,15 @@ static steptrace_span begin(const char* name) { return STEPTRACE_BEGIN(named, st
 
 static void values(void) {
     STEPTRACE_SITE(load, REGION, .name = "load", .category = STEPTRACE_CATEGORY_INPUT,
-                   .fields = "rows, offset, ratio, is_last, layout, interned, shape, ids, absent, missing");
+                   .fields = "rows, offset, ratio, is_last, layout, interned, shape, ids, empty, absent, missing");
     const int64_t shape[] = {64, -1};
     const uint64_t ids[] = {UINT64_MAX};
     const steptrace_value interned = steptrace_intern(steptrace_string("naïve"));
     // The first event of a site takes another path than the later ones.
     for (int round = 0; round < 2; round++) {
-        const steptrace_span span =
-            STEPTRACE_BEGIN(load, steptrace_uint(64), steptrace_int(-3), steptrace_float(0.5), steptrace_bool(true),
-                            steptrace_chars("row-major", 3), interned, steptrace_ints(shape, 2),
-                            steptrace_uints(ids, 1), steptrace_none());
+        const steptrace_span span = STEPTRACE_BEGIN(
+            load, steptrace_uint(64), steptrace_int(-3), steptrace_float(0.5), steptrace_bool(true),
+            steptrace_chars("row-major", 3), interned, steptrace_ints(shape, 2), steptrace_uints(ids, 1), steptrace_chars(NULL, 0), steptrace_none());
         STEPTRACE_WITH(span, steptrace_field, steptrace_string("tokens"), steptrace_uint(1));
         STEPTRACE_WITH(span, steptrace_field, steptrace_string("tokens"), steptrace_uint(512));
         STEPTRACE_WITH(span, steptrace_field, interned, steptrace_string("yes"));
