@@ -7,7 +7,7 @@ use std::fmt;
 use steptrace_format::{Category, EventKind, key};
 
 use crate::api::flow;
-use crate::api::grammar::{self, ANY, FLOW};
+use crate::api::grammar::{self, ANY, FLOW, OWN_NAME};
 use crate::api::span::{self, Span};
 use crate::api::step::{Step, begin_step};
 use crate::os::{self, clock};
@@ -31,9 +31,13 @@ pub(crate) struct Parameter {
 
 impl Parameter {
     pub(crate) fn option(name: &str) -> Self {
-        Self { key: grammar::option_key(name), class: grammar::option_class(name) }
+        Self {
+            key: grammar::option_key(name),
+            class: if name == "name" { OWN_NAME } else { grammar::option_class(name) },
+        }
     }
 
+    #[inline(always)]
     pub(crate) fn field(index: usize) -> Self {
         Self { key: key::SITE_FIELD + index as u32, class: ANY }
     }
@@ -131,6 +135,9 @@ impl<'a> Declared<'a> {
         if !Gate::load(self.category).is_open(self.level) {
             return Span::default();
         }
+        if self.lacks_name(values) {
+            return padded(values, |values| self.begin_after(previous, values));
+        }
         if !matches!(
             self.site.kind,
             EventKind::Region
@@ -164,6 +171,9 @@ impl<'a> Declared<'a> {
         if !gate.is_open(self.level) || !route::settled(gate, self.category).is_open(self.level) {
             return Flow::default();
         }
+        if self.lacks_name(values) {
+            return padded(values, |values| self.record(values));
+        }
         let _in_step = (site.kind == EventKind::DeviceWork).then(|| StepContext::of_device_work().enter_for_event());
         let Some(route) = route(self.category, self.level) else { return Flow::default() };
         match site.kind {
@@ -186,12 +196,21 @@ impl<'a> Declared<'a> {
             os::warn(format_args!("`begin_step` needs a call site of the kind `Step`"));
             return Step::default();
         }
+        if self.lacks_name(values) {
+            return padded(values, |values| self.begin_step(id, level, values));
+        }
         let session = self.parameters.iter().zip(values).find(|(parameter, _)| parameter.key == key::SESSION);
         begin_step(self.site, id, session.map(|(_, name)| *name), level, self.args(values))
     }
 
+    /// Whether `values` end before the event's name.
     #[inline(always)]
-    pub(crate) fn args(self, values: &'a [Value<'a>]) -> impl Args {
+    pub(crate) fn lacks_name<V>(self, values: &[V]) -> bool {
+        values.len() < self.parameters.len() && self.parameters[values.len()..].iter().any(|it| it.class == OWN_NAME)
+    }
+
+    #[inline(always)]
+    fn args(self, values: &'a [Value<'a>]) -> impl Args {
         if self.follows_a_flow {
             // The event must not be timed before its cause.
             clock::fence();
@@ -200,31 +219,24 @@ impl<'a> Declared<'a> {
     }
 }
 
+/// Runs `record` with a value for every parameter that a site can have.
+#[cold]
+#[inline(never)]
+fn padded<R>(values: &[Value<'_>], record: impl FnOnce(&[Value<'_>]) -> R) -> R {
+    record(&std::array::from_fn::<_, MOST_VALUES, _>(|at| values.get(at).copied().unwrap_or(Value::NONE)))
+}
+
 /// An event's values, each with its key.
 struct Values<'a> {
     parameters: &'a [Parameter],
     values: &'a [Value<'a>],
 }
 
-/// The name of an event that was given none. Without any, a reader would take it for damaged.
-pub const UNNAMED: &str = "(unnamed)";
-
-#[cold]
-fn unnamed() -> Arg<'static> {
-    Arg::name(key::NAME, UNNAMED)
-}
-
 impl Args for Values<'_> {
     #[inline(always)]
     fn each<'a>(&'a self, visit: &mut impl FnMut(Arg<'a>) -> Option<()>) -> Option<()> {
         for (parameter, value) in self.parameters.iter().zip(self.values) {
-            match grammar::in_class(parameter.class, *value) {
-                value if value.is_absent() && parameter.key == key::NAME => visit(unnamed())?,
-                value => visit(Arg { key: parameter.key, value })?,
-            }
-        }
-        if self.parameters.iter().skip(self.values.len()).any(|missing| missing.key == key::NAME) {
-            visit(unnamed())?;
+            visit(Arg { key: parameter.key, value: grammar::in_class(parameter.class, *value) })?;
         }
         Some(())
     }

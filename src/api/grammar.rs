@@ -13,13 +13,15 @@ pub const MAX_FIELDS: usize = 16;
 
 /// The class of names.
 pub const NAME: u8 = 0;
-const INTEGER: u8 = 1;
-const TIME: u8 = 2;
+pub(crate) const INTEGER: u8 = 1;
+pub(crate) const TIME: u8 = 2;
 pub(crate) const FLOW: u8 = 3;
 /// The class of fields.
 pub const ANY: u8 = 4;
 /// The class of what is not among an event's attributes: a step's session is in its context.
 pub(crate) const NOTHING: u8 = 5;
+/// The class of an event's own name, at a site made at run time. A reader would take an event without one for damaged.
+pub(crate) const OWN_NAME: u8 = 6;
 
 const fn same(left: &str, right: &str) -> bool {
     let (left, right) = (left.as_bytes(), right.as_bytes());
@@ -134,9 +136,10 @@ pub(crate) fn in_class(class: u8, value: Value<'_>) -> Value<'_> {
     }
     match (class, value.0) {
         (FLOW, Datum::Flow(_))
-        | (NAME, Datum::Name(_) | Datum::Interned(_))
+        | (NAME | OWN_NAME, Datum::Name(_) | Datum::Interned(_))
         | (INTEGER | TIME, Datum::Uint(_) | Datum::Int(_)) => value,
-        (NAME, Datum::Text(text)) => Value(Datum::Interned(text)),
+        (NAME | OWN_NAME, Datum::Text(text)) => Value(Datum::Interned(text)),
+        (OWN_NAME, _) => Value(Datum::Interned("(unnamed)")),
         _ => Value::NONE,
     }
 }

@@ -29,6 +29,12 @@ impl Name {
     pub fn as_str(&self) -> &'static str {
         self.0.text
     }
+
+    /// Its id in the name table, or 0 if that had no room.
+    #[inline(always)]
+    pub(crate) fn id(&self) -> u32 {
+        self.0.id
+    }
 }
 
 impl PartialEq for Name {

@@ -176,6 +176,7 @@ pub(crate) fn hook_process(ProcessHooks { before_fork, in_parent, in_child, at_e
     if HOOKED.load(Relaxed) {
         return;
     }
+    let _host = Undisturbed::new();
     // SAFETY: `dladdr` only fills `library`. Pinning the library keeps the hooks valid for ever.
     unsafe {
         let mut library: libc::Dl_info = std::mem::zeroed();

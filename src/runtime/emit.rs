@@ -5,6 +5,7 @@
 //!
 //! A guard holds its span as a **token**: one word, which is 0 if nothing was recorded.
 
+use std::sync::atomic::AtomicU64;
 use std::thread::panicking;
 
 use steptrace_format::key;
@@ -40,21 +41,40 @@ fn on_hot_path<R>(site: &Site, route: Route, work: impl FnOnce(&mut ThreadRing, 
     )?
 }
 
-/// Does as [`event`], if the hot path is enough.
+/// Does as [`event`], if the hot path is enough. `fill` writes the attributes, and counts their words.
 #[inline(always)]
-pub(crate) fn try_event<const KIND: u8>(site: &Site, route: Route, args: &impl Args) -> Option<u64> {
+pub(crate) fn try_event<const KIND: u8>(
+    site: &Site,
+    route: Route,
+    fill: impl FnOnce(&[AtomicU64]) -> Option<usize>,
+) -> Option<u64> {
     on_hot_path(
         site,
         route,
         #[inline(always)]
         |ring, id| {
-            let position = ring.hot_writer()?.try_event(
-                KIND,
-                id,
-                clock::counter_now(),
-                #[inline(always)]
-                |out| encode(args, out),
-            )?;
+            let position = ring.hot_writer()?.try_event(KIND, id, clock::counter_now(), fill)?;
+            Some(ring.token(position))
+        },
+    )
+}
+
+/// The same for [`begin_after`]. With `CHECKED`, `previous` can be any token of this thread.
+#[inline(always)]
+pub(crate) fn try_switch<const CHECKED: bool>(
+    site: &Site,
+    route: Route,
+    previous: u64,
+    fill: impl FnOnce(&[AtomicU64]) -> Option<usize>,
+) -> Option<u64> {
+    on_hot_path(
+        site,
+        route,
+        #[inline(always)]
+        |ring, id| {
+            let previous = ring.position(previous);
+            let writer = ring.hot_writer().filter(|writer| !CHECKED || writer.is_open_in_block(previous))?;
+            let position = writer.try_switch(previous, id, clock::counter_now(), fill)?;
             Some(ring.token(position))
         },
     )
@@ -70,7 +90,13 @@ fn event<const KIND: u8>(site: &Site, route: Route, args: impl Args) -> u64 {
             first_in_step(KIND, site, route, args).unwrap_or_else(|| any_event(KIND, site, route, args, None))
         })
     }
-    match try_event::<KIND>(site, route, &args) {
+    let token = try_event::<KIND>(
+        site,
+        route,
+        #[inline(always)]
+        |out| encode(&args, out),
+    );
+    match token {
         Some(token) if KIND == kind::BEGIN => flag_cleanup(token),
         Some(token) => token,
         None => general::<KIND>(site, route, args),
@@ -86,21 +112,12 @@ pub(crate) fn begin(site: &Site, route: Route, args: impl Args) -> u64 {
 /// Ends `previous` and begins a span, on one reading of the clock.
 #[inline(never)]
 pub(crate) fn begin_after(site: &Site, route: Route, args: impl Args, previous: u64) -> u64 {
-    let token = on_hot_path(
+    let token = try_switch::<false>(
         site,
         route,
+        previous,
         #[inline(always)]
-        |ring, id| {
-            let previous = ring.position(previous);
-            let position = ring.hot_writer()?.try_switch(
-                previous,
-                id,
-                clock::counter_now(),
-                #[inline(always)]
-                |out| encode(&args, out),
-            )?;
-            Some(ring.token(position))
-        },
+        |out| encode(&args, out),
     );
     #[cold]
     #[inline(never)]
@@ -234,8 +251,8 @@ pub(crate) fn try_end_if_open(token: u64) -> Option<()> {
         |state| {
             let ring = &mut state.rings[IN_FILES];
             let position = ring.position(token);
-            let writer = ring.hot_writer_for_ends()?;
-            if writer.is_open_in_block(position) { writer.try_end(position, clock::counter_now()) } else { None }
+            let (writer, ticks) = (ring.hot_writer_for_ends()?, clock::counter_now());
+            if writer.is_open_in_block(position) { writer.try_end(position, ticks) } else { None }
         },
     )?
 }

@@ -4,7 +4,7 @@
 
 use steptrace_format::Category;
 
-use crate::runtime::gate::{self, Gate, cold, sink};
+use crate::runtime::gate::{self, Gate, StepFilter, cold, sink};
 use crate::runtime::{lifecycle, process, thread};
 
 /// Reads the environment if nobody has yet, and returns the category's word as it is then.
@@ -57,8 +57,8 @@ impl Route {
 
     /// The route, if it plainly leads to the files and nowhere else.
     #[inline(always)]
-    pub(crate) fn if_plain(gate: Gate, category: Category, level: u8) -> Option<Self> {
-        (level <= gate.plain_level(thread::step_filter())?).then(|| Self::to(sink::FILES, category, level))
+    pub(crate) fn if_plain(gate: Gate, step: StepFilter, category: Category, level: u8) -> Option<Self> {
+        (level <= gate.plain_level(step)?).then(|| Self::to(sink::FILES, category, level))
     }
 
     #[inline(always)]

@@ -648,9 +648,10 @@ STEPTRACE_INLINE steptrace_value steptrace_none(void) {
     return value;
 }
 
+/* The unused bytes are not set. With zeros there, gcc builds each value aside and copies it, which stalls. */
 #define STEPTRACE_DEFINE_VALUE_(function, parameters, value_tag, assignments) \
     STEPTRACE_INLINE steptrace_value function parameters {                   \
-        steptrace_value value = STEPTRACE_ZEROS;                             \
+        steptrace_value value;                                               \
         value.tag = value_tag;                                               \
         assignments;                                                         \
         return value;                                                        \
@@ -688,13 +689,13 @@ STEPTRACE_INLINE steptrace_value steptrace_string(const char *text) {
     static steptrace_site site = {&site##_description, NULL}
 
 /* STEPTRACE_BEGIN(site, values...) gives a steptrace_span. */
-#define STEPTRACE_BEGIN(...) STEPTRACE_CALL_(steptrace_begin, steptrace_no_span_, __VA_ARGS__, STEPTRACE_ZEROS)
+#define STEPTRACE_BEGIN(...) STEPTRACE_CALL_(steptrace_begin, steptrace_no_span_, __VA_ARGS__, steptrace_uint(0))
 
 /* STEPTRACE_RECORD(site, values...) records a whole event, and gives a steptrace_flow. */
-#define STEPTRACE_RECORD(...) STEPTRACE_CALL_(steptrace_record, steptrace_no_flow_, __VA_ARGS__, STEPTRACE_ZEROS)
+#define STEPTRACE_RECORD(...) STEPTRACE_CALL_(steptrace_record, steptrace_no_flow_, __VA_ARGS__, steptrace_uint(0))
 
 /* STEPTRACE_BEGIN_STEP(site, id, values...) gives a steptrace_span. */
-#define STEPTRACE_BEGIN_STEP(...) STEPTRACE_BEGIN_STEP_(__VA_ARGS__, STEPTRACE_ZEROS)
+#define STEPTRACE_BEGIN_STEP(...) STEPTRACE_BEGIN_STEP_(__VA_ARGS__, steptrace_uint(0))
 
 /* Makes the call only if the span has begun: STEPTRACE_WITH(span, steptrace_field, name, value); */
 #define STEPTRACE_WITH(span, function, ...)                      \

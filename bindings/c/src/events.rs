@@ -1,11 +1,11 @@
 //! Recording at a site.
 
-use steptrace::__private::foreign::{Claim, Declared};
+use steptrace::__private::foreign::{Attributes, Claim, Declared, Fill};
 use steptrace::__private::{Gate, settled};
-use steptrace::{EventKind, Span, StepContext, Value};
+use steptrace::{EventKind, StepContext, Value};
 
 use crate::abi::*;
-use crate::sites::{self, Registered};
+use crate::sites::{self, HotPath, Registered};
 use crate::values::{self, items, unsigned, with_values};
 use crate::{guarded, spans};
 
@@ -59,39 +59,87 @@ unsafe fn context_of(step: &steptrace_value) -> Option<StepContext> {
     }
 }
 
-#[inline(never)]
-unsafe fn begin_any(
-    site: *mut steptrace_site,
-    previous: Span,
-    values: *const steptrace_value,
-    count: usize,
-) -> steptrace_span {
-    // SAFETY: the crate's contract.
-    unsafe {
-        let Some(registered) = sites::for_event(site) else { return steptrace_span::default() };
-        let span =
-            with_event(registered, given(registered, values, count), |site, values| site.begin_after(previous, values));
-        match registered.site.kind() {
-            EventKind::Transfer | EventKind::Sending | EventKind::Collective => spans::detached(span),
-            _ => spans::on_thread(Claim::of_span(span)),
-        }
-    }
+/// Writes an event's values on the hot path.
+#[inline(always)]
+unsafe fn fill(registered: &Registered, values: *const steptrace_value, count: usize) -> impl Fill {
+    // An attribute can stand on a closure only where that is an argument.
+    std::convert::identity(
+        #[inline(always)]
+        // SAFETY: the crate's contract.
+        move |out: &mut Attributes<'_>| unsafe {
+            out.all(
+                &registered.site,
+                items(values, count, usize::MAX)?,
+                #[inline(always)]
+                |value| values::raw(value),
+            )
+        },
+    )
 }
 
-/// All that `steptrace_begin` does not do inline.
+// These take all that a hot path declines. They have the ABI of their callers, which can then jump to them.
+
 #[inline(never)]
-unsafe extern "C" fn begin_with_values(
+unsafe extern "C" fn begin_any(
     site: *mut steptrace_site,
+    previous: steptrace_span,
     values: *const steptrace_value,
     count: usize,
 ) -> steptrace_span {
     // SAFETY: the crate's contract.
     guarded(|| unsafe {
-        let hot = sites::known(site).filter(|it| it.is_plain).and_then(|registered| {
-            with_values(given(registered, values, count), |values| registered.site.try_begin_with(values))
-        });
-        hot.map_or_else(|| begin_any(site, Span::default(), values, count), spans::on_thread)
+        let previous = spans::take_or_end(previous);
+        let Some(registered) = sites::for_event(site) else { return steptrace_span::default() };
+        let given = given(registered, values, count);
+        let span = with_event(registered, given, |site, values| site.begin_after(previous, values));
+        match registered.site.kind() {
+            EventKind::Transfer | EventKind::Sending | EventKind::Collective => spans::detached(span),
+            _ => spans::on_thread(Claim::of_span(span)),
+        }
     })
+}
+
+#[inline(never)]
+unsafe extern "C" fn record_any(
+    site: *mut steptrace_site,
+    values: *const steptrace_value,
+    count: usize,
+) -> steptrace_flow {
+    // SAFETY: the crate's contract.
+    let record = || unsafe {
+        let registered = sites::for_event(site)?;
+        Some(with_event(registered, given(registered, values, count), Declared::record))
+    };
+    values::flow_for_caller(guarded(record).unwrap_or_default())
+}
+
+/// Each hot path has a function of its own, so that none saves registers for another.
+#[inline(never)]
+unsafe extern "C" fn begin_hot<const PATH: u8>(
+    site: *mut steptrace_site,
+    values: *const steptrace_value,
+    count: usize,
+    registered: &Registered,
+) -> steptrace_span {
+    // SAFETY: the crate's contract.
+    unsafe {
+        let claim = if PATH == HotPath::BareSpan as u8 {
+            registered.site.try_begin(|_: &mut Attributes<'_>| Some(()))
+        } else if PATH == HotPath::NamedSpan as u8 {
+            registered.site.try_begin(
+                #[inline(always)]
+                |out: &mut Attributes<'_>| out.name(values::raw_name(items(values, count, 1)?.first()?)?),
+            )
+        } else {
+            registered.site.try_begin(fill(registered, values, count))
+        };
+        match claim.map(spans::on_thread) {
+            Some(span) if PATH == HotPath::DetachedSpan as u8 => spans::detach(span),
+            Some(span) => span,
+            None if PATH == HotPath::BareSpan as u8 => begin_any(site, steptrace_span::default(), std::ptr::null(), 0),
+            None => begin_any(site, steptrace_span::default(), values, count),
+        }
+    }
 }
 
 /// Begins a span, with the values of the site's options and then of its fields. Those that are missing are left out.
@@ -105,13 +153,14 @@ pub unsafe extern "C" fn steptrace_begin(
 ) -> steptrace_span {
     // SAFETY: the crate's contract.
     unsafe {
-        if count == 0
-            && let Some(registered) = sites::known(site).filter(|it| it.is_plain)
-            && let Some(claim) = guarded(|| registered.site.try_begin())
-        {
-            return spans::on_thread(claim);
+        use HotPath::{BareSpan, DetachedSpan, NamedSpan, Span};
+        match sites::known(site) {
+            Some(it) if it.hot_path == BareSpan => begin_hot::<{ BareSpan as u8 }>(site, values, count, it),
+            Some(it) if it.hot_path == NamedSpan => begin_hot::<{ NamedSpan as u8 }>(site, values, count, it),
+            Some(it) if it.hot_path == Span => begin_hot::<{ Span as u8 }>(site, values, count, it),
+            Some(it) if it.hot_path == DetachedSpan => begin_hot::<{ DetachedSpan as u8 }>(site, values, count, it),
+            _ => begin_any(site, steptrace_span::default(), values, count),
         }
-        begin_with_values(site, values, count)
     }
 }
 
@@ -124,7 +173,16 @@ pub unsafe extern "C" fn steptrace_begin_after(
     count: usize,
 ) -> steptrace_span {
     // SAFETY: the crate's contract.
-    guarded(|| unsafe { begin_any(site, spans::take_or_end(previous), values, count) })
+    unsafe {
+        if let Some(registered) = sites::known(site)
+            && matches!(registered.hot_path, HotPath::BareSpan | HotPath::NamedSpan | HotPath::Span)
+            && let Some(claim) =
+                registered.site.try_begin_after(spans::claim(previous), fill(registered, values, count))
+        {
+            return spans::on_thread(claim);
+        }
+        begin_any(site, previous, values, count)
+    }
 }
 
 /// Records a whole event: a point, or a span whose times are its options `start` and `end`.
@@ -137,9 +195,12 @@ pub unsafe extern "C" fn steptrace_record(
     count: usize,
 ) -> steptrace_flow {
     // SAFETY: the crate's contract.
-    let record = || unsafe {
-        let registered = sites::for_event(site)?;
-        Some(with_event(registered, given(registered, values, count), Declared::record))
-    };
-    values::flow_for_caller(guarded(record).unwrap_or_default())
+    unsafe {
+        if let Some(registered) = sites::known(site).filter(|it| it.hot_path == HotPath::Point)
+            && registered.site.try_point(fill(registered, values, count)).is_some()
+        {
+            return steptrace_flow::default();
+        }
+        record_any(site, values, count)
+    }
 }

@@ -1,4 +1,4 @@
-//! libsteptrace: the one recorder of a process that is not Rust, behind a C ABI and NVTX's entry point.
+//! libsteptrace: the one recorder of a process that is not Rust, behind a C ABI and NVTX's entry points.
 //!
 //! `include/steptrace.h` is generated from this crate, so the comments of exported items speak to C programmers.
 //!
@@ -43,6 +43,8 @@ use steptrace::__private::foreign;
 use crate::abi::steptrace_error;
 
 /// Runs the body of an exported function. A panic, which would abort the host, gives the default instead.
+///
+/// The hot paths go without it, since they have no way to panic.
 #[inline(always)]
 fn guarded<R: Default>(body: impl FnOnce() -> R) -> R {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {

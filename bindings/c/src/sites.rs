@@ -21,8 +21,36 @@ const REFUSED: *mut c_void = ptr::without_provenance_mut(1);
 
 pub(crate) struct Registered {
     pub(crate) site: LastingSite,
-    /// Whether its spans stay on their thread, and it takes no choices.
-    pub(crate) is_plain: bool,
+    pub(crate) hot_path: HotPath,
+}
+
+/// Which hot path a site's events can take. A site with choices has none.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum HotPath {
+    /// These three are for spans that stay on their thread: with no values, with only a name, and with any.
+    BareSpan,
+    NamedSpan,
+    Span,
+    /// The span is detached straight afterwards.
+    DetachedSpan,
+    Point,
+    None,
+}
+
+impl HotPath {
+    fn of(site: &LastingSite) -> Self {
+        match site.kind() {
+            _ if site.choices != [None; 3] => Self::None,
+            EventKind::Region | EventKind::Activity | EventKind::Annotation => match site.value_count() {
+                0 => Self::BareSpan,
+                _ if site.takes_only_a_name() => Self::NamedSpan,
+                _ => Self::Span,
+            },
+            EventKind::Transfer | EventKind::Sending => Self::DetachedSpan,
+            EventKind::Instant | EventKind::Counter | EventKind::Sent | EventKind::Launch => Self::Point,
+            _ => Self::None,
+        }
+    }
 }
 
 /// What makes a site a node of a graph: its session and its inputs.
@@ -132,8 +160,7 @@ unsafe fn make(
         let is_newer = given.abi_version > STEPTRACE_ABI_VERSION;
         let site = LastingSite::new::<Arena>(description, split(options), split(fields), is_newer)?;
         node.inspect(|(session, inputs)| site.register_as_node(*session, inputs));
-        let stays = matches!(kind, EventKind::Region | EventKind::Activity | EventKind::Annotation);
-        Ok(Registered { is_plain: stays && site.choices == [None; 3], site })
+        Ok(Registered { hot_path: HotPath::of(&site), site })
     });
     match made {
         Ok(registered) => Some(registered),

@@ -36,6 +36,12 @@ pub(crate) fn on_thread(claim: Claim) -> steptrace_span {
     steptrace_span { id: claim.id, owner: claim.thread }
 }
 
+/// For a hot path, which declines that of a span in the table as it does another thread's.
+#[inline(always)]
+pub(crate) fn claim(span: steptrace_span) -> Claim {
+    Claim { id: span.id, thread: span.owner }
+}
+
 pub(crate) fn hold(held: Held) -> steptrace_span {
     let thread = if matches!(held, Held::Step(_)) { foreign::thread_number() } else { 0 };
     HELD.insert(held).map_or_else(steptrace_span::default, |id| steptrace_span { id, owner: IN_TABLE | thread })
@@ -89,21 +95,17 @@ pub(crate) fn take_or_end(span: steptrace_span) -> Span {
     Span::default()
 }
 
-#[inline(always)]
-pub(crate) fn end(span: steptrace_span) {
-    #[inline(never)]
-    extern "C" fn end_any(span: steptrace_span) {
-        guarded(|| take_or_end(span).end());
-    }
-    if guarded(|| Claim { id: span.id, thread: span.owner }.try_end()).is_none() {
-        end_any(span);
-    }
+#[inline(never)]
+pub(crate) extern "C" fn end_any(span: steptrace_span) {
+    guarded(|| take_or_end(span).end());
 }
 
 /// Ends a span or a step. They may end in any order.
 #[unsafe(no_mangle)]
 pub extern "C" fn steptrace_end(span: steptrace_span) {
-    end(span);
+    if claim(span).try_end().is_none() {
+        end_any(span);
+    }
 }
 
 /// Takes a span or a step off this thread, and returns what names it from now on, on any thread.
@@ -111,6 +113,10 @@ pub extern "C" fn steptrace_end(span: steptrace_span) {
 /// A span is then no longer the parent of this thread's later spans, and the thread has left a step.
 #[unsafe(no_mangle)]
 pub extern "C" fn steptrace_detach(span: steptrace_span) -> steptrace_span {
+    detach(span)
+}
+
+pub(crate) fn detach(span: steptrace_span) -> steptrace_span {
     guarded(|| match place_of(span) {
         Place::Nowhere => span,
         Place::Thread(claim) => claim.span().map_or(span, detached),

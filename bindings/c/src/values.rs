@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
-use steptrace::__private::foreign::{MAX_TEXT_BYTES, MOST_VALUES};
+use steptrace::__private::foreign::{self, MAX_TEXT_BYTES, MOST_VALUES, Raw};
 use steptrace::{AsName, Category, Flow, Name, Value};
 
 use crate::abi::*;
@@ -179,6 +179,49 @@ impl Scratch {
             }
         }
     }
+}
+
+impl<'a> AnyName<'a> {
+    #[inline(always)]
+    pub(crate) fn raw(self) -> Raw<'a> {
+        match self {
+            Self::Text(text) => Raw::Text(text.as_bytes()),
+            Self::Interned(name) => foreign::raw_name(name),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn interned(&self) -> Option<Raw<'static>> {
+        if let Self::Interned(name) = self { Some(foreign::raw_name(name)) } else { None }
+    }
+}
+
+/// Does as [`raw`], for a value that must be a name.
+#[inline(always)]
+pub(crate) unsafe fn raw_name(value: &steptrace_value) -> Option<Raw<'_>> {
+    // SAFETY: the caller's value is valid.
+    if matches!(value.tag, STEPTRACE_VALUE_TEXT | STEPTRACE_VALUE_NAME) { unsafe { raw(value) } } else { None }
+}
+
+/// The value as the hot path takes it, unless it is unusual.
+#[inline(always)]
+pub(crate) unsafe fn raw(value: &steptrace_value) -> Option<Raw<'_>> {
+    let data = &value.data;
+    // SAFETY: the tag says which member is set. A name is null or comes from `steptrace_intern`.
+    Some(unsafe {
+        match value.tag {
+            STEPTRACE_VALUE_NONE => Raw::Unknown,
+            STEPTRACE_VALUE_UINT => Raw::Uint(data.u64),
+            STEPTRACE_VALUE_INT => Raw::Int(data.i64),
+            STEPTRACE_VALUE_FLOAT => Raw::Float(data.f64),
+            STEPTRACE_VALUE_BOOL => Raw::Bool(data.u64 != 0),
+            STEPTRACE_VALUE_TEXT => Raw::Text(items(data.text.data.cast(), data.text.size, TEXT_BYTES_READ)?),
+            STEPTRACE_VALUE_NAME => foreign::raw_name(data.name.cast::<Name>().as_ref()?),
+            STEPTRACE_VALUE_INTS => Raw::Ints(items(data.list.items.cast(), data.list.count, ITEMS_READ)?),
+            STEPTRACE_VALUE_UINTS => Raw::Uints(items(data.list.items.cast(), data.list.count, ITEMS_READ)?),
+            _ => return None,
+        }
+    })
 }
 
 /// The value, if it is an integer that is not negative.

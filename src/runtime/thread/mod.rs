@@ -28,6 +28,7 @@ struct Thread {
     step_filter: Cell<StepFilter>,
     /// See [`number`]. It is 0 until that is first called.
     number: Cell<u64>,
+    pointer: Cell<*const ()>,
     /// It has no destructor, so it works in other destructors. `on_exit` empties it.
     state: UnsafeCell<ManuallyDrop<State>>,
 }
@@ -39,6 +40,7 @@ thread_local! {
             is_forking: Cell::new(false),
             step_filter: Cell::new(StepFilter::GENERAL),
             number: Cell::new(0),
+            pointer: Cell::new(std::ptr::null()),
             state: UnsafeCell::new(ManuallyDrop::new(State::new())),
         }
     };
@@ -102,6 +104,18 @@ pub(crate) fn number() -> u64 {
 #[inline(always)]
 pub(crate) fn known_number() -> u64 {
     with_thread(|thread| thread.number.get())
+}
+
+/// What libsteptrace keeps here for the thread, or null. In a shared library, each thread-local variable costs a call.
+#[inline(always)]
+pub fn thread_pointer() -> *const () {
+    with_thread(|thread| thread.pointer.get())
+}
+
+/// Sets what [`thread_pointer`] gives.
+#[inline]
+pub fn set_thread_pointer(pointer: *const ()) {
+    with_thread(|thread| thread.pointer.set(pointer));
 }
 
 #[inline]

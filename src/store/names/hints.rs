@@ -69,14 +69,22 @@ pub(crate) fn intern_dynamic(name: &str) -> Option<u32> {
         Some(id)
     }
     let slot = slot(name.as_bytes());
+    id_in(slot, name.as_bytes()).or_else(|| without_hint(name, slot))
+}
+
+/// The id of the name that has these bytes, if it has a hint.
+#[inline(always)]
+pub(crate) fn hinted_id(bytes: &[u8]) -> Option<u32> {
+    id_in(slot(bytes), bytes)
+}
+
+#[inline(always)]
+fn id_in(slot: &AtomicU64, bytes: &[u8]) -> Option<u32> {
     let hint = handoff::observe(slot);
-    if hint != 0
-        && (hint >> 32) as usize == name.len()
-        && super::bytes_of(hint as u32, name.len()).is_some_and(|known| same(name.as_bytes(), known))
-    {
-        return Some(hint as u32);
-    }
-    without_hint(name, slot)
+    let is_it = hint != 0
+        && (hint >> 32) as usize == bytes.len()
+        && super::bytes_of(hint as u32, bytes.len()).is_some_and(|known| same(bytes, known));
+    is_it.then_some(hint as u32)
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use steptrace_format::names::{self, MAX_WORDS, Mirror, Table};
 use steptrace_format::text::{self, MAX_TEXT_BYTES};
 
-pub(crate) use self::hints::intern_dynamic;
+pub(crate) use self::hints::{hinted_id, intern_dynamic};
 use crate::os::{Published, Undisturbed, lasting};
 
 /// A text that lasts, and its id.

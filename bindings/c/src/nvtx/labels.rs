@@ -1,7 +1,7 @@
-//! The texts that NVTX is given once: registered strings, and the names of domains, categories and threads.
+//! The texts that NVTX is given once: registered strings, and the names of domains, categories, counters and threads.
 
 use std::convert::Infallible;
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -23,6 +23,8 @@ static LABELS: LastingMap<u64, Label, { 1 << 16 }> = LastingMap::new();
 static INTERNED_BYTES: AtomicUsize = AtomicUsize::new(0);
 /// By the address of their domain, and their number.
 static CATEGORIES: LastingMap<(usize, u32), Latest, 256> = LastingMap::new();
+/// By the address of their domain, and their id.
+static COUNTERS: LastingMap<(usize, u64), Latest, 256> = LastingMap::new();
 /// The names that threads have been given by others, and have yet to take. The key is either id of the thread.
 static THREADS: LastingMap<u32, Latest, 256> = LastingMap::new();
 static NAMES_GIVEN: AtomicU64 = AtomicU64::new(0);
@@ -75,6 +77,20 @@ pub(super) unsafe extern "C" fn name_category<M: Message>(domain: *const Label, 
 
 pub(super) fn category(domain: *const Label, number: u32) -> Option<&'static Label> {
     CATEGORIES.get(&(domain.addr(), number))?.get()
+}
+
+/// Returns the counter's id, which it chooses if `id` is 0.
+pub(super) unsafe fn name_counter(domain: *const Label, id: u64, text: *const c_char) -> Option<u64> {
+    const FIRST_CHOSEN_ID: u64 = 1 << 32;
+    // SAFETY: the text is NVTX's.
+    let label = unsafe { label(text) }?;
+    let id = if id == 0 { FIRST_CHOSEN_ID + ptr::from_ref(label).addr() as u64 } else { id };
+    COUNTERS.get_or_default((domain.addr(), id)).set(label);
+    Some(id)
+}
+
+pub(super) fn counter(domain: *const Label, id: u64) -> Option<&'static Label> {
+    COUNTERS.get(&(domain.addr(), id))?.get()
 }
 
 /// Programs give the kernel's id, or else the low half of `pthread_self`.

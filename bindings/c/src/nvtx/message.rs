@@ -3,12 +3,16 @@
 use std::ffi::{c_char, c_void};
 
 use libc::wchar_t;
-use steptrace::Value;
+use steptrace::__private::foreign::Raw;
 
 use crate::values::{AnyName, Scratch, c_string};
 
 /// What the handle of a domain or of a registered string points to.
 pub(super) type Label = AnyName<'static>;
+
+const NARROW: i32 = 1;
+const WIDE: i32 = 2;
+const REGISTERED: i32 = 3;
 
 /// `nvtxMessageType_t` and `nvtxMessageValue_t`.
 #[repr(C)]
@@ -41,14 +45,16 @@ union Payload {
 
 /// What NVTX can give a pointer to. The pointer may be null.
 pub(super) trait Message {
-    /// Whether it can have more than a text.
-    const HAS_DETAILS: bool = false;
-
     unsafe fn text(message: *const Self, scratch: &Scratch) -> Option<AnyName<'_>>;
 
+    /// The text as the hot path takes it, unless it is unusual.
+    unsafe fn raw_text<'a>(_message: *const Self) -> Option<Raw<'a>> {
+        None
+    }
+
     /// Its category, which is 0 if it has none, and its payload.
-    unsafe fn details(_message: *const Self) -> (u32, Value<'static>) {
-        (0, Value::NONE)
+    unsafe fn details(_message: *const Self) -> (u32, Raw<'static>) {
+        (0, Raw::Unknown)
     }
 }
 
@@ -57,6 +63,12 @@ impl Message for c_char {
     unsafe fn text(message: *const Self, scratch: &Scratch) -> Option<AnyName<'_>> {
         // SAFETY: the pointer is null or to a C string.
         Some(AnyName::Text(scratch.text(unsafe { c_string(message) }?)))
+    }
+
+    #[inline(always)]
+    unsafe fn raw_text<'a>(message: *const Self) -> Option<Raw<'a>> {
+        // SAFETY: the pointer is null or to a C string.
+        unsafe { c_string(message) }.map(Raw::Text)
     }
 }
 
@@ -76,9 +88,9 @@ impl Message for AnyText {
         unsafe {
             let &Self { kind, text } = message.as_ref()?;
             match kind {
-                1 => c_char::text(text.cast(), scratch),
-                2 => wchar_t::text(text.cast(), scratch),
-                3 => text.cast::<Label>().as_ref().copied(),
+                NARROW => c_char::text(text.cast(), scratch),
+                WIDE => wchar_t::text(text.cast(), scratch),
+                REGISTERED => text.cast::<Label>().as_ref().copied(),
                 _ => None,
             }
         }
@@ -86,8 +98,6 @@ impl Message for AnyText {
 }
 
 impl Message for Attributes {
-    const HAS_DETAILS: bool = true;
-
     #[inline(always)]
     unsafe fn text(message: *const Self, scratch: &Scratch) -> Option<AnyName<'_>> {
         // SAFETY: the pointer is null or to attributes.
@@ -95,18 +105,30 @@ impl Message for Attributes {
     }
 
     #[inline(always)]
-    unsafe fn details(message: *const Self) -> (u32, Value<'static>) {
+    unsafe fn raw_text<'a>(message: *const Self) -> Option<Raw<'a>> {
+        // SAFETY: the pointer is null or to attributes, whose text is as in `AnyText::text`.
+        unsafe {
+            match message.as_ref()?.text {
+                AnyText { kind: NARROW, text } => c_char::raw_text(text.cast()),
+                AnyText { kind: REGISTERED, text } => Some(text.cast::<Label>().as_ref()?.raw()),
+                _ => None,
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn details(message: *const Self) -> (u32, Raw<'static>) {
         // SAFETY: the pointer is null or to attributes, whose kind of payload says which member is set.
         unsafe {
-            let Some(Self { category, payload_kind, payload, .. }) = message.as_ref() else { return (0, Value::NONE) };
+            let Some(Self { category, payload_kind, payload, .. }) = message.as_ref() else { return (0, Raw::Unknown) };
             let payload = match payload_kind {
-                1 => payload.u64.into(),
-                2 => payload.i64.into(),
-                3 => payload.f64.into(),
-                4 => payload.u32.into(),
-                5 => payload.i32.into(),
-                6 => payload.f32.into(),
-                _ => Value::NONE,
+                1 => Raw::Uint(payload.u64),
+                2 => Raw::Int(payload.i64),
+                3 => Raw::Float(payload.f64),
+                4 => Raw::Uint(payload.u32.into()),
+                5 => Raw::Int(payload.i32.into()),
+                6 => Raw::Float(payload.f32.into()),
+                _ => Raw::Unknown,
             };
             (*category, payload)
         }

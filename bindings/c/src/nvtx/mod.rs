@@ -3,12 +3,13 @@
 //! Each binary has its own copy of NVTX, which does nothing until it loads the tool that `NVTX_INJECTION64_PATH` names.
 //! The tool then fills that copy's tables with its own functions. A range becomes a region, and a mark an instant.
 
+mod extensions;
 mod labels;
 mod message;
 mod ranges;
 mod stack;
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::{mem, ptr};
 
 use libc::wchar_t;
@@ -81,11 +82,10 @@ fn functions() -> [(u32, Vec<(usize, *const ())>); 2] {
     [(CORE, core), (CORE2, core2)]
 }
 
-unsafe fn attach(get_export_table: GetExportTable) -> Option<()> {
-    ranges::prepare()?;
+unsafe fn attach(get_export_table: Option<GetExportTable>) -> Option<()> {
     // SAFETY: NVTX's tables are as declared here, and each function has the type that its id stands for.
     unsafe {
-        let callbacks = get_export_table(CALLBACKS).as_ref().filter(|it| it.struct_size >= size_of::<Callbacks>())?;
+        let callbacks = get_export_table?(CALLBACKS).as_ref().filter(|it| it.struct_size >= size_of::<Callbacks>())?;
         let get_table = callbacks.get_module_function_table?;
         for (module, functions) in functions() {
             let (mut places, mut highest) = (ptr::null(), 0);
@@ -100,8 +100,8 @@ unsafe fn attach(get_export_table: GetExportTable) -> Option<()> {
     Some(())
 }
 
-/// The entry point of the libsteptrace that the process loaded first, if that is another file than this one.
-fn earlier_copy() -> Option<unsafe extern "C" fn(GetExportTable) -> c_int> {
+/// A symbol of the libsteptrace that the process loaded first, if that is another file than this one.
+fn in_earlier_copy(symbol: &CStr) -> Option<*mut c_void> {
     let file_of = |address: *const c_void| {
         // SAFETY: zeros are valid, and `dladdr` only fills them in.
         unsafe {
@@ -110,24 +110,40 @@ fn earlier_copy() -> Option<unsafe extern "C" fn(GetExportTable) -> c_int> {
             found.dli_fbase
         }
     };
-    // SAFETY: the names are C strings, and the symbol is that of the function below.
-    unsafe {
+    // SAFETY: the names are C strings.
+    let found = unsafe {
         let library = libc::dlopen(c"libsteptrace.so".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        let entry = (!library.is_null()).then(|| libc::dlsym(library, c"InitializeInjectionNvtx2".as_ptr()));
+        let found = (!library.is_null()).then(|| libc::dlsym(library, symbol.as_ptr()));
         // The host must not take an error for one of its own.
         libc::dlerror();
-        let entry = entry.filter(|&entry| !entry.is_null() && file_of(entry) != file_of(earlier_copy as *const _))?;
-        Some(mem::transmute::<*mut c_void, unsafe extern "C" fn(GetExportTable) -> c_int>(entry))
-    }
+        found
+    };
+    found.filter(|&found| !found.is_null() && file_of(found) != file_of(in_earlier_copy as *const _))
 }
 
-/// What NVTX calls when it has loaded the library. Returns 0 if that is of no use.
+/// The body of the entry point `name`, which takes a `T`. Returns 0 if the library is of no use.
+unsafe fn enter<T>(name: &CStr, argument: T, attach: unsafe fn(T) -> Option<()>) -> c_int {
+    // SAFETY: the argument is NVTX's, and each copy's entry point has the same type.
+    let enter = || unsafe {
+        // Ranges must go to the recorder that has the program's steps.
+        match in_earlier_copy(name) {
+            Some(entry) => mem::transmute::<*mut c_void, unsafe extern "C" fn(T) -> c_int>(entry)(argument),
+            None => ranges::prepare().and_then(|()| attach(argument)).is_some().into(),
+        }
+    };
+    guarded(|| foreign::undisturbed(enter))
+}
+
+/// What NVTX calls when it has loaded the library.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn InitializeInjectionNvtx2(get_export_table: Option<GetExportTable>) -> c_int {
     // SAFETY: NVTX gives its own function.
-    let attach = |get_export_table| unsafe {
-        // Ranges must go to the recorder that has the program's steps.
-        earlier_copy().map_or_else(|| attach(get_export_table).is_some().into(), |entry| entry(get_export_table))
-    };
-    guarded(|| foreign::undisturbed(|| get_export_table.map_or(0, attach)))
+    unsafe { enter(c"InitializeInjectionNvtx2", get_export_table, attach) }
+}
+
+/// What NVTX calls for each extension that the program uses.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn InitializeInjectionNvtxExtension(module: *const extensions::Module) -> c_int {
+    // SAFETY: NVTX gives its own module.
+    unsafe { enter(c"InitializeInjectionNvtxExtension", module, extensions::attach) }
 }

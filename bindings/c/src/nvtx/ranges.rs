@@ -1,10 +1,10 @@
-//! Recording NVTX's ranges and marks.
+//! Recording NVTX's ranges, marks and counters.
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use steptrace::__private::foreign::{self, Claim, Description, LastingSite};
-use steptrace::__private::{ANY, Gate, Keyed, NAME, key};
+use steptrace::__private::Gate;
+use steptrace::__private::foreign::{Attributes, Claim, Description, LastingSite, Raw};
 use steptrace::{AsName, Category, DetachedSpan, EventKind, Span, Value};
 
 use super::labels;
@@ -15,12 +15,12 @@ use crate::table::Table;
 use crate::values::{AnyName, Scratch};
 use crate::{guarded, spans};
 
-const UNNAMED: AnyName<'_> = AnyName::Text(foreign::UNNAMED);
 const FIELDS: [&str; 3] = ["domain", "nvtx_category", "payload"];
 
 struct Sites {
     range: LastingSite,
     mark: LastingSite,
+    counter: LastingSite,
 }
 
 static SITES: OnceLock<Sites> = OnceLock::new();
@@ -29,104 +29,131 @@ static STARTED: Table<DetachedSpan, 256> = Table::new();
 
 /// Comes before any other call.
 pub(super) fn prepare() -> Option<()> {
-    let site = |kind| {
+    let site = |kind, options: &[&str]| {
         let (category, level) = (Category::User, 1);
         let description =
             Description { kind, category, level, name: None, op_type: None, device: None, location: None };
-        LastingSite::new::<Arena>(description, ["name"].into_iter(), FIELDS.into_iter(), false).ok()
+        LastingSite::new::<Arena>(description, options.iter().copied(), FIELDS.into_iter(), false).ok()
     };
     if SITES.get().is_none() {
-        let _ = SITES.set(Sites { range: site(EventKind::Region)?, mark: site(EventKind::Instant)? });
+        let (range, mark) = (site(EventKind::Region, &["name"])?, site(EventKind::Instant, &["name"])?);
+        let _ = SITES.set(Sites { range, mark, counter: site(EventKind::Counter, &["name", "value"])? });
     }
     Some(())
 }
 
-/// The values of [`FIELDS`].
-#[inline(always)]
-unsafe fn fields<M: Message>(domain: *const Label, message: *const M) -> [Value<'static>; 3] {
-    // SAFETY: the message is NVTX's, and a domain is null or comes from `register_string`.
-    let (name, (number, payload)) = unsafe { (domain.as_ref(), M::details(message)) };
-    let category = match number {
-        0 => Value::NONE,
-        _ => labels::category(domain, number).map_or(number.into(), Label::name_value),
-    };
-    [name.map_or(Value::NONE, Label::name_value), category, payload]
-}
-
-/// Runs `record` with an event's name and fields, unless it is off.
-#[inline(always)]
-unsafe fn with_event<M: Message, R: Default>(
-    stack: &Stack,
-    (domain, message): (*const Label, *const M),
-    record: impl FnOnce(&Sites, AnyName<'_>, [Value<'_>; 3]) -> R,
-) -> R {
-    let Some(sites) = SITES.get().filter(|_| Gate::load(Category::User).is_open(1)) else { return R::default() };
-    stack.look_for_thread_name();
+/// Begins a range or records a mark, in any case.
+unsafe fn record<M: Message>(site: fn(&Sites) -> &LastingSite, domain: *const Label, message: *const M) -> Span {
+    let Some(sites) = SITES.get().filter(|_| Gate::load(Category::User).is_open(1)) else { return Span::default() };
     let scratch = Scratch::new();
-    // SAFETY: the arguments are NVTX's.
-    let (name, fields) = unsafe { (M::text(message, &scratch).unwrap_or(UNNAMED), fields(domain, message)) };
-    record(sites, name, fields)
+    // SAFETY: the message is NVTX's, and a domain is null or comes from `register_string`.
+    let (name, label, (category, payload)) =
+        unsafe { (M::text(message, &scratch), domain.as_ref(), M::details(message)) };
+    let values = [
+        name.as_ref().map_or(Value::NONE, AnyName::name_value),
+        label.map_or(Value::NONE, Label::name_value),
+        match category {
+            0 => Value::NONE,
+            number => labels::category(domain, number).map_or(number.into(), Label::name_value),
+        },
+        match payload {
+            Raw::Uint(value) => value.into(),
+            Raw::Int(value) => value.into(),
+            Raw::Float(value) => value.into(),
+            _ => Value::NONE,
+        },
+    ];
+    site(sites).declared().begin_after(Span::default(), &values)
 }
 
-#[inline(never)]
-fn begin(sites: &Sites, name: AnyName<'_>, [domain, category, payload]: [Value<'_>; 3]) -> Span {
-    sites.range.declared().begin_after(Span::default(), &[name.name_value(), domain, category, payload])
+/// Writes what [`record`] does, on the hot path.
+#[inline(always)]
+unsafe fn fill<M: Message>(
+    out: &mut Attributes<'_>,
+    name: Raw<'_>,
+    domain: *const Label,
+    message: *const M,
+) -> Option<()> {
+    // SAFETY: the message is NVTX's, and a domain is null or comes from `register_string`.
+    let (label, (category, payload)) = unsafe { (domain.as_ref(), M::details(message)) };
+    out.name(name)?;
+    if let Some(label) = label {
+        out.field(0, label.interned()?)?;
+    }
+    if category != 0 {
+        out.field(1, labels::category(domain, category).map_or(Some(Raw::Uint(category.into())), Label::interned)?)?;
+    }
+    out.field(2, payload)
 }
 
 pub(super) unsafe extern "C" fn mark<M: Message>(domain: *const Label, message: *const M) {
-    let record = |sites: &Sites, name: AnyName<'_>, [domain, category, payload]: [Value<'_>; 3]| {
-        sites.mark.declared().record(&[name.name_value(), domain, category, payload]);
-    };
-    // SAFETY: the arguments are NVTX's.
-    guarded(|| Stack::with(|stack| unsafe { with_event(stack, (domain, message), record) }));
+    guarded(|| {
+        Stack::get();
+        // SAFETY: the arguments are NVTX's.
+        unsafe { record(|sites| &sites.mark, domain, message) }.end();
+    });
+}
+
+pub(super) unsafe fn sample(domain: *const Label, name: &Label, value: Value<'_>) {
+    Stack::get();
+    // SAFETY: a domain is null or comes from `register_string`.
+    let domain = unsafe { domain.as_ref() }.map_or(Value::NONE, Label::name_value);
+    SITES.get().inspect(|sites| _ = sites.counter.declared().record(&[name.name_value(), value, domain]));
 }
 
 /// Returns the range's level in its domain.
 #[inline(always)]
 pub(super) unsafe extern "C" fn push<M: Message>(domain: *const Label, message: *const M) -> c_int {
-    #[inline(always)]
-    fn begin_on_thread<M: Message>(sites: &Sites, name: AnyName<'_>, fields: [Value<'_>; 3]) -> u64 {
-        // With their types known, the values are encoded with little dispatch.
-        let name_arg = Keyed::<{ key::NAME }, NAME, _>::new(&name);
-        let hot = if M::HAS_DETAILS {
-            let domain = Keyed::<{ key::SITE_FIELD }, ANY, _>::new(&fields[0]);
-            let category = Keyed::<{ key::SITE_FIELD + 1 }, ANY, _>::new(&fields[1]);
-            let payload = Keyed::<{ key::SITE_FIELD + 2 }, ANY, _>::new(&fields[2]);
-            sites.range.try_begin_with_args(&(name_arg, (domain, (category, payload))))
-        } else {
-            sites.range.try_begin_with_args(&name_arg)
-        };
-        hot.unwrap_or_else(|| Claim::of_span(begin(sites, name, fields))).id
+    #[inline(never)]
+    unsafe extern "C" fn push_any<M: Message>(domain: *const Label, message: *const M) -> c_int {
+        // SAFETY: the arguments are NVTX's.
+        let begin = || Some(Claim::of_span(unsafe { record(|sites| &sites.range, domain, message) }).id);
+        guarded(|| Stack::get().push(domain.addr(), begin)).map_or(-1, |level| level as c_int)
     }
-    guarded(
-        #[inline(always)]
-        || {
-            Stack::with(
+    // SAFETY: the arguments are NVTX's.
+    unsafe {
+        if let Some(name) = M::raw_text(message)
+            && let (Some(sites), Some(stack)) = (SITES.get(), Stack::at_hand())
+            && let Some(level) = stack.try_push(
+                domain.addr(),
                 #[inline(always)]
-                // SAFETY: the arguments are NVTX's.
-                |stack| {
-                    stack.push(domain.addr(), unsafe { with_event(stack, (domain, message), begin_on_thread::<M>) })
+                || {
+                    let claim = sites.range.try_begin(
+                        #[inline(always)]
+                        |out: &mut Attributes<'_>| fill(out, name, domain, message),
+                    );
+                    Some(claim?.id)
                 },
             )
-        },
-    )
+        {
+            return level as c_int;
+        }
+        push_any(domain, message)
+    }
 }
 
 /// Returns the level of the range that has ended, or -1 if there was none.
 #[inline(always)]
 pub(super) unsafe extern "C" fn pop(domain: *const Label) -> c_int {
-    let Some((id, level)) = guarded(|| Stack::with(|stack| stack.pop(domain.addr()))) else { return -1 };
-    if id != 0 {
-        spans::end(spans::on_thread(Claim { id, thread: foreign::thread_number() }));
+    #[inline(never)]
+    extern "C" fn pop_any(domain: *const Label) -> c_int {
+        let Some((id, level)) = guarded(|| Stack::get().pop(domain.addr())) else { return -1 };
+        spans::end_any(spans::on_thread(Claim::of_token(id)));
+        level as c_int
     }
-    level
+    let level = Stack::at_hand().and_then(|stack| stack.try_pop(domain.addr(), |id| Claim::of_token(id).try_end()));
+    level.map_or_else(|| pop_any(domain), |level| level as c_int)
 }
 
 /// Returns the range's id, which is 0 if it is not recorded.
 pub(super) unsafe extern "C" fn start<M: Message>(domain: *const Label, message: *const M) -> u64 {
-    // SAFETY: the arguments are NVTX's.
-    let begin = |stack: &Stack| unsafe { with_event(stack, (domain, message), begin) };
-    guarded(|| STARTED.insert(Some(Stack::with(begin).detach()).filter(DetachedSpan::is_recording)?)).unwrap_or(0)
+    let start = || {
+        Stack::get();
+        // SAFETY: the arguments are NVTX's.
+        let span = unsafe { record(|sites| &sites.range, domain, message) }.detach();
+        STARTED.insert(Some(span).filter(DetachedSpan::is_recording)?)
+    };
+    guarded(start).unwrap_or(0)
 }
 
 pub(super) unsafe extern "C" fn end(_domain: *const Label, id: u64) {

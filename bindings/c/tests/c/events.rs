@@ -4,7 +4,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use steptrace_decode::{Category, EventKind, Status};
-use steptrace_testkit::Scenario;
+use steptrace_testkit::{OwnedEvent, Scenario};
 
 use crate::support::{Binary, LIBRARIES, Link, PACKAGE, listed, output_of};
 
@@ -104,6 +104,19 @@ fn an_event_can_choose_its_category_level_and_step() {
 }
 
 #[test]
+fn the_hot_paths_record_what_the_general_one_does() {
+    let mut events = PROGRAM.run("hot_paths").decode().events;
+    events.sort_by_key(|event| event.start_ns);
+    let names = events.iter().map(|event| event.name.as_str());
+    assert!(names.eq(["bare", "a", "a", "b", "(unnamed)", "a", "b", "(unnamed)"].repeat(3)));
+    let described =
+        |it: &OwnedEvent| (it.kind, it.status, it.nests, it.parent.is_some(), listed(&it.options), listed(&it.fields));
+    for (first, later) in events[..8].iter().cycle().zip(&events[8..]) {
+        assert_eq!(described(later), described(first));
+    }
+}
+
+#[test]
 fn more_spans_than_there_are_slots_all_end() {
     let decoded = PROGRAM.run("many_open").decode();
     assert_eq!((decoded.all("nested").count(), decoded.all("detached").count()), (5000, 5000));
@@ -122,7 +135,7 @@ fn when_off_no_argument_is_evaluated_and_nothing_is_made() {
 }
 
 #[test]
-fn the_shared_library_exports_what_the_header_declares_and_the_entry_point_of_nvtx() {
+fn the_shared_library_exports_what_the_header_declares_and_the_entry_points_of_nvtx() {
     let symbols =
         output_of(Command::new("nm").args(["-D", "--defined-only", "-j"]).arg(LIBRARIES.join("libsteptrace.so")));
     let header = std::fs::read_to_string(format!("{PACKAGE}/include/steptrace.h")).unwrap();
@@ -130,7 +143,11 @@ fn the_shared_library_exports_what_the_header_declares_and_the_entry_point_of_nv
     let declarations =
         generated.lines().filter(|line| line.starts_with(char::is_alphabetic) && !line.starts_with("typedef"));
     let functions = declarations.filter_map(|line| line.split_once('(')?.0.rsplit(' ').next());
-    let mut expected = Vec::from_iter(functions.chain(["steptrace_gate", "InitializeInjectionNvtx2"]));
+    let mut expected = Vec::from_iter(functions.chain([
+        "steptrace_gate",
+        "InitializeInjectionNvtx2",
+        "InitializeInjectionNvtxExtension",
+    ]));
     let mut exported = Vec::from_iter(symbols.lines());
     [&mut expected, &mut exported].into_iter().for_each(|names| names.sort_unstable());
     assert_eq!(exported, expected);

@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod bad_input;
+mod docs;
 mod events;
 mod nvtx;
 mod promises;

@@ -13,11 +13,11 @@ static PACKAGES: LazyLock<PathBuf> =
     LazyLock::new(|| std::env::var_os("NVTX_PACKAGES").expect("tests/nvtx/run").into());
 /// With the headers of CUDA 12 and of CUDA 13.
 static PROGRAMS: LazyLock<[Binary; 2]> =
-    LazyLock::new(|| ["nvtx", "cu13"].map(|folder| compile(folder, Link::Nothing, &[])));
+    LazyLock::new(|| ["nvtx", "cu13"].map(|folder| compile("nvtx.c", folder, Link::Nothing, &[])));
 
-fn compile(folder: &str, link: Link, flags: &[&str]) -> Binary {
+fn compile(source: &str, folder: &str, link: Link, flags: &[&str]) -> Binary {
     let include = PACKAGES.join(format!("nvidia/{folder}/include"));
-    Binary::with_flags("nvtx.c", link, &[&["-isystem", include.to_str().unwrap()], flags].concat())
+    Binary::with_flags(source, link, &[&["-isystem", include.to_str().unwrap()], flags].concat())
 }
 
 fn injected() -> Scenario {
@@ -70,6 +70,19 @@ fn each_type_of_payload_is_a_field() {
 
 #[test]
 #[ignore = "needs NVTX"]
+fn the_extensions_give_counters_and_ranges_that_ordinary_calls_can_end() {
+    let decoded =
+        compile("nvtx_extensions.c", "cu13", Link::Nothing, &[]).run_in(&injected(), &["extensions"]).decode();
+    let [depth, load] = ["depth", "load"].map(|name| decoded.one(name));
+    assert_eq!((depth.kind, listed(&depth.fields).as_str()), (EventKind::Counter, "domain=io"));
+    assert_eq!([&depth.options["value"], &load.options["value"]], ["-3", "0.5"]);
+    let unnamed = Vec::from_iter(decoded.all("(unnamed)").map(|event| (event.status, event.parent)));
+    let ended = Some(Status::Complete);
+    assert_eq!(unnamed, [(ended, decoded.one("outer").id), (ended, None), (None, None)]);
+}
+
+#[test]
+#[ignore = "needs NVTX"]
 fn threads_get_their_names() {
     for decoded in decoded("thread_names") {
         assert_eq!(decoded.events.len(), 4);
@@ -115,7 +128,7 @@ fn without_the_switch_nothing_is_recorded_and_levels_are_still_right() {
 #[test]
 #[ignore = "needs NVTX"]
 fn ranges_are_in_the_programs_steps_whichever_copy_of_the_library_is_named() {
-    let (program, scratch) = (compile("cu13", Link::Shared, &["-DWITH_STEPS"]), tempfile::tempdir().unwrap());
+    let (program, scratch) = (compile("nvtx.c", "cu13", Link::Shared, &["-DWITH_STEPS"]), tempfile::tempdir().unwrap());
     let copy = scratch.path().join("libsteptrace.so");
     std::fs::copy(LIBRARIES.join("libsteptrace.so"), &copy).unwrap();
     for scenario in [injected(), injected().env("NVTX_INJECTION64_PATH", copy)] {

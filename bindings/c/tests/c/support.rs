@@ -1,13 +1,13 @@
 //! Building the library and the programs, and running them.
 
 use std::ffi::OsStr;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
 use steptrace_decode::State;
 use steptrace_testkit::{Recorded, Running, Scenario, command};
-use tempfile::TempDir;
 
 pub const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -28,7 +28,7 @@ pub fn output_of(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub enum Link {
     Shared,
     Static,
@@ -38,7 +38,6 @@ pub enum Link {
 /// A program or a library that has been compiled.
 pub struct Binary {
     pub path: PathBuf,
-    _folder: TempDir,
 }
 
 impl Binary {
@@ -63,7 +62,11 @@ impl Binary {
             Link::Nothing => &mut compiler,
         };
         output_of(compiler.arg("-ldl"));
-        Self { path, _folder: folder }
+        // One that a static holds is never dropped, so each run replaces the last one's.
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((Path::new(source).file_name(), link, flags));
+        let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("c-{hash:x}"));
+        std::fs::rename(path, &kept).unwrap();
+        Self { path: kept }
     }
 
     /// `words` are the case and its arguments.

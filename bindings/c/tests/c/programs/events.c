@@ -161,6 +161,28 @@ static void many_open(void) {
     }
 }
 
+// The first event of a site takes the general path, and the later ones its hot path.
+static void hot_paths(void) {
+    STEPTRACE_SITE(bare, REGION, .name = "bare");
+    STEPTRACE_SITE(op, ACTIVITY, .options = "name, op_type", .fields = "text, missing");
+    STEPTRACE_SITE(transfer, TRANSFER, .options = "name, from, to, bytes");
+    STEPTRACE_SITE(counter, COUNTER, .options = "value, name");
+    const steptrace_value a = steptrace_string("a"), b = steptrace_intern(steptrace_string("b"));
+    for (int round = 0; round < 3; round++) {
+        const steptrace_value of_op[] = {a, b, steptrace_string("naïve")};
+        const steptrace_span first = STEPTRACE_BEGIN(bare), detached = STEPTRACE_BEGIN(transfer, a, a, b, steptrace_int(8));
+        const steptrace_span second = steptrace_begin_after(&op, first, of_op, 3);
+        STEPTRACE_RECORD(counter, steptrace_float(0.5), b);
+        STEPTRACE_RECORD(counter, steptrace_int(-1));
+        // The first has ended, so this ends nothing.
+        steptrace_end(steptrace_begin_after(&named, first, &a, 1));
+        STEPTRACE_END(STEPTRACE_BEGIN(named, b));
+        STEPTRACE_END(STEPTRACE_BEGIN(named, steptrace_uint(1)));
+        steptrace_end(second);
+        steptrace_end(detached);
+    }
+}
+
 static int evaluated;
 
 static steptrace_value counted(void) { return steptrace_int(++evaluated); }
@@ -183,7 +205,7 @@ int main(int count, char** words) {
     static const struct test_case cases[] = {CASE(off)};
 #else
     static const struct test_case cases[] = {CASE(values),  CASE(kinds),   CASE(marks),     CASE(ops),
-                                             CASE(threads), CASE(choices), CASE(many_open), CASE(off)};
+                                             CASE(threads), CASE(choices), CASE(many_open), CASE(hot_paths), CASE(off)};
 #endif
     return count > 1 ? run_case(words, cases, COUNT(cases)) : 2;
 }
