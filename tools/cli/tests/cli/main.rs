@@ -20,6 +20,7 @@ mod import;
 mod input;
 mod limits;
 mod loss;
+mod manual;
 mod outputs;
 mod parquet;
 mod record;
