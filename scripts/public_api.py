@@ -15,7 +15,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-CRATES = ["steptrace", *(f"steptrace-{name}" for name in ["analysis", "decode", "export", "import", "publish", "write"])]
+CRATES = [
+    "steptrace",
+    *(f"steptrace-{name}" for name in ["analysis", "decode", "export", "import", "publish", "write"]),
+]
 SAMPLE = ROOT / "tests/data/format-1.0/recording"
 JSON_COMMANDS = [["info"], ["summary"], ["steps"], ["stacks"], ["explain"], ["diff", str(SAMPLE)]]
 # The sample has no fault and no live process, so these keys are taken from the source.

@@ -50,7 +50,8 @@ pub struct Imported {
 fn not_a_trace(input: impl Read) -> Error {
     let mut start = Vec::new();
     let _ = input.take(16).read_to_end(&mut start);
-    let found = if start.is_empty() { "is empty".to_owned() } else { format!("begins with `{}`", start.escape_ascii()) };
+    let found =
+        if start.is_empty() { "is empty".to_owned() } else { format!("begins with `{}`", start.escape_ascii()) };
     Error::new(format_args!("expected Chrome's JSON format or TensorFlow's StepStats, and it {found}")).at(0)
 }
 
