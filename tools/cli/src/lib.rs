@@ -1,5 +1,5 @@
-//! The inside of the `steptrace` tool. It is a library for its benchmarks and fuzz targets only, and
-//! can change in any release.
+//! The inside of the `steptrace` tool. It is a library for its tests, benchmarks and fuzz targets only,
+//! and can change in any release.
 #![doc(hidden)]
 
 mod commands;
@@ -55,6 +55,11 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
     };
     let of_import = || error.downcast_ref().and_then(steptrace_import::Error::io_kind);
     cause.map(std::io::Error::kind).or_else(of_import) == Some(std::io::ErrorKind::BrokenPipe)
+}
+
+/// Parses the arguments as [`run`] does, and runs nothing.
+pub fn check(arguments: impl IntoIterator<Item: Into<OsString> + Clone>) -> Result<(), clap::Error> {
+    Arguments::try_parse_from(arguments).map(drop)
 }
 
 /// Runs the tool with these arguments, the first of which is its name, and returns its exit code.
