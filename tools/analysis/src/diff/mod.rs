@@ -296,7 +296,7 @@ pub fn diff(runs: [&Run; 2], selections: [&Selection; 2], context: &Context) -> 
         let is_step_time = !of_spans.iter().any(chooses_spans) && (has_steps || of_spans[0].conditions.is_empty());
         let taken = [take(0)?, take(1)?];
         let means = rows.iter().enumerate().map(|(op, row)| {
-            let [a_ns, b_ns] = taken.each_ref().map(|side| side[op].0.mean_ns.round() as u64);
+            let [a_ns, b_ns] = taken.each_ref().map(|side| side[op].0.own_mean_ns.round() as u64);
             MeanChange { row: row.clone(), a_ns, b_ns }
         });
         diff.tail = (is_step_time && diff.basis != Basis::Steps).then(|| Tail::new(&series, means));

@@ -190,6 +190,8 @@ pub(super) struct Samples {
     pub(super) times_ns: Vec<f64>,
     /// The same over all whole steps, or in the chosen one.
     pub(super) mean_ns: f64,
+    /// The part of that which is not from steps that ran beside them, as requests do beside a batch.
+    pub(super) own_mean_ns: f64,
     /// In those steps.
     pub(super) calls: u64,
 }
@@ -199,6 +201,7 @@ impl Samples {
         self.times_ns.resize(other.times_ns.len(), 0.0);
         self.times_ns.iter_mut().zip(&other.times_ns).for_each(|(sum, ns)| *sum += ns);
         (self.mean_ns, self.calls) = (self.mean_ns + other.mean_ns, self.calls + other.calls);
+        self.own_mean_ns += other.own_mean_ns;
     }
 }
 
@@ -219,14 +222,15 @@ struct Adder<'a> {
     ops: &'a Ops,
     /// By row, once it is known.
     op_of_row: Vec<Option<Option<usize>>>,
-    /// For each op: its calls, its total, and its sum in each sample.
+    /// For each op: its calls, its total, the part of that from other steps, and its sum in each sample.
     sums: Vec<u64>,
     by_thread: Sorter<ThreadTime>,
 }
 
 const CALLS: usize = 0;
 const TOTAL: usize = 1;
-const FIRST_SAMPLE: usize = 2;
+const OF_OTHER_STEPS: usize = 2;
+const FIRST_SAMPLE: usize = 3;
 
 impl Adder<'_> {
     fn op_of(&mut self, batch: &Batch<'_>, event: &Event<'_>) -> Option<usize> {
@@ -239,7 +243,7 @@ impl Adder<'_> {
     }
 
     /// Adds events of one thread that count with the step at `place`.
-    fn add(&mut self, batch: &Batch<'_>, events: Range<usize>, place: usize) {
+    fn add(&mut self, batch: &Batch<'_>, events: Range<usize>, place: usize, is_of_other_step: bool) {
         let (plan, width) = (self.plan, FIRST_SAMPLE + self.plan.samples());
         let Some(member) = plan.series.members.get(place) else { return };
         let counts = if plan.chosen.is_some() { plan.is_chosen(member) } else { member.whole > 0 };
@@ -252,6 +256,7 @@ impl Adder<'_> {
             let share = ns.saturating_mul(1 << FRACTION_BITS) / member.processes;
             if counts {
                 (sums[CALLS], sums[TOTAL]) = (sums[CALLS] + 1, sums[TOTAL].saturating_add(share));
+                sums[OF_OTHER_STEPS] = sums[OF_OTHER_STEPS].saturating_add(if is_of_other_step { share } else { 0 });
             }
             let Some((sample, earlier)) = sample else { continue };
             sums[FIRST_SAMPLE + sample] = sums[FIRST_SAMPLE + sample].saturating_add(share);
@@ -268,13 +273,13 @@ impl BatchSink for Adder<'_> {
     fn batch(&mut self, batch: &Batch<'_>) {
         let (series, mut latest) = (self.plan.series, (None, 0..0));
         series.steps.split(batch, |events, _, number| match number.and_then(|number| series.place_of(number)) {
-            Some(place) => self.add(batch, events, place),
+            Some(place) => self.add(batch, events, place, false),
             None => {
                 for at in events {
                     if !latest.1.contains(&batch.start_ns()[at]) {
                         latest = series.place_at(batch.start_ns()[at]);
                     }
-                    latest.0.into_iter().for_each(|place| self.add(batch, at..at + 1, place));
+                    latest.0.into_iter().for_each(|place| self.add(batch, at..at + 1, place, number.is_some()));
                 }
             }
         });
@@ -314,9 +319,11 @@ pub(super) fn take(
         all.by_thread.append(adder.by_thread);
     }
     let mean = |sum: u64, steps: u64| sum as f64 / (steps << FRACTION_BITS) as f64;
+    let counted_steps = if plan.chosen.is_some() { 1 } else { plan.series.whole };
     let samples = all.sums.chunks(width).map(|sums| Samples {
         times_ns: sums[FIRST_SAMPLE..].iter().map(|&sum| mean(sum, plan.size)).collect(),
-        mean_ns: mean(sums[TOTAL], if plan.chosen.is_some() { 1 } else { plan.series.whole }),
+        mean_ns: mean(sums[TOTAL], counted_steps),
+        own_mean_ns: mean(sums[TOTAL] - sums[OF_OTHER_STEPS], counted_steps),
         calls: sums[CALLS],
     });
     Ok(samples.zip(busiest(plan, ops.len(), all.by_thread.sorted())).collect())

@@ -43,7 +43,7 @@ pub struct StepTimes {
     pub slowest: u64,
 }
 
-/// An op's mean self time in one step of one process.
+/// An op's mean self time in one step of one process. Its spans in other sessions' steps are left out.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct MeanChange {

@@ -234,6 +234,18 @@ fn two_windows_of_one_run_compare_by_steps_or_by_times() {
     steptrace(&["diff", "9..3", "100.."], path).exits(2).says("ends before it begins");
     steptrace(&["diff", "0..99", "100..200"], path).exits(1).says("no step 200");
     steptrace(&["diff", "5..1s", "100.."], path).exits(1).says("a window has two times");
+    for outside in ["1s..", "1h..2h", "@..-1s"] {
+        steptrace(&["diff", outside, "0s.."], path).exits(2).says("a window is outside its run");
+        steptrace(&["diff", "0s..", outside], path).exits(2).says("a window is outside its run");
+    }
+}
+
+#[test]
+fn slow_batches_are_not_blamed_on_the_requests_that_wait_for_them() {
+    let server = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/cases/server.steptrace");
+    let tail = &json(&["diff", "0s..4s", "@-4s.."], server)["tail"];
+    assert_eq!(tail["ops"][0]["name"], "kv_compact", "{tail:#}");
+    assert!(items(&tail["ops"]).iter().all(|op| op["name"] != "generate"), "{tail:#}");
 }
 
 #[test]

@@ -151,6 +151,9 @@ impl Diff {
         }
         let mut diff = diff::diff(runs, selections.each_ref(), &input::context())?;
         if diff.basis == diff::Basis::Calls && (a.window.is_some() || b.window.is_some()) {
+            for (side, run) in [&a, &b].into_iter().zip(runs) {
+                side.window.iter().try_for_each(|window| window.check_is_in(run))?;
+            }
             note(format_args!("a window has no whole step, so total times are compared; give windows of one length"));
         }
         if let Some(percent) = self.fail_above {

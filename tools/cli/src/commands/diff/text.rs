@@ -106,7 +106,7 @@ fn write_side(out: &mut dyn Write, letter: char, side: &Side, has_restart: bool)
     write!(out, "{letter}: {}, with {}", plain(&place), units::counted(side.steps, "whole step"))?;
     if side.steps_left_out > 0 {
         let cut = if window.is_empty() { "" } else { "cut by those times, " };
-        write!(out, " and {} that are {cut}open, failed or partly lost", units::count(side.steps_left_out))?;
+        write!(out, " and {} left out as {cut}open, failed or partly lost", units::count(side.steps_left_out))?;
     }
     writeln!(out)
 }

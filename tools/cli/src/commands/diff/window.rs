@@ -6,6 +6,7 @@ use steptrace_decode::index::{StepNumber, Steps};
 use steptrace_decode::{Run, Selection, StepChoice};
 use steptrace_format::syntax::{self, Expected};
 
+use crate::output::units;
 use crate::selection::{Moment, parse_from, parse_step, parse_to};
 use crate::{WrongUsage, input};
 
@@ -42,6 +43,17 @@ impl Window {
         }
         selection.from_ns = selection.from_ns.max(from_ns);
         selection.to_ns = selection.to_ns.into_iter().chain(to_ns).min();
+        Ok(())
+    }
+
+    /// A window that misses its run would pass for one in which all work vanished.
+    pub(super) fn check_is_in(&self, run: &Run) -> Result<()> {
+        let Self::Times([from, to]) = self else { return Ok(()) };
+        let [start_ns, end_ns] = [Moment::AfterStart(0), Moment::BeforeEnd(0)].map(|end| end.unix_ns(run));
+        if from.is_some_and(|from| from.unix_ns(run) > end_ns) || to.is_some_and(|to| to.unix_ns(run) < start_ns) {
+            let (length, start) = (units::duration(end_ns.saturating_sub(start_ns)), units::time(start_ns));
+            return Err(WrongUsage(format!("a window is outside its run, which lasts {length} from {start}")).into());
+        }
         Ok(())
     }
 }
