@@ -60,6 +60,13 @@ fn is_running(run: &RunEntry) -> bool {
 impl<'a> Following<'a> {
     /// Chooses the newest run that is running, or else as other commands do.
     pub(crate) fn start(runs: &'a Runs, filters: &'a Filters, tail: Tail) -> Result<Self> {
+        // A trace would be imported first, and its archive has no name that the user knows.
+        if let Some(trace) = runs.paths.iter().find(|path| !steptrace_import::traces_in(path).is_empty()) {
+            bail!(
+                "{} holds a finished trace; only the folder that a program records into can be followed",
+                trace.display()
+            );
+        }
         let sources = runs.sources()?;
         if let Some(file) = sources.iter().find(|path| path.is_file()) {
             bail!("{} is a file; only the folder that a program records into can be followed", file.display());

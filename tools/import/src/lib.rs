@@ -25,6 +25,7 @@ mod sources;
 mod tensorflow;
 mod timeline;
 
+use std::collections::HashSet;
 use std::io::{Read, Write};
 use std::path::Path;
 
@@ -55,7 +56,7 @@ fn not_a_trace(input: impl Read) -> Error {
     Error::new(format_args!("expected Chrome's JSON format or TensorFlow's StepStats, and it {found}")).at(0)
 }
 
-/// Writes one archive of these traces. Those of one job become one run.
+/// Writes one archive of these traces. Those of one job become one run. A file that is named twice counts once.
 ///
 /// # Errors
 ///
@@ -66,6 +67,9 @@ pub fn import(traces: &[impl AsRef<Path>], context: &Context, out: impl Write + 
 
 /// It is not generic, so that the readers are compiled once.
 fn import_paths(traces: &[&Path], context: &Context, out: Box<dyn Write>) -> Result<Imported, Error> {
+    let mut seen = HashSet::new();
+    let is_new = |path: &&Path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.to_path_buf()));
+    let traces: Vec<&Path> = traces.iter().copied().filter(is_new).collect();
     let paths = || traces.iter().copied();
     let mut timeline = Timeline::default();
     let bytes = paths().filter_map(|path| path.metadata().ok()).map(|found| found.len()).sum();

@@ -28,6 +28,23 @@ fn write_rank(folder: &Path, rank: u64, steps: impl Iterator<Item = u64>) {
 }
 
 #[test]
+fn a_trace_that_is_named_twice_counts_once() {
+    let traces = tempdir().unwrap();
+    (0..2).for_each(|rank| write_rank(traces.path(), rank, 0..5));
+    let twice = tool::shell(&traces, "steptrace summary --json . 0-1000000.json ./0-1000000.json").exits(0);
+    assert_eq!(twice.json(), json(&["summary"], &traces));
+}
+
+#[test]
+fn a_trace_that_cannot_be_followed_is_named_as_it_was_given() {
+    let traces = tempdir().unwrap();
+    write_rank(traces.path(), 0, 0..5);
+    for path in [traces.path().to_owned(), traces.path().join("0-1000000.json")] {
+        steptrace(&["events", "--follow"], &path).exits(1).says(&format!("{} holds a finished trace", path.display()));
+    }
+}
+
+#[test]
 fn every_command_reads_a_folder_of_traces_as_it_reads_their_archive() {
     let (traces, out) = (tempdir().unwrap(), tempdir().unwrap());
     (0..2).for_each(|rank| write_rank(traces.path(), rank, 0..5));
