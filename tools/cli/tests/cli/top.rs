@@ -10,11 +10,13 @@ use steptrace_testkit::{Running, Scenario, Tmux};
 use crate::tool;
 
 /// Runs `top`, and then prints its exit code and whether the terminal's settings are as before.
-fn start_top(dir: &Path) -> Option<Tmux> {
+fn start_top(dir: &Path, filters: &[&str]) -> Option<Tmux> {
     const SCRIPT: &str = r#"before=$(stty -g); sh -c 'echo $$ >pid; exec "$@"' sh "$@"; code=$?
         [ "$before" = "$(stty -g)" ] && echo "ended with $code, restored"; read -r _"#;
     let (mut shell, top) = (Command::new("sh"), tool::command());
-    Tmux::start(shell.args(["-c", SCRIPT, "sh"]).arg(top.get_program()).args(top.get_args()).arg("top").arg(dir))
+    Tmux::start(
+        shell.args(["-c", SCRIPT, "sh"]).arg(top.get_program()).args(top.get_args()).arg("top").args(filters).arg(dir),
+    )
 }
 
 /// Takes as many steps as each line of stdin says. Rank 1 waits for the line in an op, and the others in a collective.
@@ -42,7 +44,7 @@ fn rank(dir: &Path, run: &str, rank: u64) -> Running {
 fn top_follows_a_job_through_a_hang_a_death_and_a_new_run() {
     let dir = tempfile::tempdir().unwrap();
     let mut first = rank(dir.path(), "first-job", 0);
-    let Some(tmux) = start_top(dir.path()) else { return };
+    let Some(tmux) = start_top(dir.path(), &[]) else { return };
     tmux.shows(&[&["run first-job"], &["rank 0", "train:3", "all_reduce"], &["0 dropped"]]);
 
     let second = rank(dir.path(), "first-job", 1);
@@ -68,10 +70,21 @@ fn top_follows_a_job_through_a_hang_a_death_and_a_new_run() {
 }
 
 #[test]
+fn filters_that_leave_nothing_are_mentioned() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut child = rank(dir.path(), "job", 0);
+    let Some(tmux) = start_top(dir.path(), &["--name", "sparse"]) else { return };
+    tmux.shows(&[&["run job"]]);
+    writeln!(child.child().stdin.as_ref().unwrap(), "5").unwrap();
+    let _exited = child.wait();
+    tmux.shows(&[&["has ended"], &["no op matches"]]);
+}
+
+#[test]
 fn a_signal_gives_the_terminal_back() {
     let dir = tempfile::tempdir().unwrap();
     let _child = rank(dir.path(), "job", 0);
-    let Some(tmux) = start_top(dir.path()) else { return };
+    let Some(tmux) = start_top(dir.path(), &[]) else { return };
     tmux.shows(&[&["run job"]]);
     tool::shell(tmux.folder(), r#"kill -TERM "$(cat pid)""#).exits(0);
     tmux.shows(&[&["ended with 143, restored"]]);

@@ -15,6 +15,9 @@ use crate::output::{plain, units};
 const LOAD_BAR_CELLS: f64 = 10.0;
 /// No column but the last is wider, so that a long name does not push the others off the screen.
 const WIDEST_COLUMN: usize = 36;
+/// The last column has a name, which is cut short only down to this.
+const NARROWEST_LAST_COLUMN: usize = 8;
+const COLUMN_GAP: usize = 2;
 
 /// A table. A heading that starts with `>` aligns its column to the right.
 struct Panel<'a> {
@@ -47,18 +50,31 @@ impl<'a> Panel<'a> {
         let titles = self.headings.iter().map(|heading| heading.trim_start_matches('>').to_owned()).collect();
         let rows: Vec<_> =
             std::iter::once((titles, Style::new().reversed())).chain((0..shown).map(&self.row)).collect();
+        let last = self.headings.len() - 1;
         let width = |column: usize| {
             let widest = rows.iter().map(|(cells, _)| plain(&cells[column]).width()).max().unwrap_or(0);
-            let is_last = column + 1 == self.headings.len();
-            if is_last { Constraint::Fill(1) } else { Constraint::Length(widest.min(WIDEST_COLUMN) as u16) }
+            widest.min(if column == last { NARROWEST_LAST_COLUMN } else { WIDEST_COLUMN })
         };
-        let cell = |(text, heading): (&String, &&str)| {
-            let alignment = if heading.starts_with('>') { Alignment::Right } else { Alignment::Left };
+        let is_figure = |column: usize| self.headings[column].starts_with('>');
+        // A figure that is cut short reads as another, so its column goes instead.
+        let mut columns: Vec<_> = (0..=last).collect();
+        while columns.iter().map(|&column| width(column) + COLUMN_GAP).sum::<usize>()
+            > usize::from(area.width) + COLUMN_GAP
+            && let Some(at) = columns.iter().rposition(|&column| is_figure(column))
+        {
+            columns.remove(at);
+        }
+        let cell = |text: &str, column: usize| {
+            let alignment = if is_figure(column) { Alignment::Right } else { Alignment::Left };
             Line::from(plain(text).into_owned()).alignment(alignment)
         };
-        let row =
-            |(cells, style): &(Vec<String>, Style)| Row::new(cells.iter().zip(self.headings).map(cell)).style(*style);
-        let table = Table::new(rows.iter().map(row), (0..self.headings.len()).map(width)).column_spacing(2);
+        let row = |(cells, style): &(Vec<String>, Style)| {
+            Row::new(columns.iter().map(|&column| cell(&cells[column], column))).style(*style)
+        };
+        let constraint = |&column: &usize| {
+            if column == last { Constraint::Fill(1) } else { Constraint::Length(width(column) as u16) }
+        };
+        let table = Table::new(rows.iter().map(row), columns.iter().map(constraint)).column_spacing(COLUMN_GAP as u16);
         frame.render_widget(table, Rect { y: area.y + 1, height: area.height - 1, ..area });
         if shown < self.count.min(room) {
             let more = format!("and {} more {}", units::count((self.count - shown) as u64), self.noun);
@@ -111,6 +127,7 @@ fn heading(view: &View<'_>, has_ended: bool) -> Vec<Line<'static>> {
         let text = format!("  {} {what}", units::count(count));
         if count > 0 { text.red().bold() } else { text.into() }
     };
+    let is_all_filtered = view.events_per_second > 0.0 && view.ops.is_empty() && view.counters.is_empty();
     vec![
         Line::from(vec!["steptrace top".bold(), format!("  {runs}  {window}  ").into(), "q quits".dim()]),
         Line::from(vec![
@@ -118,6 +135,7 @@ fn heading(view: &View<'_>, has_ended: bool) -> Vec<Line<'static>> {
             loss(view.dropped, "dropped"),
             loss(view.missed, "overwritten unread"),
             Span::from(if view.is_sampled { "  only sampled steps count" } else { "" }).yellow(),
+            Span::from(if is_all_filtered { "  no op matches" } else { "" }).yellow(),
         ]),
     ]
 }
@@ -216,4 +234,27 @@ fn counter_row(counter: &CounterValues<'_>) -> (Vec<String>, Style) {
     };
     let (min, max) = counter.range.map(|(min, max)| (number(min), number(max))).unwrap_or_default();
     (vec![number(counter.last), min, max, counter.name.to_owned()], Style::new())
+}
+
+#[cfg(test)]
+mod tests {
+    use ratatui::Terminal;
+    use ratatui::backend::TestBackend;
+
+    use super::*;
+
+    #[test]
+    fn a_figure_is_whole_or_absent_at_any_width() {
+        let cells = ["12.5%", "compute", "415ms", "3.59s", "dense"];
+        let row = |_: &()| (cells.map(str::to_owned).to_vec(), Style::new());
+        let panel = Panel::new(&[">Self", "Category", ">Mean", ">Max", "Op"], "ops", &[()], row);
+        for columns in 1..=36 {
+            let mut terminal = Terminal::new(TestBackend::new(columns, 3)).unwrap();
+            let frame = terminal.draw(|frame| panel.draw(frame, frame.area())).unwrap();
+            let line: String = (0..columns).map(|x| frame.buffer[(x, 2)].symbol()).collect();
+            let words: Vec<_> = line.split_whitespace().collect();
+            assert!(words.iter().all(|word| cells.contains(word) || word.starts_with(['c', 'd'])), "{line:?}");
+            assert_eq!(words == cells, columns == 36, "{line:?}");
+        }
+    }
 }
