@@ -541,9 +541,6 @@ int32_t steptrace_configured_level(uint32_t category);
 // Whether this process has a recording. This starts none, and a forked child has none until its first event.
 bool steptrace_has_started(void);
 
-// The category with this name, as `STEPTRACE` spells it, or `STEPTRACE_CATEGORY_DEFAULT` if there is none.
-uint32_t steptrace_category_named(const char *name);
-
 // Starts a recording from code, at level 1 unless a setting says otherwise. Most programs need only `STEPTRACE=1`.
 //
 // The settings change those of the environment, or else the defaults. Returns false if one cannot be understood, if the

@@ -79,14 +79,6 @@ pub extern "C" fn steptrace_has_started() -> bool {
     foreign::has_recording()
 }
 
-/// The category with this name, as `STEPTRACE` spells it, or `STEPTRACE_CATEGORY_DEFAULT` if there is none.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn steptrace_category_named(name: *const c_char) -> u32 {
-    // SAFETY: the crate's contract.
-    let find = || foreign::parse_category(str::from_utf8(unsafe { c_string(name) }?).ok()?).ok();
-    guarded(|| foreign::undisturbed(find)).map_or(STEPTRACE_CATEGORY_DEFAULT, |category| category as u32 + 1)
-}
-
 /// Starts a recording from code, at level 1 unless a setting says otherwise. Most programs need only `STEPTRACE=1`.
 ///
 /// The settings change those of the environment, or else the defaults. Returns false if one cannot be understood, if the

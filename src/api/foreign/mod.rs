@@ -11,7 +11,6 @@ mod site;
 use std::fmt;
 
 pub use steptrace_format::attribute::Raw;
-pub use steptrace_format::syntax::parse_category;
 pub use steptrace_format::text::MAX_TEXT_BYTES;
 
 pub use self::claim::Claim;

@@ -137,7 +137,7 @@ static void nulls(void) {
     steptrace_end(steptrace_begin(&named, NULL, 2));
     CHECK(steptrace_begin(NULL, NULL, 0).id == 0 && steptrace_begin(&empty, NULL, 0).id == 0);
     CHECK(steptrace_begin_step(NULL, 1, 1, NULL, 0, NULL).id == 0 && steptrace_record(NULL, NULL, 1).opaque[0] == 0);
-    CHECK(!steptrace_site_is_enabled(NULL) && steptrace_category_named(NULL) == STEPTRACE_CATEGORY_DEFAULT);
+    CHECK(!steptrace_site_is_enabled(NULL));
     CHECK(!steptrace_register(NULL, &named_description, &error) && !steptrace_register(&empty, NULL, &error));
     CHECK(steptrace_register_op(&empty, &named_description, NULL, NULL, 3, &error));
     CHECK(!steptrace_start(true, NULL, 1, &error) && !steptrace_start(true, &(steptrace_setting){0}, 1, &error));

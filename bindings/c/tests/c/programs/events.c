@@ -136,7 +136,7 @@ static void threads(void) {
 
 static void choices(void) {
     STEPTRACE_SITE(chosen, REGION, .options = "name, category, level, step");
-    const steptrace_value wait = steptrace_uint(steptrace_category_named("Wait"));
+    const steptrace_value wait = steptrace_uint(STEPTRACE_CATEGORY_WAIT);
     steptrace_context context;
     const steptrace_span detached =
         steptrace_detach(steptrace_begin_step(&step, 3, STEPTRACE_SAMPLED, NULL, 0, &context));

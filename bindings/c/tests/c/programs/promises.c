@@ -71,6 +71,8 @@ static void handlers(void) {
 static atomic_int running;
 
 static void* record_for_ever(void* unused) {
+    // A process that exits before any event has no recording.
+    ticks(1);
     for (running++;;) {
         STEPTRACE_END(begin_transfer("transfer"));
         ticks(10);
