@@ -18,6 +18,11 @@ pub fn lacks(is_there: bool, what: &str) -> bool {
     !is_there
 }
 
+/// [`lacks`], for a program that has `--version`.
+pub fn lacks_program(name: &str) -> bool {
+    lacks(std::process::Command::new(name).arg("--version").output().is_ok(), name)
+}
+
 /// Waits for as long as it takes, short of a hang.
 #[track_caller]
 pub fn wait_until(mut is_done: impl FnMut() -> bool) {

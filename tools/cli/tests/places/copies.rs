@@ -53,6 +53,9 @@ fn the_end_of_a_thread_is_not_that_of_its_process_and_the_next_thread_bears_witn
 
 #[test]
 fn a_data_folder_that_the_recorder_made_is_hidden_from_git() {
+    if steptrace_testkit::lacks_program("git") {
+        return;
+    }
     let place = Place::temporary();
     let shell = |script: &str| run(place.command("sh").args(["-c", script])).exits(0).stdout;
     shell("git init --quiet && mkdir mine");

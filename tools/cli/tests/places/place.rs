@@ -9,8 +9,8 @@ use std::process::{Child, Command, Stdio};
 use std::rc::Rc;
 
 use serde_json::Value;
-use steptrace_testkit::lacks;
 use steptrace_testkit::mounts::Mount;
+use steptrace_testkit::{lacks, lacks_program};
 use tempfile::TempDir;
 
 use crate::program::{self, Program};
@@ -59,7 +59,8 @@ impl Image {
         let (root, volume) = (Mount::overlay()?, Mount::image("ext4", 256 << 20)?);
         let can_contain = Command::new("unshare").args(["--pid", "--fork", "true"]).status();
         let lacks_namespaces = lacks(can_contain.is_ok_and(|status| status.success()), "a pid namespace");
-        (!lacks_namespaces).then(|| Rc::new(Self { root, volume, binaries: gather_binaries() }))
+        (!lacks_namespaces && !lacks_program("pgrep"))
+            .then(|| Rc::new(Self { root, volume, binaries: gather_binaries() }))
     }
 
     pub fn has(&self, binary: &str) -> bool {
