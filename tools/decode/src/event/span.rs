@@ -53,7 +53,7 @@ impl<'a> Span<'a> {
     }
 
     /// For how long it was the innermost span of its thread, as far as the rings still show. For a
-    /// detached span, or one with given times, that is all of it.
+    /// detached span, that is all of it.
     #[inline]
     pub fn self_ns(&self) -> u64 {
         self.batch.columns.self_ns[self.at]
