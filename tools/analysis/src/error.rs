@@ -22,7 +22,7 @@ pub enum Error {
     /// No value of a field can be compared with that of a condition, as a number cannot with a word.
     Incomparable {
         /// The condition.
-        condition: Condition,
+        condition: Box<Condition>,
         /// One of the field's values.
         example: String,
     },

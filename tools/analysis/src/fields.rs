@@ -88,7 +88,7 @@ pub fn check_field(run: &Run, name: &str, context: &Context) -> Result<()> {
 pub fn check_conditions(run: &Run, conditions: &[Condition], context: &Context) -> Result<()> {
     for condition in conditions {
         if let Some(example) = search(run, condition.field(), &|value| condition.judge(value).is_some(), context)? {
-            return Err(Error::Incomparable { condition: condition.clone(), example });
+            return Err(Error::Incomparable { condition: Box::new(condition.clone()), example });
         }
     }
     Ok(())

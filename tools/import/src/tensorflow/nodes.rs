@@ -74,12 +74,15 @@ struct Producer {
     track: u32,
 }
 
+/// Each lane's track, by when it is free.
+type Lanes = BinaryHeap<Reverse<(i64, u32)>>;
+
 struct StepWriter<'a, 't> {
     timeline: &'t mut Timeline,
     id: u64,
     processes: BTreeMap<Task<'a>, Process>,
-    /// By device and thread id: each lane's track, by when it is free.
-    lanes: FxHashMap<(&'a str, u32), BinaryHeap<Reverse<(i64, u32)>>>,
+    /// By device and thread id.
+    lanes: FxHashMap<(&'a str, u32), Lanes>,
     /// By task and node, and whether that is a transfer from another task's node. Only the latest two are kept.
     producers: FxHashMap<(Task<'a>, &'a str, bool), [Option<Producer>; 2]>,
     /// Flows and allocations must be unique in a process, which can go on in the next file.

@@ -15,12 +15,12 @@ enum Type {
     Wrapper(Fields),
     Text,
     Integer,
-    DataType,
+    Dtype,
 }
 
 type Fields = &'static [(&'static str, u32, Type)];
 
-use Type::{DataType, Integer, Message, Text, Wrapper};
+use Type::{Dtype, Integer, Message, Text, Wrapper};
 
 const STEP_STATS: Fields = &[("dev_stats", 1, Message(DEVICE))];
 const EITHER: Fields = &[STEP_STATS[0], ("step_stats", 1, Wrapper(STEP_STATS))];
@@ -56,7 +56,7 @@ const MEMORY: Fields = &[
     ("allocation_records", 6, Message(&[("alloc_micros", 1, Integer), ("alloc_bytes", 2, Integer)])),
 ];
 const TENSOR: Fields = &[
-    ("dtype", 1, DataType),
+    ("dtype", 1, Dtype),
     ("shape", 2, Message(&[("dim", 2, Message(&[("size", 1, Integer)]))])),
     ("allocation_description", 4, Message(BUFFER)),
 ];
@@ -197,9 +197,9 @@ impl<'a> Parser<'a> {
                 put_bytes(out, number, String::from_utf8_lossy(&self.string()?).as_bytes());
             }
             (_, None) => drop(self.word("a value")?),
-            (_, Some((number, kind @ (Integer | DataType)))) => {
+            (_, Some((number, kind @ (Integer | Dtype)))) => {
                 let (start, word) = (self.at as u64, self.word("an integer")?);
-                let value = integer(word).or_else(|| data_type(word).filter(|_| matches!(kind, DataType)));
+                let value = integer(word).or_else(|| data_type(word).filter(|_| matches!(kind, Dtype)));
                 let refusal = || Error::new(format_args!("expected an integer, and found `{word:.40}`")).at(start);
                 encode_key(number, WireType::Varint, out);
                 encode_varint(value.ok_or_else(refusal)?, out);
