@@ -42,10 +42,10 @@ fn words_of(value: &Value<'_>) -> usize {
     }
 }
 
-type Attributes<'a> = [(u32, Value<'a>)];
+type KeyedValues<'a> = [(u32, Value<'a>)];
 
 /// Splits off the attributes that fit in one record.
-fn one_record<'a, 'b>(attributes: &'a Attributes<'b>) -> (&'a Attributes<'b>, &'a Attributes<'b>) {
+fn one_record<'a, 'b>(attributes: &'a KeyedValues<'b>) -> (&'a KeyedValues<'b>, &'a KeyedValues<'b>) {
     let mut words = 0;
     let is_past = |(_, value): &(u32, Value<'_>)| {
         words += words_of(value);
