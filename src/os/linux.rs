@@ -6,6 +6,9 @@ use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+/// From statfs(2).
+pub(super) const TMPFS: u32 = 0x0102_1994;
+
 pub(crate) fn kernel_trusts_counter() -> bool {
     // The architecture guarantees its counter. The TSC is trusted while the kernel offers it.
     cfg!(target_arch = "aarch64")
@@ -19,7 +22,6 @@ pub(crate) fn is_safe_to_map(path: &Path) -> bool {
     // From statfs(2).
     const EXT: u32 = 0xef53;
     const XFS: u32 = 0x5846_5342;
-    const TMPFS: u32 = 0x0102_1994;
     const RAMFS: u32 = 0x8584_58f6;
     const OVERLAY: u32 = 0x794c_7630;
     let Ok(path) = CString::new(path.as_os_str().as_bytes()) else { return false };

@@ -14,6 +14,7 @@ use memmap2::{Advice, MmapRaw, RemapOptions};
 use steptrace_format::layout::mix;
 
 use super::ZEROS;
+use super::kernel::TMPFS;
 use super::reserve::{Room, Stock};
 
 /// Tells the process's root folder, as it was when its files got headroom, from any other.
@@ -154,6 +155,24 @@ pub(super) fn populate(map: &MmapRaw, bytes: Range<usize>, is_before_hole: bool)
     let _ = is_before_hole.then(|| map.advise(Advice::Normal));
     let would_fault = |error: &io::Error| error.raw_os_error() == Some(libc::EFAULT);
     populated.map_err(|error| if would_fault(&error) { io::ErrorKind::StorageFull.into() } else { error })
+}
+
+/// Whether the file is on tmpfs.
+pub(super) fn is_in_memory(file: &File) -> bool {
+    // SAFETY: the call takes a number, and fills the status.
+    unsafe { filled(|status| libc::fstatfs(file.as_raw_fd(), status)) }.is_some_and(|it| it.f_type as u32 == TMPFS)
+}
+
+/// Faults in pages that have been [filled](fill) on tmpfs, at a quarter of the cost of [`populate`].
+///
+/// A fault for reading also maps the pages around it, and tmpfs, which writes nothing back, maps them for writing too.
+/// A page that this misses has its space all the same, and faults in at its first store.
+pub(super) fn populate_in_memory(map: &MmapRaw, bytes: Range<usize>) {
+    /// The kernel's default for `fault_around_bytes`.
+    const AROUND: usize = 64 << 10;
+    for at in bytes.clone().step_by(AROUND).chain(bytes.last()) {
+        let _ = map.advise_range(Advice::PopulateRead, at, 1);
+    }
 }
 
 fn protect(map: &MmapRaw, bytes: Range<usize>, access: c_int) -> io::Result<()> {

@@ -245,7 +245,13 @@ impl Mapping {
                 return Err(error);
             }
         }
-        self.fault_in(pieces, words, file.is_some())?;
+        // The first pieces are single pages, which gain nothing.
+        if before > 0 && file.as_deref().is_some_and(super::is_in_memory) {
+            super::open_up(&self.map, words * 8)?;
+            pieces.iter().for_each(|piece| super::populate_in_memory(&self.map, bytes(piece)));
+        } else {
+            self.fault_in(pieces, words, file.is_some())?;
+        }
         self.hand_out(words);
         Ok(())
     }

@@ -55,6 +55,12 @@ pub(super) fn populate(_: &MmapRaw, _bytes: Range<usize>, _is_before_hole: bool)
     Ok(())
 }
 
+pub(super) fn is_in_memory(_: &File) -> bool {
+    false
+}
+
+pub(super) fn populate_in_memory(_: &MmapRaw, _bytes: Range<usize>) {}
+
 pub(super) fn close_off(_: &MmapRaw, _bytes: usize) {}
 
 pub(super) fn open_up(_: &MmapRaw, _bytes: usize) -> io::Result<()> {
