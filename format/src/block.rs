@@ -14,7 +14,7 @@ const COMMITTED: usize = word_of!(BlockHeader, committed);
 /// The `committed` word for a length. Its halves are equal, which exposes damage and torn reads.
 #[inline(always)]
 pub const fn committed_word(used: usize) -> u64 {
-    (used as u64).wrapping_mul(0x1_0000_0001)
+    used as u64 | (used as u64) << 32
 }
 
 /// The length in a `committed` word, if it is a possible one.

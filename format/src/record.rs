@@ -41,7 +41,7 @@ impl Head {
     /// Packs a head. `body_words` and `subject` must be within their limits.
     #[inline(always)]
     pub const fn new(kind: u8, body_words: usize, subject: u32, ticks: i32) -> Self {
-        Self(kind as u64 | (body_words as u64) << 4 | (subject as u64) << 12 | (ticks as u64) << 32)
+        Self((kind as u32 | (body_words as u32) << 4 | subject << 12) as u64 | (ticks as u64) << 32)
     }
 
     /// One of [`kind`].

@@ -37,7 +37,7 @@ fn try_detach(ring: &mut ThreadRing, token: u64) -> Option<Held> {
     let (index, position) = (ring.slot_hint, ring.position(token));
     let writer = ring.hot_writer()?;
     let recording = writer.host().recording();
-    writer.try_detach_latest(position, recording.slot(index))?;
+    writer.try_detach_latest(position, recording.whole_slot(index)?)?;
     Some(Held::new(writer.span_ref(position, SpanRef::DETACHED), Some(index)))
 }
 
@@ -73,9 +73,10 @@ impl Held {
     fn try_end(&self, ring: &mut ThreadRing) -> Option<()> {
         let (writer, index) = (ring.hot_writer_for_ends()?, self.slot?.into());
         let recording = writer.host().recording();
+        let slot = recording.whole_slot(index)?;
         clock::fence();
-        writer.try_late_end(recording.slot(index), self.amendments.load(Relaxed), clock::counter_now())?;
-        recording.release_slot(index);
+        writer.try_late_end(slot, self.amendments.load(Relaxed), clock::counter_now())?;
+        recording.release_slot(slot);
         Some(())
     }
 
@@ -92,7 +93,7 @@ impl Held {
         };
         let writer = state.and_then(|state| state.attached_writer(destination));
         match (writer.and_then(|writer| writer.late_end(begin, self.amendments.load(Relaxed), ticks)), self.slot) {
-            (Some(()), Some(index)) => recording.release_slot(index.into()),
+            (Some(()), Some(index)) => recording.release_slot(recording.slot(index.into())),
             (None, Some(index)) => slot::end_in_place(recording.slot(index.into()), os::monotonic_ns()),
             (_, None) => {}
         }

@@ -21,7 +21,7 @@ use crate::runtime::route::Route;
 use crate::runtime::thread::{self, DESTINATIONS, IN_FILES, IN_MEMORY, SharedSpan, State, ThreadRing};
 use crate::runtime::{lifecycle, process, registry};
 use crate::store::site::Site;
-use crate::store::value::{Arg, Args, encode, encode_to_fit};
+use crate::store::value::{Arg, Args, encode, encode_to_fit, encode_without_calls};
 
 /// Set in the token of a span that is in the thread's table of shared spans. The rest is its key there.
 const SHARED: u64 = 1 << 63;
@@ -31,10 +31,7 @@ const CLEANUP: u64 = 1 << 62;
 /// Runs `work` on the thread's ring in the files, if the event is for that alone and its site is known.
 #[inline(always)]
 fn on_hot_path<R>(site: &Site, route: Route, work: impl FnOnce(&mut ThreadRing, u32) -> Option<R>) -> Option<R> {
-    let id = site.known_id();
-    if route.sinks() != sink::FILES || id == 0 {
-        return None;
-    }
+    let id = site.known_id().filter(|_| route.sinks() == sink::FILES)?;
     thread::with_state(
         #[inline(always)]
         |state| work(&mut state.rings[IN_FILES], id),
@@ -87,14 +84,14 @@ fn event<const KIND: u8>(site: &Site, route: Route, args: impl Args) -> u64 {
     #[inline(never)]
     fn general<const KIND: u8>(site: &Site, route: Route, args: impl Args) -> u64 {
         args.with_slice(|args| {
-            first_in_step(KIND, site, route, args).unwrap_or_else(|| any_event(KIND, site, route, args, None))
+            second_try(KIND, site, route, args).unwrap_or_else(|| any_event(KIND, site, route, args, None))
         })
     }
     let token = try_event::<KIND>(
         site,
         route,
         #[inline(always)]
-        |out| encode(&args, out),
+        |out| encode_without_calls(&args, out),
     );
     match token {
         Some(token) if KIND == kind::BEGIN => flag_cleanup(token),
@@ -134,12 +131,15 @@ pub fn point(site: &Site, route: Route, args: impl Args) {
     event::<{ kind::POINT }>(site, route, args);
 }
 
-/// The usual reason to miss the hot path: the ring has to be told of the thread's step first.
+/// Handles the usual reasons to miss the hot path: the ring has yet to hear of the thread's step, or a name has no hint.
 #[inline(never)]
-fn first_in_step(kind: u8, site: &Site, route: Route, args: &[Arg<'_>]) -> Option<u64> {
-    let id = Some(site.known_id()).filter(|&id| id != 0 && route.sinks() == sink::FILES)?;
+fn second_try(kind: u8, site: &Site, route: Route, args: &[Arg<'_>]) -> Option<u64> {
+    let id = site.known_id().filter(|_| route.sinks() == sink::FILES)?;
     thread::with_state(|state| {
-        let writer = state.rings[IN_FILES].lacks_only_context().then(|| state.synced_writer(IN_FILES))??;
+        if state.rings[IN_FILES].lacks_only_context() {
+            state.synced_writer(IN_FILES);
+        }
+        let writer = state.rings[IN_FILES].hot_writer()?;
         let position = writer.try_event(kind, id, clock::counter_now(), |out| encode(&args, out))?;
         Some(flag_cleanup(state.rings[IN_FILES].token(position)))
     })?

@@ -101,10 +101,10 @@ impl Drop for LeftOut {
         let has_superseded = supersedes
             && handoff::publish_if(&PROCESS.reset.panicked_step, earlier, if has_panicked { own } else { 0 });
         if has_superseded && earlier != 0 {
-            recording.release_slot(usize::from(earlier as u16 - 1));
+            recording.release_slot(recording.slot(usize::from(earlier as u16 - 1)));
         }
         if !(has_panicked && has_superseded) {
-            recording.release_slot(self.slot.into());
+            recording.release_slot(recording.slot(self.slot.into()));
         }
     }
 }

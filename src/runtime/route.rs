@@ -45,20 +45,18 @@ impl Route {
     /// Who wants this thread's next event of this category and level.
     #[inline(always)]
     pub fn new(gate: Gate, category: Category, level: u8) -> Self {
-        let sinks = match gate.plain_level(thread::step_filter()) {
-            Some(wanted) => u8::from(level <= wanted) * sink::FILES,
-            None => {
-                cold();
-                all_sinks(gate, category, level, true)
-            }
-        };
+        if let Some(route) = Self::if_plain(gate, thread::step_filter(), category, level) {
+            return route;
+        }
+        cold();
+        let sinks = if gate.is_unwanted(thread::step_filter()) { 0 } else { all_sinks(gate, category, level, true) };
         Self::to(sinks, category, level)
     }
 
     /// The route, if it plainly leads to the files and nowhere else.
     #[inline(always)]
     pub(crate) fn if_plain(gate: Gate, step: StepFilter, category: Category, level: u8) -> Option<Self> {
-        (level <= gate.plain_level(step)?).then(|| Self::to(sink::FILES, category, level))
+        gate.is_plain(step, level).then(|| Self::to(sink::FILES, category, level))
     }
 
     #[inline(always)]

@@ -60,18 +60,15 @@ impl Site {
         }
     }
 
-    /// The site's id, or 0 if it has none yet.
+    /// The site's id, if it has one yet.
     #[inline(always)]
-    pub(crate) fn known_id(&self) -> u32 {
-        handoff::observe(&self.id) as u32
+    pub(crate) fn known_id(&self) -> Option<u32> {
+        Some(handoff::observe(&self.id)).filter(|&id| id != 0).map(|id| id as u32)
     }
 
     /// The site's id, or `None` if the name table has no room for it.
     pub(crate) fn id(&self) -> Option<u32> {
-        match self.known_id() {
-            0 => self.register(&mut [0; Self::OTHER_WORDS + Self::MOST_FIELDS], |_| Some(())),
-            id => Some(id),
-        }
+        self.known_id().or_else(|| self.register(&mut [0; Self::OTHER_WORDS + Self::MOST_FIELDS], |_| Some(())))
     }
 
     pub(crate) fn field_name(&self, index: usize) -> Option<&'static str> {

@@ -65,7 +65,11 @@ impl<H: Host> Writer<H> {
     pub fn try_late_end(&mut self, slot: &[H::Word], amendments: u32, ticks: u64) -> Option<()> {
         let (begin, distance) = (slot::contents(slot)?, self.ticks_in_window(ticks)?);
         let fill = |body: &[H::Word]| {
-            copy(begin, body.get(..begin.len())?);
+            // With a length that is known, the first copy needs no loop.
+            let (fixed, attributes) = begin.split_first_chunk::<{ Origin::WORDS }>()?;
+            let (to_fixed, to_attributes) = body.get(..begin.len())?.split_first_chunk::<{ Origin::WORDS }>()?;
+            copy(fixed, to_fixed);
+            copy(attributes, to_attributes);
             Some(begin.len())
         };
         self.append(kind::LATE_END, amendments.min(MAX_SUBJECT), distance, fill).map(drop)
@@ -83,10 +87,9 @@ impl<H: Host> Writer<H> {
         if head.body_words() != attributes.len() || attributes.len() > ATTRIBUTE_WORDS {
             return None;
         }
-        let origin = origin(self.span_ref(position, SpanRef::DETACHED), &self.context, head);
         let fill = |words: &[H::Word]| {
             if let Some((fixed, rest)) = words.split_first_chunk::<{ Origin::WORDS }>() {
-                store_all(fixed, 0, &origin.words());
+                store_all(fixed, 0, &origin(self.span_ref(position, SpanRef::DETACHED), &self.context, head).words());
                 copy(attributes, rest);
             }
         };

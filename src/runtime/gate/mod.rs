@@ -168,10 +168,9 @@ pub fn cold() {}
 
 /// How a thread's step changes what is recorded.
 #[derive(Clone, Copy)]
-#[repr(C, align(4))]
 pub(crate) struct StepFilter {
-    /// Set in a word's low byte, to send the thread's events the long way.
-    forced_bits: u8,
+    /// How many levels can be [plain](Gate::is_plain): all, or none if the step changes where events go.
+    plain_levels: u8,
     /// Kept of a word's low byte. A step that is not sampled clears the recorder's level.
     kept_bits: u8,
     /// The file gets at least this level, in the categories that are on.
@@ -188,7 +187,7 @@ impl StepFilter {
     pub(crate) const fn new(level: Option<u8>, traced_level: u8) -> Self {
         let own_level = if let Some(level) = level { level } else { 0 };
         Self {
-            forced_bits: if own_level > 1 || traced_level > 0 { MUTING as u8 } else { 0 },
+            plain_levels: if matches!(level, None | Some(1)) && traced_level == 0 { MAX_LEVEL } else { 0 },
             kept_bits: if matches!(level, Some(0)) { !RECORDER_LEVEL as u8 } else { u8::MAX },
             own_level,
             traced_level,
@@ -227,11 +226,18 @@ impl Gate {
         self.0 & UNSETTLED != 0
     }
 
-    /// The level up to which events go to the files, if they go nowhere else and nothing is muted.
+    /// Whether an event of this level goes to the files and nowhere else, and nothing is muted.
     #[inline(always)]
-    pub(crate) fn plain_level(self, step: StepFilter) -> Option<u8> {
-        let low = (self.0 as u8 | step.forced_bits) & step.kept_bits;
-        (u32::from(low) <= RECORDER_LEVEL).then_some(low)
+    pub(crate) fn is_plain(self, step: StepFilter, level: u8) -> bool {
+        // Any other bit of the low byte puts it too far above every level, so one comparison tests them all.
+        const _: () = assert!(2 * MAX_LEVEL <= 1 << CUSTOM_SHIFT);
+        (self.0 as u8).wrapping_sub(level) < step.plain_levels
+    }
+
+    /// Whether no level has a sink, as is usual in a step that is not sampled.
+    #[inline(always)]
+    pub(crate) fn is_unwanted(self, step: StepFilter) -> bool {
+        self.0 as u8 & step.kept_bits | step.traced_level == 0
     }
 
     /// The set of sinks that want an event of this level.

@@ -18,7 +18,7 @@ pub(crate) use ring::{DESTINATIONS, IN_FILES, IN_MEMORY, ThreadRing, recording};
 pub(crate) use state::{SharedSpan, State};
 
 use crate::os;
-use crate::runtime::gate::StepFilter;
+use crate::runtime::gate::{StepFilter, cold};
 use crate::runtime::process::PROCESS;
 
 struct Thread {
@@ -72,6 +72,7 @@ pub(crate) fn with_state<R>(work: impl FnOnce(&mut State) -> R) -> Option<R> {
         #[inline(always)]
         |thread| {
             if thread.busy.get() != 0 {
+                cold();
                 return None;
             }
             thread.busy.set(1);

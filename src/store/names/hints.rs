@@ -9,8 +9,14 @@ use steptrace_format::handoff;
 
 const SLOTS: usize = 1 << 14;
 
-/// A name's length in the high half and its id in the low half, or 0.
+/// The [`tag`] of a name's length in the high half and its id in the low half, or 0.
 static HINTS: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
+
+/// It is never 0, so no name matches an empty slot.
+#[inline(always)]
+fn tag(bytes: &[u8]) -> u64 {
+    bytes.len() as u64 + 1
+}
 
 /// Two words that, with the length, tell any two texts of up to 16 bytes apart.
 #[inline(always)]
@@ -36,23 +42,26 @@ fn fold(bytes: &[u8], seed: u64) -> u64 {
 fn slot(bytes: &[u8]) -> &'static AtomicU64 {
     const SEED: u64 = 0xd6e8_feb8_6659_fd93;
     let hash = match (bytes.first_chunk::<16>(), bytes.last_chunk::<16>()) {
+        (Some(first), Some(last)) if bytes.len() <= 32 => fold(last, fold(first, SEED)),
         (Some(first), Some(last)) => {
-            let middle =
-                bytes.get(bytes.len() / 2 - 8..).and_then(<[u8]>::first_chunk::<16>).filter(|_| bytes.len() > 32);
-            fold(first, SEED) ^ fold(last, !SEED) ^ middle.map_or(0, |middle| fold(middle, SEED >> 1))
+            let middle = bytes.get(bytes.len() / 2 - 8..).and_then(<[u8]>::first_chunk::<16>).unwrap_or(first);
+            fold(last, fold(middle, fold(first, SEED)))
         }
         _ => fold(bytes, SEED),
     };
     &HINTS[(hash as usize ^ bytes.len()) % SLOTS]
 }
 
-/// Compares texts of equal length.
+/// Compares texts of equal length. It calls nothing, which would make the hot path save registers.
 #[inline(always)]
 fn same(one: &[u8], other: &[u8]) -> bool {
     match one.len() {
         ..16 => ends(one) == ends(other),
         16..=32 => one.first_chunk::<16>() == other.first_chunk() && one.last_chunk::<16>() == other.last_chunk(),
-        _ => one == other,
+        _ => {
+            let mut chunks = one.as_chunks::<16>().0.iter().zip(other.as_chunks().0);
+            chunks.all(|(one, other)| one == other) && one.last_chunk::<16>() == other.last_chunk()
+        }
     }
 }
 
@@ -64,7 +73,7 @@ pub(crate) fn intern_dynamic(name: &str) -> Option<u32> {
     fn without_hint(name: &str, slot: &AtomicU64) -> Option<u32> {
         let id = super::find_or_insert_dynamic(name)?;
         if handoff::observe(slot) == 0 {
-            handoff::publish(slot, (name.len() as u64) << 32 | u64::from(id));
+            handoff::publish(slot, tag(name.as_bytes()) << 32 | u64::from(id));
         }
         Some(id)
     }
@@ -80,11 +89,8 @@ pub(crate) fn hinted_id(bytes: &[u8]) -> Option<u32> {
 
 #[inline(always)]
 fn id_in(slot: &AtomicU64, bytes: &[u8]) -> Option<u32> {
-    let hint = handoff::observe(slot);
-    let is_it = hint != 0
-        && (hint >> 32) as usize == bytes.len()
-        && super::bytes_of(hint as u32, bytes.len()).is_some_and(|known| same(bytes, known));
-    is_it.then_some(hint as u32)
+    let hint = Some(handoff::observe(slot)).filter(|hint| hint >> 32 == tag(bytes))?;
+    same(bytes, super::bytes_of(hint as u32, bytes.len())?).then_some(hint as u32)
 }
 
 #[cfg(test)]

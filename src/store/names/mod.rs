@@ -155,10 +155,10 @@ pub(crate) fn intern_label(name: &str) -> Option<u32> {
 /// The content of the entry with this id and length, both of which interning gave.
 #[inline(always)]
 fn bytes_of(id: u32, length: usize) -> Option<&'static [u8]> {
-    let at = id as usize * names::UNIT_WORDS + 1;
-    let words = ENTRIES.get(at..at + length.div_ceil(8))?;
-    // SAFETY: the bytes lie within `words`, and an entry is never written once its id is out.
-    Some(unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), length) })
+    let at = (id as usize * names::UNIT_WORDS + 1) * 8;
+    let fits = at.checked_add(length)? <= size_of_val(&ENTRIES);
+    // SAFETY: the bytes lie within the table, and an entry is never written once its id is out.
+    fits.then(|| unsafe { std::slice::from_raw_parts(ENTRIES.as_ptr().cast::<u8>().add(at), length) })
 }
 
 /// The text of an id that interning a text returned.

@@ -11,8 +11,13 @@ use super::Recording;
 impl Recording {
     #[inline]
     pub(crate) fn slot(&self, index: usize) -> &[AtomicU64] {
-        let at = ProcessHeader::SLOTS_AT + index * slot::WORDS;
-        self.process.words().get(at..at + slot::WORDS).unwrap_or(&[])
+        self.whole_slot(index).map_or(&[], |slot| slot)
+    }
+
+    /// With its size in its type, which saves a hot path the checks of bounds.
+    #[inline(always)]
+    pub(crate) fn whole_slot(&self, index: usize) -> Option<&[AtomicU64; slot::WORDS]> {
+        self.process.words().get(ProcessHeader::SLOTS_AT + index * slot::WORDS..)?.first_chunk()
     }
 
     /// Puts a span in a free slot, trying those from `hint` on first.
@@ -49,8 +54,8 @@ impl Recording {
     }
 
     #[inline]
-    pub(crate) fn release_slot(&self, index: usize) {
-        slot::release(self.slot(index));
+    pub(crate) fn release_slot(&self, slot: &[AtomicU64]) {
+        slot::release(slot);
         if self.slots_full.load(Relaxed) {
             self.slots_full.store(false, Relaxed);
         }

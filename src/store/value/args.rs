@@ -9,6 +9,8 @@ use super::{AsName, AsValue, Datum, Value};
 use crate::os::clock;
 use crate::store::names;
 
+const FEW_ARGS: usize = 8;
+
 /// One attribute of an event, before it is encoded.
 #[derive(Clone, Copy, Debug)]
 pub struct Arg<'a> {
@@ -49,9 +51,10 @@ impl<'a> Arg<'a> {
 
     /// Does as `encode`, but gives up where that would have to cut a text or write a name out.
     #[inline(always)]
-    pub(crate) fn encode_hot<W: Word>(&self, out: &mut Encoder<'_, W>) -> Option<()> {
+    fn encode_hot<W: Word>(&self, out: &mut Encoder<'_, W>, only_hints: bool) -> Option<()> {
         match self.value.0 {
             Datum::Text(text) if text.len() > MAX_TEXT_BYTES => None,
+            Datum::Interned(text) if only_hints => out.name(self.key, names::hinted_id(text.as_bytes())?),
             Datum::Interned(text) => out.name(self.key, names::intern_dynamic(text)?),
             Datum::Name(name) => out.name(self.key, (name.id != 0).then_some(name.id)?),
             _ => self.encode(out, MAX_TEXT_BYTES),
@@ -115,7 +118,7 @@ pub trait Args {
         }
         match Self::ROOM {
             0 => read(&[]),
-            1..=8 => gather::<8, R>(self, read),
+            1..=FEW_ARGS => gather::<FEW_ARGS, R>(self, read),
             _ => gather::<32, R>(self, read),
         }
     }
@@ -174,11 +177,27 @@ impl<const N: usize> Args for &[Arg<'_>; N] {
 /// one of them is unusual.
 #[inline(always)]
 pub(crate) fn encode<W: Word>(args: &impl Args, out: &[W]) -> Option<usize> {
+    encode_all(args, out, false)
+}
+
+/// Does as [`encode`] with no call, and so with few registers. It also gives up at a dynamic name that has no hint.
+#[inline(always)]
+pub(crate) fn encode_without_calls<A: Args, W: Word>(args: &A, out: &[W]) -> Option<usize> {
+    const WORDS_OF_A_NUMBER: usize = 2;
+    // This one check lets the compiler drop that of each word.
+    if A::ROOM <= FEW_ARGS && out.len() < A::ROOM * WORDS_OF_A_NUMBER {
+        return None;
+    }
+    encode_all(args, out, true)
+}
+
+#[inline(always)]
+fn encode_all<W: Word>(args: &impl Args, out: &[W], only_hints: bool) -> Option<usize> {
     let mut encoder = Encoder::new(out);
     // An attribute can stand on a closure only where that is an argument.
     args.each(&mut std::convert::identity(
         #[inline(always)]
-        |arg: Arg<'_>| arg.encode_hot(&mut encoder),
+        |arg: Arg<'_>| arg.encode_hot(&mut encoder, only_hints),
     ))?;
     Some(encoder.used())
 }
