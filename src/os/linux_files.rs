@@ -116,10 +116,10 @@ pub(super) fn reserve_space(file: &File, from: u64, to: u64) -> io::Result<()> {
 
 /// Gives real space to bytes that only the caller can store to, by writing their zeros. On a disk that
 /// makes a few large pages, which fault in at a third of the cost of small ones.
-pub(super) fn fill(file: &File, mut bytes: Range<usize>) -> io::Result<()> {
+pub(super) fn fill(file: &File, mut bytes: Range<usize>, is_in_memory: bool) -> io::Result<()> {
     const PAGES: usize = 64;
     // Without it, XFS would set aside more than a growing file has asked for.
-    if bytes.len() > ZEROS.len() {
+    if bytes.len() > ZEROS.len() && !is_in_memory {
         let _ = allocate(file, libc::FALLOC_FL_KEEP_SIZE, bytes.start as u64..bytes.end as u64);
     }
     while !bytes.is_empty() {
@@ -170,6 +170,8 @@ pub(super) fn is_in_memory(file: &File) -> bool {
 pub(super) fn populate_in_memory(map: &MmapRaw, bytes: Range<usize>) {
     /// The kernel's default for `fault_around_bytes`.
     const AROUND: usize = 64 << 10;
+    // A page that earlier bytes share is mapped already, and would not fault.
+    let bytes = bytes.start.next_multiple_of(page_bytes())..bytes.end;
     for at in bytes.clone().step_by(AROUND).chain(bytes.last()) {
         let _ = map.advise_range(Advice::PopulateRead, at, 1);
     }

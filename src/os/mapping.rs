@@ -233,20 +233,21 @@ impl Mapping {
         if self.file.is_some() && words > self.capacity() {
             self.lengthen(file.as_deref(), (self.capacity() * 2).min(most_words).max(words))?;
         }
+        // The first pieces are single pages, for which it makes no difference.
+        let is_in_memory = before > 0 && file.as_deref().is_some_and(super::is_in_memory);
         if let Some(file) = &file {
             if before == 0 && words > self.holes_end {
                 file.set_len(words as u64 * 8)?;
                 self.holes_end = words;
             }
-            let mut filled = pieces.iter().map(|piece| super::fill(file, bytes(piece)));
+            let mut filled = pieces.iter().map(|piece| super::fill(file, bytes(piece), is_in_memory));
             if let Err(error) = filled.try_for_each(|it| it).and_then(|()| super::room_around(file).allow_growth(0, 0))
             {
                 pieces.iter().for_each(|piece| super::give_back(file, bytes(piece)));
                 return Err(error);
             }
         }
-        // The first pieces are single pages, which gain nothing.
-        if before > 0 && file.as_deref().is_some_and(super::is_in_memory) {
+        if is_in_memory {
             super::open_up(&self.map, words * 8)?;
             pieces.iter().for_each(|piece| super::populate_in_memory(&self.map, bytes(piece)));
         } else {

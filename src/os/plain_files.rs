@@ -43,7 +43,7 @@ pub(super) fn reserve_space(file: &File, _from: u64, to: u64) -> io::Result<()> 
     super::append_zeros(file, to)
 }
 
-pub(super) fn fill(mut file: &File, bytes: Range<usize>) -> io::Result<()> {
+pub(super) fn fill(mut file: &File, bytes: Range<usize>, _is_in_memory: bool) -> io::Result<()> {
     file.seek(SeekFrom::Start(bytes.start as u64))?;
     let mut starts = bytes.clone().step_by(super::ZEROS.len());
     starts.try_for_each(|start| file.write_all(&super::ZEROS[..(bytes.end - start).min(super::ZEROS.len())]))

@@ -71,11 +71,11 @@ impl Held {
 
     #[inline(always)]
     fn try_end(&self, ring: &mut ThreadRing) -> Option<()> {
-        let (writer, index) = (ring.hot_writer_for_ends()?, self.slot?.into());
-        let recording = writer.host().recording();
-        let slot = recording.whole_slot(index)?;
+        let writer = ring.hot_writer_for_ends()?;
         clock::fence();
-        writer.try_late_end(slot, self.amendments.load(Relaxed), clock::counter_now())?;
+        let (ticks, recording) = (clock::counter_now(), writer.host().recording());
+        let slot = recording.whole_slot(self.slot?.into())?;
+        writer.try_late_end(slot, self.amendments.load(Relaxed), ticks)?;
         recording.release_slot(slot);
         Some(())
     }
