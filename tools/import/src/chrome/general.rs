@@ -175,7 +175,10 @@ impl Reader<'_> {
         }
         let name = &name[..name.floor_char_boundary(1024)];
         for &(series, value) in &event.arguments {
-            let Some(number) = value.float() else { continue };
+            let Some(number) = value.float() else {
+                self.count("counters' values that are not numbers are left out");
+                continue;
+            };
             let name = if series == b"value" { name.to_owned() } else { format!("{name}.{}", unescape(series)) };
             let item = self.timeline.item(track, EventKind::Counter, Category::User, &name, at_ns..at_ns);
             if value.is_text() {

@@ -79,7 +79,7 @@ fn a_flow_ends_at_the_span_around_it_or_at_the_next() {
 #[test]
 fn counters_names_and_steps_carry_over() {
     let trace = import(array(&[
-        r#"{"ph":"C","name":"heap","pid":"GPU host","tid":"main","ts":5,"args":{"used":3,"free":"1.5"}}"#,
+        r#"{"ph":"C","name":"heap","pid":"GPU host","tid":"main","ts":5,"args":{"used":3,"free":"1.5","peak":"3 MB"}}"#,
         r#"{"ph":"X","name":"train","pid":"GPU host","tid":7,"ts":0,"dur":9,"args":{"step_num":"12"}}"#,
         r#"{"ph":"M","name":"thread_name","pid":"GPU host","tid":"7","args":{"name":"loop"}}"#,
     ]));
@@ -89,6 +89,7 @@ fn counters_names_and_steps_carry_over() {
         (EventKind::Counter, Some("3"), "main", Some(12))
     );
     assert_eq!(trace.get("heap.free").fact("value"), Some("1.5"));
+    assert!(trace.notes[0].ends_with("values that are not numbers are left out: 1"), "{:?}", trace.notes);
     assert_eq!((step.step, &*step.thread), (Some(12), "loop"));
     assert_eq!(trace.run.processes()[0].description().program, "GPU host");
 }
