@@ -40,7 +40,7 @@ impl<'a> Exchange<'a> {
     /// Returns what a terminal shows.
     pub fn run(&self, folder: &Path) -> String {
         let code = self.command.split_once("# exits with ").map_or(0, |(_, code)| code.parse().unwrap());
-        let ran = shell(folder, &format!("exec 2>&1; export LC_ALL=C TZ=UTC; {}", self.command));
+        let ran = shell(folder, &format!("exec 2>&1; export LC_ALL=C TZ=UTC COLUMNS=120 NO_COLOR=1; {}", self.command));
         assert_eq!(ran.code, Some(code), "$ {}\n{}", self.command, ran.stdout);
         ran.stdout
     }
