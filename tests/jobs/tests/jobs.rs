@@ -27,6 +27,15 @@ fn explain_is_right_on_a_sample_of_jobs() {
 }
 
 #[test]
+fn explain_is_right_on_jobs_that_need_a_rare_rule() {
+    // A strike of a recurring cause at the edge of a wrapped ring, and drifts that a typical step has much of.
+    for job in [22268, 23594, 24652, 26469].map(Job::new) {
+        let verdict = Verdict::of(&job, &job.explain());
+        assert!(verdict.failures().is_empty(), "{job}\n{verdict}");
+    }
+}
+
+#[test]
 fn a_seed_gives_the_same_recordings_each_time() {
     let rings = |seed| Job::new(seed).images().into_iter().map(|image| image.rings).collect::<Vec<_>>();
     assert!((0..8).all(|seed| rings(seed) == rings(seed) && rings(seed) != rings(seed + 1)));

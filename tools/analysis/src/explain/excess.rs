@@ -14,7 +14,7 @@ use steptrace_decode::{Run, Selection};
 
 use super::costs::{Baseline, Cost, Costs, Usual, usual_among};
 use super::evidence::Unseen;
-use super::graph::{Graph, LaneId, Origin, Slice, Span};
+use super::graph::{Graph, LaneId, LaneKind, Origin, Slice, Span};
 use super::limits::IN_A_ROW;
 use super::meanwhile::Overruns;
 use super::model::PartKind;
@@ -63,6 +63,8 @@ pub(super) struct Inquiry<'a> {
     /// Those of them that are in the baseline.
     pub(super) usual_steps: Vec<usize>,
     pub(super) baseline: Baseline,
+    /// The time in which devices still work for the steps, after the last has ended.
+    pub(super) after_last_step: Range<u64>,
     pub(super) selection: &'a Selection,
     /// The processes whose recordings have gaps.
     pub(super) with_gaps: Vec<u32>,
@@ -105,7 +107,13 @@ impl<'a> Inquiry<'a> {
                 run.steps().report().processes.get(process as usize).is_some_and(|report| report.sampling.is_some());
             is_sampled || !run.missing(process as usize, None, 0..u64::MAX).is_empty()
         };
+        let end_ns = timing.steps.iter().map(|step| step.window.end).max().unwrap_or(0);
+        let lanes = graph.processes.iter().flat_map(|process| &process.lanes);
+        let is_judged = |span: &&Span| span.step.and_then(|step| timing.place_of(step)).is_some();
+        let last_work =
+            lanes.filter(|lane| lane.kind == LaneKind::Stream).filter_map(|lane| lane.spans.iter().rfind(is_judged));
         Self {
+            after_last_step: end_ns..last_work.map(|span| span.end_ns).fold(end_ns, u64::max),
             with_gaps: graph.process_numbers().filter(has_gaps).collect(),
             costs: graph.processes.iter().map(|_| OnceCell::new()).collect(),
             overruns: OnceCell::new(),
@@ -121,6 +129,11 @@ impl<'a> Inquiry<'a> {
             usual_by_rank: RefCell::default(),
             sessions,
         }
+    }
+
+    /// From the first step's start until the last one and all their device work have ended.
+    pub(super) fn run_ns(&self) -> u64 {
+        self.timing.total_ns.saturating_add(self.after_last_step.end - self.after_last_step.start)
     }
 
     pub(super) fn session_of(&self, step: StepNumber) -> SessionNumber {

@@ -67,7 +67,7 @@ impl<'a> Inquiry<'a> {
             steps: strikes.iter().map(|strike| timing.steps[strike.at].weight).sum::<f64>() as u64,
             delayed_step: Some(self.step_name(delayed.number)),
             culprit_step: slice.span.and_then(|span| span.step).map(|step| self.step_name(step)),
-            lost_ns: (loss.lost_ns.round() as u64).min(timing.total_ns),
+            lost_ns: (loss.lost_ns.round() as u64).min(self.run_ns()),
             confidence: if is_shown { Confidence::Shown } else { Confidence::Likely },
             added_ns: difference.added_ns,
             duration_ns: difference.duration_ns,
@@ -99,7 +99,7 @@ impl<'a> Inquiry<'a> {
             last: (last + 1 < timing.steps.len()).then(|| id(last)),
             step_ns: delayed.duration_ns as u64,
             typical_ns: timing.typical_ns as u64,
-            total_ns: timing.total_ns,
+            total_ns: self.run_ns(),
         };
         slowdown.text = wording::slowdown(&slowdown, &story);
         slowdown

@@ -1,4 +1,4 @@
-//! Every threshold that decides a verdict. The manual, `docs/explain.md`, states each once.
+//! Every threshold that decides a verdict. The manual states each once.
 
 /// A delay counts only if it is more than this share of a typical step.
 pub(super) const LEAST_SHARE: f64 = 0.1;
@@ -19,3 +19,5 @@ pub(super) const CHANCE: f64 = 0.001;
 pub(super) const BLOCKED_CALL_NS: u64 = 100_000;
 /// A finding names a rank if this share of the loss is that rank's.
 pub(super) const MOST: f64 = 0.75;
+/// The ops of a process that is slow as a whole are slowed alike, within this factor.
+pub(super) const ALIKE: f64 = 2.0;

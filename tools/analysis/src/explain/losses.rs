@@ -10,11 +10,11 @@ use steptrace_decode::index::StepNumber;
 use super::costs::Costs;
 use super::excess::{Excess, Inquiry, overlap_ns};
 use super::graph::{LaneId, Role, Slice, Span};
-use super::limits::{HICCUP_NS, IN_A_ROW, LEAST_SHARE, MOST, SCHEDULER_NS};
+use super::limits::{ALIKE, HICCUP_NS, IN_A_ROW, LEAST_SHARE, MOST, SCHEDULER_NS};
 use super::model::{PartKind, Pattern};
 use super::patterns::{Cause, RunModel, Strike, Suspect};
 use super::replay::{self, Cut, Replay};
-use super::series::{largest, quantile, sorted};
+use super::series::{largest, median, quantile, sorted};
 use super::timing::Timed;
 use super::waits::Item;
 
@@ -85,19 +85,18 @@ impl<'a, 'b> Judge<'a, 'b> {
         }
         let mut losses: Vec<_> = groups.iter().filter_map(|group| self.loss(group, chosen)).collect();
         // What strikes unseen as a known cause recurs is taken to be that cause.
-        let size = |loss: &Loss<'_>| loss.lost_ns / loss.strikes.len() as f64;
         let recurring = losses
             .iter()
             .filter(|loss| loss.culprit.unseen.is_none() && matches!(loss.pattern, Pattern::Periodic | Pattern::Since));
-        let sizes: Vec<_> = recurring.map(size).collect();
+        let sizes: Vec<_> = recurring.flat_map(|loss| &loss.strikes).map(|strike| strike.ns).collect();
         let lasting = losses.iter().filter(|loss| loss.culprit.unseen.is_none() && loss.lasts());
         let slowed: BTreeSet<_> = lasting.flat_map(|loss| &loss.strikes).map(|strike| strike.at).collect();
         losses.retain(|loss| {
             let within = loss.strikes.iter().filter(|strike| slowed.contains(&strike.at)).count();
             let lasts_with_known = loss.lasts() && within as f64 >= MOST * loss.strikes.len() as f64;
-            let is_like = |&known: &f64| {
-                loss.pattern == Pattern::Periodic || (size(loss) - known).abs() < self.model.noise_ns / 2.0
-            };
+            let size = median(loss.strikes.iter().map(|strike| strike.ns));
+            let is_like =
+                |&known: &f64| loss.pattern == Pattern::Periodic || (size - known).abs() < self.model.noise_ns / 2.0;
             loss.culprit.unseen.is_none() || !(lasts_with_known || sizes.iter().any(is_like))
         });
         let always = self.always_slow(&losses);
@@ -147,7 +146,7 @@ impl<'a, 'b> Judge<'a, 'b> {
                 || whole.strikes.len() < IN_A_ROW)
             && [own, other].into_iter().all(is_usual_op)
             && own.process() == other.process()
-            && (0.5..2.0).contains(&(slowdown(own) / slowdown(other)))
+            && (1.0 / ALIKE..ALIKE).contains(&(slowdown(own) / slowdown(other)))
             && part.strikes.iter().filter(is_struck).count() as f64 >= MOST * part.strikes.len() as f64
     }
 
@@ -158,7 +157,13 @@ impl<'a, 'b> Judge<'a, 'b> {
         let strikes: Vec<_> = lead.strikes.iter().map(|strike| Strike { ns: sums[&strike.at], ..*strike }).collect();
         let top = |at: usize| self.excesses(lead.cause, at).next();
         let is_struck = |at: &usize| strikes.iter().any(|strike| strike.at == *at && strike.ns > timing.least_ns());
-        let example = chosen.filter(|at| is_struck(at) && top(*at).is_some()).or(Some(self.worst(lead)?.0.at))?;
+        // A step in which the cause struck far harder is the example of that finding alone.
+        let is_harder = |at: usize| {
+            let same = self.model.suspects.iter().filter(|other| other.cause == lead.cause);
+            same.filter_map(|other| other.strike(at)).any(|strike| strike.ns > sums[&at])
+        };
+        let example = chosen.filter(|&at| is_struck(&at) && top(at).is_some() && !is_harder(at));
+        let example = example.or(Some(self.worst(lead)?.0.at))?;
         let culprit = *top(example)?;
         let is_spread = group.len() > 1 || lead.cause == Cause::Spread;
         // What is mostly one cause has been judged as that.
@@ -285,7 +290,9 @@ impl<'a, 'b> Judge<'a, 'b> {
         let can_replay = !culprit.longest.is_guess && culprit.item().kind != PartKind::Queue && !cuts.is_empty();
         let gain = |strike: &Strike| {
             let step = &timing.steps[strike.at];
-            let replayed_ns = if can_replay { self.replay().gain_ns(step, cuts).min(longer_ns(step)) } else { 0.0 };
+            // Under a drift the typical step has some of the cause too, so it is no floor.
+            let most_ns = if lead.pattern == Pattern::Drift { f64::INFINITY } else { longer_ns(step) };
+            let replayed_ns = if can_replay { self.replay().gain_ns(step, cuts).min(most_ns) } else { 0.0 };
             // Another cause can have a path of its own, which only the replay knows. Waits that have no links hold it back.
             let is_other = |other: &&Suspect| group.iter().all(|own| own.cause != other.cause);
             let is_shared = model.suspects.iter().filter(is_other).any(|other| other.strikes(strike.at));
@@ -317,7 +324,25 @@ impl<'a, 'b> Judge<'a, 'b> {
                 .map_or(ns, |top| ns.min(self.device_idle_ns(top.longest.slice.lane, during)));
             self.share_of_run(strike.at, top.map(|excess| excess.longest.slice.end_ns), ns)
         };
-        counts.then(|| strikes.iter().map(lost).sum())
+        // A drift's line begins before the first step by as much as the device runs behind, and so has that already.
+        let late_ns = if lead.pattern == Pattern::Drift { 0.0 } else { self.after_last_step_ns(culprit) };
+        counts.then(|| strikes.iter().map(lost).sum::<f64>() + late_ns)
+    }
+
+    /// The excess of device work that is still to run when the last step ends. It delays no step, but the run's end.
+    fn after_last_step_ns(&self, culprit: &Excess<'_>) -> f64 {
+        let (Inquiry { graph, timing, .. }, lane) = (self.inquiry, culprit.longest.slice.lane);
+        let (after, mut times) = (self.inquiry.after_last_step.clone(), BTreeMap::<StepNumber, f64>::new());
+        for slice in graph.slices(lane, after.clone()).filter(|slice| graph.item(slice) == culprit.item()) {
+            if let Some(step) = slice.span.and_then(|span| span.step) {
+                *times.entry(step).or_default() += overlap_ns(&slice, after.clone());
+            }
+        }
+        let excess_ns = |(step, ns): (StepNumber, f64)| {
+            let (cost, usual) = self.inquiry.cost(lane.process, culprit.item(), step);
+            ns.min(cost.ns - usual.ns)
+        };
+        times.into_iter().map(excess_ns).filter(|&ns| ns > timing.least_ns()).sum()
     }
 
     /// A device has to do its work in any case, so a faster host gains no more than the time for which the busiest
@@ -365,8 +390,11 @@ impl<'a, 'b> Judge<'a, 'b> {
             };
             for &item in items.filter(|&&item| own_ns > 0.0 && extra(costs, item) + beyond(item) >= own_ns / 2.0) {
                 blamed.push(item.from.unwrap_or(process));
-                // An op that usually does not run is another cause than a process that is slow as a whole.
-                let is_too = |other: &&Item| **other == item || is_spread && costs.usual(**other, session).ns > 0.0;
+                // An op that usually does not run, or slowed far more, is another cause than a process that is slow as a whole.
+                let slowdown = |item: Item| extra(costs, item) / costs.usual(item, session).ns;
+                let is_alike =
+                    |other: Item| costs.usual(other, session).ns > 0.0 && slowdown(other) < ALIKE * slowdown(item);
+                let is_too = |other: &&Item| **other == item || is_spread && is_alike(**other);
                 for &other in costs.items.iter().filter(is_too) {
                     amounts.insert((process, other, step), extra(costs, other) + beyond(item));
                 }

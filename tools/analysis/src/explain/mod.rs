@@ -248,7 +248,7 @@ impl Request<'_> {
             name: self.session.name.clone(),
             steps: self.session.steps,
             examined_steps: if examined.len() == timing.steps.len() { self.session.steps } else { loaded.len() as u64 },
-            total_ns: timing.total_ns,
+            total_ns: inquiry.run_ns(),
             typical_ns: timing.typical_ns as u64,
             noise_ns: model.noise_ns as u64,
             between_steps_ns: timing.typical_gap_ns as u64,

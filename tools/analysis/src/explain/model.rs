@@ -261,7 +261,7 @@ pub struct SessionTimes {
     pub steps: u64,
     /// How many of them were looked into. The others are taken to be like those of their length.
     pub examined_steps: u64,
-    /// From its first step's start to its last one's end.
+    /// From its first step's start until its last one and their device work have ended.
     pub total_ns: u64,
     /// The median of its ordinary steps.
     pub typical_ns: u64,

@@ -195,7 +195,11 @@ impl<'a> RunModel<'a> {
             return Vec::new();
         }
         let off_level = Ordinary::of(shift.during.clone().map(|at| series[at] - shift.level(at)), least_ns);
-        let is_spike = |at: usize, value: f64| !off_level.holds(value - shift.level(at));
+        // What has grown varies more, so a spike must double the rise.
+        let is_spike = |at: usize, value: f64| {
+            let above_ns = value - shift.level(at);
+            !off_level.holds(above_ns) && above_ns > shift.level(at) - shift.base
+        };
         let strike = |at: usize| Strike {
             at,
             ns: if is_spike(at, series[at]) { shift.level(at) } else { series[at] } - shift.base,
@@ -247,6 +251,7 @@ impl<'a> RunModel<'a> {
                 let beyond = hardest.iter().filter(|strike| !is_recurring || strike.ns > next_ns + least_ns);
                 harder.extend(beyond.map(|strike| Strike { ns: strike.ns - usual_ns, ..*strike }));
                 harder.retain(|strike| strike.ns > noise_ns);
+                harder = self.without_hiccups(inquiry, cause, &harder);
                 let is_harder = |strike: &Strike| harder.iter().any(|other| other.at == strike.at);
                 later.iter_mut().filter(|strike| is_harder(strike)).for_each(|strike| strike.ns = usual_ns);
                 later.retain(|strike| strike.ns > 0.0);
@@ -302,7 +307,7 @@ impl<'a> RunModel<'a> {
         let (Some(first), steps) = (strikes.first(), &inquiry.timing.steps) else { return 0 };
         let culprit = self.excesses(first.at).iter().find(|excess| Cause::of(excess) == cause);
         let is_at_start = steps[first.at].window.start <= steps[0].window.start
-            || first.at == 1 && self.examined[self.stand_in(0)].1 > self.noise_ns
+            || first.at == 1 && inquiry.timing.excess_ns(&steps[0]) > self.noise_ns
             || culprit.and_then(|excess| excess.longest.slice.span?.step) == Some(steps[0].number);
         let in_a_row = self.episodes(cause, strikes)[0].len();
         let (early, later) = strikes.split_at(in_a_row);

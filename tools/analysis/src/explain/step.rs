@@ -8,13 +8,13 @@ use steptrace_decode::index::{Occurrence, StepNumber, share_a_clock};
 use super::bound::{self, Occasion};
 use super::costs::union_ns;
 use super::excess::{Excess, Inquiry};
-use super::graph::{Graph, Moment, Role};
+use super::graph::{Graph, Moment, Role, Slice};
 use super::limits::HICCUP_NS;
 use super::model::*;
 use super::path::Stretch;
 use super::series::{largest, median};
 use super::timing::Timed;
-use super::wording::{self, Caveats};
+use super::wording::{self, Caveats, MainWait};
 use super::{Who, is_helper};
 
 const MOST_DIFFERENCES: usize = 100;
@@ -85,6 +85,21 @@ impl<'a> Inquiry<'a> {
         });
         end.map(|end| self.graph.critical_path(longest.start_ns, Moment { ns: longest.end_ns, ..end }))
             .unwrap_or_default()
+    }
+
+    /// A wait of one process for another that fills most of a step. The path has only what ended it.
+    fn main_wait(&self, number: StepNumber) -> Option<MainWait<'a>> {
+        let (path, step) = (self.own_path(number), self.step(number));
+        let wait = |pair: &[Stretch<'a>]| {
+            let (awaited, Slice { lane, start_ns, .. }) = (pair[0].slice.lane.process, pair[1].slice);
+            let before = self.graph.before(lane, start_ns);
+            let span = before.span.filter(|span| matches!(span.role, Role::Wait | Role::Transfer | Role::Send))?;
+            let ns = start_ns.saturating_sub(before.start_ns.max(step.longest().start_ns));
+            (awaited != lane.process).then_some((ns, lane.process, awaited, span.name))
+        };
+        let (ns, process, awaited, name) = path.windows(2).filter_map(wait).max()?;
+        let (who, awaited, name) = (self.who(process), self.who(awaited), self.graph.name(name));
+        (ns > step.duration_ns() / 2).then_some(MainWait { who, awaited, name, ns })
     }
 
     fn parts(&self, number: StepNumber) -> Vec<Part> {
@@ -226,7 +241,9 @@ impl<'a> Inquiry<'a> {
             } else {
                 0
             },
-            is_first: !is_alone && timing.steps.first().is_some_and(|first| first.number == number),
+            is_first: !is_alone
+                && timing.has_first_step
+                && timing.steps.first().is_some_and(|first| first.number == number),
             shortest_ns,
             has_unaligned_hosts: !share_a_clock(processes()),
         };
@@ -259,7 +276,7 @@ impl<'a> Inquiry<'a> {
             path,
         };
         explained.notes = wording::caveats(&explained, &caveats);
-        explained.text = finding.flatten().unwrap_or_else(|| wording::step(&explained));
+        explained.text = finding.flatten().unwrap_or_else(|| wording::step(&explained, self.main_wait(number)));
         explained
     }
 }

@@ -84,7 +84,7 @@ pub(super) struct Timing {
     /// The last steps, from the first after which none ended well.
     pub(super) unfinished: Vec<Timed>,
     pub(super) is_loop: bool,
-    /// No earlier step is lost, so the first can be warming up.
+    /// The first step is the job's first, so it can be warming up.
     pub(super) has_first_step: bool,
     /// Places in `steps`.
     pub(super) baseline: Vec<usize>,
@@ -178,8 +178,12 @@ impl Timing {
             before = (!step.is_open()).then_some((end, step.id));
         }
         timing.has_first_step = in_session().next().filter(is_selected).is_some_and(|first| {
-            let before = run.missing(first.longest().process, Some(first.longest().thread), 0..first.start_ns());
-            before.iter().all(|gap| gap.cause == MissingCause::NotSampled) && crate::captured::step(run).is_none()
+            let (process, thread) = (first.longest().process, first.longest().thread);
+            // A profiler is started at any point of a job, and a capture holds only the last steps.
+            let is_excerpt = run.processes()[process].description().imported_from.is_some() && first.id > 0
+                || crate::captured::step(run).is_some();
+            let before = run.missing(process, Some(thread), 0..first.start_ns());
+            !is_excerpt && before.iter().all(|gap| gap.cause == MissingCause::NotSampled)
         });
         timing.choose_baseline();
         timing

@@ -248,8 +248,16 @@ pub(super) fn slowdown(found: &Slowdown, story: &Story<'_>) -> String {
     details.into_iter().flatten().fold(format!("{opening}{time} {reason}"), |text, more| text + " " + &more)
 }
 
+/// One process's wait for another, in the span of this name.
+pub(super) struct MainWait<'a> {
+    pub(super) who: Who,
+    pub(super) awaited: Who,
+    pub(super) name: &'a str,
+    pub(super) ns: u64,
+}
+
 /// A sentence or two about a step that is not the example of a finding.
-pub(super) fn step(step: &StepExplanation) -> String {
+pub(super) fn step(step: &StepExplanation, wait: Option<MainWait<'_>>) -> String {
     let (title, time) = (step.name.title(), duration(step.duration_ns()));
     let typical = duration(step.typical_ns.unwrap_or(0));
     let largest = step.differences.first().map(|largest| blame(largest, &largest.place.who.to_string(), "typically"));
@@ -270,7 +278,10 @@ pub(super) fn step(step: &StepExplanation) -> String {
                 let (name, after) = (short(&latest.name), duration(latest.after_ns));
                 format!(" The others waited for {who}, which came to {name} {after} after {}.", latest.first)
             });
-            let more: String = longest.into_iter().chain(late).collect();
+            let wait = wait.map(|MainWait { who, awaited, name, ns }| {
+                format!(" Most of it is a wait: {who} waited {} for {awaited}, in {}.", duration(ns), short(name))
+            });
+            let more: String = wait.into_iter().chain(longest).chain(late).collect();
             format!("{title} took {time}, and there is no other step to compare it with.{more}")
         }
         (Verdict::Normal, _) => format!("{title} took {time}, within this run's variation around a typical {typical}."),

@@ -122,6 +122,31 @@ fn explain_finds_what_tensorflows_receiver_waited_for() {
     assert_has(longest, json!({"name": "culprit", "rank": 1, "inferred": false}));
     assert!(path.iter().any(|part| part["kind"] == "transfer" && part["name"] == "edge_8_r" && part["rank"] == 0));
     assert_eq!(path.last().unwrap()["rank"], 0);
+    assert!(step["text"].as_str().unwrap().contains("rank 0 waited 245 ms for rank 1, in edge_8_r"), "{step}");
+}
+
+#[test]
+fn a_trace_warms_up_only_if_it_begins_at_step_0() {
+    let pattern = |first: u64| {
+        let step = |at: u64| {
+            let (ts, dur) = if at == 0 { (0, 100_000) } else { (90_000 + at * 10_000, 10_000) };
+            [format!("ProfilerStep#{}", first + at), "forward".to_owned()]
+                .map(|name| json!({"ph": "X", "name": name, "pid": 1, "tid": 1, "ts": ts, "dur": dur}))
+        };
+        let traces = tempdir().unwrap();
+        fs::write(traces.path().join("trace.json"), Value::from_iter((0..12).flat_map(step)).to_string()).unwrap();
+        json(&["explain"], &traces)["findings"][0]["pattern"].clone()
+    };
+    assert_eq!([pattern(0), pattern(551)], ["warm_up", "once"]);
+}
+
+#[test]
+fn the_second_step_is_no_warm_up_if_the_first_was_fast() {
+    let traces = tempdir().unwrap();
+    for (from, to) in [("slow_step6.pb", "step0.pb"), ("slow_step7.pb", "step1.pb")] {
+        fs::copy(data("../import/tests/data").join(from), traces.path().join(to)).unwrap();
+    }
+    assert_has(&json(&["explain"], &traces)["findings"][0], json!({"name": "culprit", "pattern": "once", "step": "1"}));
 }
 
 /// Takes these keys out, at any depth.

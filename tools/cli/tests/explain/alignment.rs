@@ -51,15 +51,16 @@ fn alignments(flags: &[&str], dir: &TempDir) -> Vec<Json> {
 }
 
 /// The first host's clock is true, so the time that `info` prints is a true time.
+fn error_ns(alignment: &Json, clock: &Clock) -> u64 {
+    let at_ns: u64 = alignment["at_unix_ns"].as_str().unwrap().parse().unwrap();
+    let true_offset_ns = at_ns as i64 - clock.unix_ns(at_ns - EPOCH_NS) as i64;
+    alignment["offset_ns"].as_i64().unwrap().abs_diff(true_offset_ns)
+}
+
 #[track_caller]
 fn assert_holds_the_truth(alignment: &Json, clock: &Clock, most_uncertainty_ns: u64) {
     assert_eq!([&alignment["state"], &alignment["to_host"]], ["aligned", "a"]);
-    let at_ns: u64 = alignment["at_unix_ns"].as_str().unwrap().parse().unwrap();
-    let true_offset_ns = at_ns as i64 - clock.unix_ns(at_ns - EPOCH_NS) as i64;
-    let (error_ns, uncertainty_ns) = (
-        alignment["offset_ns"].as_i64().unwrap().abs_diff(true_offset_ns),
-        alignment["uncertainty_ns"].as_u64().unwrap(),
-    );
+    let (error_ns, uncertainty_ns) = (error_ns(alignment, clock), alignment["uncertainty_ns"].as_u64().unwrap());
     assert!(error_ns <= uncertainty_ns && uncertainty_ns < most_uncertainty_ns, "off by {error_ns}: {alignment}");
 }
 
@@ -150,6 +151,29 @@ fn collectives_align_hosts_and_then_show_the_straggler() {
     assert!(findings(&unaligned).iter().all(|found| !found.starts_with("slow_collective")), "{unaligned}");
     // The root of a broadcast can leave before the others come.
     assert!(alignments(&[], &job("Broadcast")).iter().all(|found| found["state"] == "unaligned"));
+}
+
+#[test]
+fn a_rank_that_always_comes_last_does_not_skew_its_clock() {
+    const LATE_NS: u64 = 40 * MS;
+    let dir = tempfile::tempdir().unwrap();
+    for (host, clock) in clocks().into_iter().enumerate() {
+        rank(host as u64).host(HOSTS[host]).clock(clock).write(&dir, |recording| {
+            let mut main = recording.thread("main");
+            for (id, start) in (0..300).map(|id| (id, id * 51 * MS)) {
+                let (arrived, end) = (start + 10 * MS + if host == 2 { LATE_NS } else { 0 }, start + 51 * MS);
+                main.step(id, start..end, |main| {
+                    main.span(Site::region("forward"), start..arrived, &[]);
+                    main.span(Site::collective("AllReduce"), arrived..end, &call(id, 3, 8));
+                });
+            }
+        });
+    }
+    let alignment = &alignments(&[], &dir)[2];
+    assert!(error_ns(alignment, &clocks()[2]) < MS, "{alignment}");
+    let found = explain(&[], &dir);
+    assert_eq!(patterns(&found), ["slow_op 2 forward always null"]);
+    assert!(found["findings"][0]["late_ns"].as_u64().unwrap().abs_diff(LATE_NS) < 2 * MS, "{found:#}");
 }
 
 #[test]

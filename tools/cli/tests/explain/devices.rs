@@ -267,6 +267,26 @@ fn one_step_shows_who_was_late_and_what_that_rank_is_bound_by() {
 }
 
 #[test]
+fn the_run_lasts_until_the_device_has_done_the_last_steps_work() {
+    let explained = |slow_ns: u64| {
+        let dir = one_rank(|host| {
+            host.steps(30, |host, id| {
+                let earlier_ns = host.free_ns;
+                host.launch("gemm", Category::Kernel, if id < 20 { 10 * MS } else { slow_ns });
+                let end_ns = host.now_ns.max(earlier_ns) + LATENCY_NS;
+                host.span(Site::region("synchronize").category(Category::Wait), end_ns - host.now_ns);
+            });
+        });
+        explain(&[], dir)
+    };
+    let (slow, healthy) = (explained(110 * MS), explained(10 * MS));
+    let total_ns = |found: &Json| found["session"]["total_ns"].as_u64().unwrap();
+    assert_eq!(patterns(&slow), ["slow_op 0 gemm since 20"]);
+    assert_eq!(total_ns(&slow) - total_ns(&healthy), 10 * 100 * MS);
+    assert!(slow["findings"][0]["lost_ns"].as_u64().unwrap().abs_diff(10 * 100 * MS) < MS, "{}", slow["text"]);
+}
+
+#[test]
 fn a_rank_that_is_always_last_moves_no_clock() {
     let found =
         explain(&[], data_parallel_on_devices(0..3, 20, true, |rank, _| if rank == 2 { 50 * MS } else { 10 * MS }));

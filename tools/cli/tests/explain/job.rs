@@ -29,11 +29,12 @@ pub fn route<'a>(from: &'a str, to: &'a str) -> [(u32, Value<'a>); 2] {
 
 /// Each step is `load`, `forward`, an all-reduce and `update`, with `summary` on another thread.
 /// `added` gives extra time for a rank, a step and one of those, or for `gap` (in no span, before the
-/// all-reduce), `reduce` (after the last arrival) or `checkpoint` (before the step).
+/// all-reduce), `reduce` (after the last arrival), `checkpoint` (before the step) or `pause` (in no span, before that).
 pub fn data_parallel(added: impl Fn(u64, u64, &str) -> u64) -> TempDir {
     let mut ends = [MS; RANKS as usize];
     let mut times = vec![Vec::new(); RANKS as usize];
     for step in 0..STEPS {
+        (0..).zip(&mut ends).for_each(|(rank, end)| *end += added(rank, step, "pause"));
         let before = |rank: u64| {
             let mut now_ns = ends[rank as usize];
             [("checkpoint", 0), ("load", MS), ("forward", 6 * MS), ("gap", 0)].map(|(name, ns)| {

@@ -24,6 +24,21 @@ fn one_thread(steps: u64, ops: impl Fn(u64) -> Vec<(&'static str, u64)>) -> Temp
     dir
 }
 
+/// The example of "How a run is judged" in the manual.
+#[test]
+fn a_delay_is_judged_against_the_noise() {
+    let judged = |added_ms: u64| {
+        let ms = |id| 100 + if id == 55 { added_ms } else { 3 * u64::from(id % 10 == 9) };
+        let found = explain(&["--step", "55"], one_thread(100, |id| vec![("dense", ms(id) * MS)]));
+        assert_eq!(found["session"]["noise_ns"], 12 * MS);
+        json!([found["step"]["verdict"], found["findings"][0]["pattern"], found["findings"][0]["confidence"]])
+    };
+    assert_eq!(
+        json!([10, 14, 20, 30].map(judged)),
+        json!([["normal", null, null], ["unclear", null, null], ["slow", "once", "likely"], ["slow", "once", "shown"]])
+    );
+}
+
 #[test]
 fn findings_come_by_what_they_cost_and_warm_up_last() {
     let added = |rank, step, name: &str| match (rank, step, name) {
@@ -63,6 +78,14 @@ fn time_in_no_span_that_one_rank_has_in_every_step_is_found() {
 }
 
 #[test]
+fn a_pause_that_one_rank_has_before_every_step_is_found() {
+    let found = explain(&[], data_parallel(|rank, _, name| if (rank, name) == (2, "pause") { 30 * MS } else { 0 }));
+    assert_eq!(patterns(&found), ["late_start 2 null always null"]);
+    let lost_ns = found["findings"][0]["lost_ns"].as_u64().unwrap();
+    assert!(((STEPS - 1) * 30 * MS..=STEPS * 30 * MS).contains(&lost_ns), "{found:#}");
+}
+
+#[test]
 fn a_warm_up_does_not_hide_where_a_drift_began() {
     let ops = |id| [("dense", 10 * MS + id * MS)].into_iter().chain((id < 3).then_some(("compile", 12 * MS))).collect();
     let found = explain(&[], one_thread(40, ops));
@@ -79,7 +102,11 @@ fn what_recurs_hides_nothing_and_can_itself_strike_harder() {
         let sync = (id % 2 == 1).then_some(("sync", if id == 31 { 500 * MS } else { 200 * MS }));
         [("dense", if id == 20 { 30 * MS } else { 20 * MS })].into_iter().chain(sync).collect()
     };
-    let found = patterns(&explain(&[], one_thread(60, ops)));
+    let dir = one_thread(60, ops);
+    let chosen = explain(&["--step", "31"], &dir);
+    let examples = chosen["findings"].as_array().unwrap().iter().filter(|found| found["delayed_step"]["id"] == "31");
+    assert_eq!(examples.count(), 1, "{chosen:#}");
+    let found = patterns(&explain(&[], &dir));
     assert!(found[0].starts_with("slow_op 0 sync periodic"), "{found:?}");
     assert_eq!(found[1..], ["slow_op 0 sync once 31", "slow_op 0 dense once 20"]);
 }
@@ -92,6 +119,25 @@ fn many_ops_that_are_each_a_little_slower_are_one_finding() {
     assert_eq!(patterns(&found), ["slow_op 0 a since 25"]);
     assert_eq!(found["findings"][0]["lost_ns"], 15 * 12 * 5 * MS);
     assert_says(&dir, "Many things were slower");
+}
+
+#[test]
+fn an_op_that_slowed_far_more_than_the_others_is_not_counted_with_them() {
+    let dir = one_thread(100, |id| {
+        let scale = if [23, 41, 67, 92].contains(&id) { 8 } else { 1 };
+        vec![("attention", scale * scale * 3 * MS), ("dense", scale * 2 * MS), ("backward", scale * 4 * MS)]
+    });
+    let found = explain(&[], &dir);
+    assert_eq!(findings(&found), ["slow_op 0 attention", "slow_op 0 backward"]);
+    assert_eq!([0, 1].map(|at| found["findings"][at]["lost_ns"].as_u64().unwrap() / MS), [4 * 63 * 3, 4 * 7 * 6]);
+}
+
+#[test]
+fn the_noise_of_an_op_that_has_grown_is_no_second_finding() {
+    let grown_ms = |id: u64| if id == 33 || id == 37 { 260 } else { 200 + id % 3 };
+    let found = explain(&[], one_thread(45, |id| vec![("dense", if id < 25 { 10 } else { grown_ms(id) } * MS)]));
+    assert_eq!(patterns(&found), ["slow_op 0 dense since 25"]);
+    assert_eq!(found["findings"][0]["lost_ns"], (25..45).map(|id| (grown_ms(id) - 10) * MS).sum::<u64>());
 }
 
 #[test]
