@@ -16,9 +16,10 @@ static void values(void) {
     const steptrace_value interned = steptrace_intern(steptrace_string("naïve"));
     // The first event of a site takes another path than the later ones.
     for (int round = 0; round < 2; round++) {
-        const steptrace_span span = STEPTRACE_BEGIN(
-            load, steptrace_uint(64), steptrace_int(-3), steptrace_float(0.5), steptrace_bool(true),
-            steptrace_chars("row-major", 3), interned, steptrace_ints(shape, 2), steptrace_uints(ids, 1), steptrace_chars(NULL, 0), steptrace_none());
+        const steptrace_span span =
+            STEPTRACE_BEGIN(load, steptrace_uint(64), steptrace_int(-3), steptrace_float(0.5), steptrace_bool(true),
+                            steptrace_chars("row-major", 3), interned, steptrace_ints(shape, 2),
+                            steptrace_uints(ids, 1), steptrace_chars(NULL, 0), steptrace_none());
         STEPTRACE_WITH(span, steptrace_field, steptrace_string("tokens"), steptrace_uint(1));
         STEPTRACE_WITH(span, steptrace_field, steptrace_string("tokens"), steptrace_uint(512));
         STEPTRACE_WITH(span, steptrace_field, interned, steptrace_string("yes"));
@@ -170,7 +171,8 @@ static void hot_paths(void) {
     const steptrace_value a = steptrace_string("a"), b = steptrace_intern(steptrace_string("b"));
     for (int round = 0; round < 3; round++) {
         const steptrace_value of_op[] = {a, b, steptrace_string("naïve")};
-        const steptrace_span first = STEPTRACE_BEGIN(bare), detached = STEPTRACE_BEGIN(transfer, a, a, b, steptrace_int(8));
+        const steptrace_span first = STEPTRACE_BEGIN(bare),
+                             detached = STEPTRACE_BEGIN(transfer, a, a, b, steptrace_int(8));
         const steptrace_span second = steptrace_begin_after(&op, first, of_op, 3);
         STEPTRACE_RECORD(counter, steptrace_float(0.5), b);
         STEPTRACE_RECORD(counter, steptrace_int(-1));
@@ -204,8 +206,8 @@ int main(int count, char** words) {
 #ifdef STEPTRACE_OFF
     static const struct test_case cases[] = {CASE(off)};
 #else
-    static const struct test_case cases[] = {CASE(values),  CASE(kinds),   CASE(marks),     CASE(ops),
-                                             CASE(threads), CASE(choices), CASE(many_open), CASE(hot_paths), CASE(off)};
+    static const struct test_case cases[] = {CASE(values),  CASE(kinds),     CASE(marks),     CASE(ops), CASE(threads),
+                                             CASE(choices), CASE(many_open), CASE(hot_paths), CASE(off)};
 #endif
     return count > 1 ? run_case(words, cases, COUNT(cases)) : 2;
 }
