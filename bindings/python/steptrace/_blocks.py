@@ -77,10 +77,12 @@ class Stay:
     __slots__ = ("context", "generator", "is_open", "outer")
 
     def __init__(self, context: _native.StepContext, generator: int) -> None:
-        self.context, self.generator, self.outer, self.is_open = context, generator, _innermost(), True
+        self.context, self.generator, self.is_open = context, generator, True
+        self.outer = _first_open(_current.get())
 
     def end(self) -> None:
-        self.is_open = False
+        # Steps that overlap would otherwise form one chain, which grows for as long as the program runs.
+        self.is_open, self.outer = False, _first_open(self.outer)
         if stays := _of_generators.get(self.generator):
             stays.remove(self)
             if not stays:
@@ -92,8 +94,7 @@ _current: ContextVar[Stay | None] = ContextVar("steptrace.step", default=None)
 _of_generators: dict[int, list[Stay]] = {}
 
 
-def _innermost() -> Stay | None:
-    stay = _current.get()
+def _first_open(stay: Stay | None) -> Stay | None:
     while stay and not stay.is_open:
         stay = stay.outer
     return stay
@@ -123,7 +124,7 @@ def stay_in(context: _native.StepContext, suspendable: FrameType | None) -> Stay
 
 def find_step(frame: FrameType | None) -> _native.StepContext | None:
     """The step of the code that `frame` runs, or None if that is the thread's."""
-    stay = _innermost()
+    stay = _first_open(_current.get())
     if stay is None or stay.generator:
         # The variable has the step of the generator that began last, which need not be the one that runs.
         while frame and _of_generators:

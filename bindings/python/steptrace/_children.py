@@ -16,7 +16,8 @@ def _in_child(_: object = None) -> None:
 
     def finish_and_leave(status: int) -> None:
         # No finalizer comes late enough: the child's other threads can still record then.
-        if sys._getframe(1).f_globals.get("__name__", "").startswith("multiprocessing."):
+        caller = sys._getframe().f_back
+        if caller and caller.f_globals.get("__name__", "").startswith("multiprocessing."):
             _native._finish()
         leave(status)
 

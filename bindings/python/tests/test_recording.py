@@ -447,6 +447,35 @@ def test_a_child_that_is_killed_at_work_reads_as_dead(record):
     assert sorted(it.state for it in recorded.run.info().processes) == ["died", "exited"]
 
 
+def test_a_child_can_have_c_code_call_os_exit(record):
+    record("""
+        import atexit, multiprocessing, os
+        if __name__ == "__main__":
+            child = multiprocessing.get_context("spawn").Process()
+            child.start()
+            child.join()
+            assert child.exitcode == 7
+        else:
+            atexit.register(os._exit, 7)
+    """)
+
+
+def test_steps_that_overlap_without_end_leak_nothing(record):
+    record("""
+        import sys
+        def batches():
+            while True:
+                with steptrace.step():
+                    yield
+        both = zip(batches(), batches())
+        for rounds in (100, 1000):
+            before = sys.getallocatedblocks()
+            for _ in range(rounds):
+                next(both)
+        assert sys.getallocatedblocks() - before < 100
+    """)
+
+
 def test_recording_leaks_no_objects(record):
     record("""
         import sys
