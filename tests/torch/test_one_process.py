@@ -8,6 +8,7 @@ from torch_jobs import JOBS, PACKAGE, Case, Torch, inference_steps, training_ste
 
 STEPS = {
     "epochs": training_steps(3) + inference_steps(0, 1) + training_steps(6)[3:] + inference_steps(2, 3),
+    "evaluated_copy": training_steps(2) + inference_steps(0, 1) + training_steps(4)[2:] + inference_steps(2, 3),
     "fetch_then_break": training_steps(3),
     "accumulation": training_steps(3),
     "two_optimizers": training_steps(3),
@@ -16,10 +17,12 @@ STEPS = {
     "optimizer_in_backward": training_steps(3),
     "explicit_steps": [(None, 100), (None, 101), (None, 102)],
     "compiled": training_steps(10),
+    "caught": inference_steps(0, 1),
     "crash": training_steps(2),
 }
 COMPARED = ["bystander", "epochs", "profiled", "compiled", "traced", "crash"]
 OTHERS = ["serving", "sampled", "controlled", "autograd_threads", "range_tied_to_future", "device_backend"]
+OTHERS += ["interrupted", "daemon_in_a_step"]
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +100,35 @@ def test_what_follows_the_last_optimizer_step_is_in_no_step_also_in_an_archive(o
 def test_a_step_waits_for_all_of_its_optimizers(on):
     counts = on("two_optimizers").sql("SELECT step, count(*) FROM spans WHERE name = 'optimizer' GROUP BY 1 ORDER BY 1")
     assert counts == [(0, 1), (1, 2), (2, 2), (None, 1)]
+
+
+def test_a_teachers_call_stays_in_its_training_step(on):
+    query = "SELECT count(*) FROM spans WHERE name = 'forward' AND session IS NULL AND step IS NOT NULL GROUP BY step"
+    assert on("evaluated_copy").sql(query) == [(2,)] * 4
+
+
+def test_the_work_of_a_closure_is_not_the_optimizers_own(on):
+    assert on("closure").sql("""
+        SELECT DISTINCT span.name, around.name FROM spans span JOIN spans around ON span.parent = around.span
+        WHERE span.name IN ('closure', 'forward', 'backward') ORDER BY 1""") == [
+        ("backward", "closure"),
+        ("closure", "optimizer"),
+        ("forward", "closure"),
+    ]
+
+
+def test_an_error_that_was_caught_fails_no_later_step(on):
+    assert on("caught").sql("SELECT name FROM spans WHERE failure IS NOT NULL") == [("backward",)]
+    assert on("caught").sql("SELECT failure FROM steps") == [(None,), (None,)]
+
+
+def test_no_hook_swallows_the_exception_of_a_signal_handler(on):
+    assert on("interrupted").result() == [True, True, True]
+
+
+def test_a_fork_and_the_exit_leave_the_step_of_another_thread_alone(on):
+    assert on("daemon_in_a_step").status() == 0
+    assert "steptrace:" not in on("daemon_in_a_step").stderr()
 
 
 def test_a_recomputation_is_no_failure(on):

@@ -183,7 +183,7 @@ unsafe fn new_site(arguments: *mut ffi::PyObject, keywords: *mut ffi::PyObject) 
 }
 
 /// The site of a method, for an event of this thread.
-fn for_event(this: &Object) -> Result<Site> {
+pub(crate) fn for_event(this: &Object) -> Result<Site> {
     hooks::name_thread()?;
     SITE.of(this).copied()
 }

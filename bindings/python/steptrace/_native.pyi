@@ -232,6 +232,9 @@ def torch_add_callbacks() -> None:
 def torch_follow_level() -> int:
     """Switches ops on or off for the thread's step. Returns 2 if that wants all modules, and else 1."""
 
+def torch_on_collection(site: Site, phase: str, about: dict[str, int], /) -> None:
+    """With its site bound, one of `gc.callbacks`. The site's field is the generation."""
+
 def torch_share_step() -> None:
     """Offers this thread's step to autograd's threads, before a backward pass."""
 

@@ -1,13 +1,18 @@
 """Cases for a single process. Its arguments name them."""
 
 import collections
+import contextlib
 import copy
+import ctypes
+import functools
 import gc
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
+import time
 
 import forking
 import torch
@@ -85,6 +90,18 @@ def epochs():
     return losses, len(pickle.dumps(model))
 
 
+def evaluated_copy():
+    """The model that is trained never gets into `eval()` mode, and the copy is also its teacher."""
+    model, optimizer = training(nn.Linear(8, 1))
+    average = torch.no_grad()(copy.deepcopy(model).eval())
+    for _ in range(2):
+        for batch in DataLoader(Noisy(2)):
+            average(batch)
+            step(model, optimizer, batch)
+        for batch in DataLoader(Noisy(3)):
+            average(batch)
+
+
 def fetch_then_break():
     model, optimizer = training()
     for number, batch in enumerate(DataLoader(Noisy(9))):
@@ -131,8 +148,9 @@ def closure():
         loss.backward()
         return loss
 
-    for _ in range(3):
-        optimizer.step(evaluate)
+    optimizer.step(evaluate)
+    optimizer.step(evaluate)
+    optimizer.step(closure=evaluate)
 
 
 def optimizer_in_backward():
@@ -164,6 +182,60 @@ def crash():
     model, optimizer = training()
     step(model, optimizer)
     step(model, optimizer, torch.ones(2, 7))
+
+
+def caught():
+    model = nn.Linear(8, 1)
+    with contextlib.suppress(RuntimeError):
+        model(X).backward(torch.ones(2, 1), inputs=[X])
+    model(X)
+
+
+def interrupted():
+    """A signal comes while Python collects, and while it frees a module or an optimizer."""
+
+    class Signal:
+        # This is no Python code, so the signal's handler waits for the next that is.
+        __del__ = staticmethod(functools.partial(ctypes.PyDLL(None)["raise"], signal.SIGUSR1))
+
+    def is_interrupted(doomed, is_cycle=False):
+        # A list frees its items from the last.
+        doomed.extend([Signal(), doomed] if is_cycle else [Signal()])
+        try:
+            del doomed
+            if is_cycle:
+                gc.collect()
+            Noisy(0)
+        except KeyboardInterrupt:
+            return True
+        return False
+
+    def called(module):
+        module(X)
+        return [module]
+
+    signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    training(nn.Linear(8, 1))
+    gc.collect()
+    return [
+        is_interrupted(called(nn.Linear(8, 1))),
+        is_interrupted([torch.optim.SGD([X])]),
+        is_interrupted([], is_cycle=True),
+    ]
+
+
+def daemon_in_a_step():
+    model, is_in_step = nn.Linear(8, 1), threading.Event()
+
+    def train():
+        _, _optimizer = training(model)
+        model(X)
+        is_in_step.set()
+        time.sleep(1000)
+
+    threading.Thread(target=train, daemon=True).start()
+    is_in_step.wait()
+    list(DataLoader(Noisy(1), num_workers=1, multiprocessing_context="fork"))
 
 
 def profiled():

@@ -1,7 +1,8 @@
-//! The part of recording PyTorch that runs without Python: ops, ranges, and the completion of collectives.
-//! `steptrace._torch` has the rest, and calls the functions here.
+//! The part of recording PyTorch that runs without Python: ops, ranges, garbage collections, and the completion of
+//! collectives. `steptrace._torch` has the rest, and calls the functions here.
 
 mod autograd;
+mod collector;
 mod libtorch;
 mod observer;
 mod ops;
@@ -48,6 +49,7 @@ pub(crate) const FUNCTIONS: &[pyo3_ffi::PyMethodDef] = &[
         let wants_all = library::has_started() && library::is_enabled(library::STEPTRACE_CATEGORY_FORWARD, 2);
         Object::from_u64(1 + u64::from(wants_all))
     }),
+    function!(c"torch_on_collection", c"", |_, arguments| collector::on_collection(arguments)),
     function!(c"torch_share_step", c"", |_, _| with_torch(|_| autograd::share_step())),
     function!(c"torch_follow_backward", c"", |_, _| with_torch(autograd::follow)),
     function!(c"torch_end_with_work", c"", |_, arguments| {

@@ -15,7 +15,7 @@ from torch.nn import Module
 
 from .. import _native
 from .hooking import mark_failed, may_record, say_missing
-from .steps import Steps, thread
+from .steps import Steps, remover, thread
 
 # For each wrapper that has no place in a path, the child that it wraps.
 _WRAPPED = {
@@ -40,9 +40,8 @@ def _site(name: str, class_name: str, level: int) -> _native.Site:
 class _Label(weakref.ref[Module]):
     """How a module's calls are recorded. It leaves `_labels` with its module."""
 
-    __slots__ = ("has_parameters", "inner", "key", "level", "namings", "outermost")
+    __slots__ = ("has_parameters", "inner", "level", "namings", "outermost")
 
-    key: int
     outermost: _native.Site
     inner: _native.Site
     # That of `inner`.
@@ -54,11 +53,6 @@ class _Label(weakref.ref[Module]):
 
 _labels: dict[int, _Label] = {}
 _has_met_stranger = False
-
-
-def _forget(label: _Label) -> None:
-    if _labels.get(label.key) is label:
-        del _labels[label.key]
 
 
 def _class_name(module: Module) -> str:
@@ -88,13 +82,13 @@ def _name(module: Module, path: str, depth: int, seen: set[int]) -> bool:
             has_parameters |= _name(child, f"{path}.{name}" if path else name, child_depth, seen)
     level = 1 if depth <= 1 else 2
     for layer in layers:
-        label = _Label(layer, _forget)
-        label.key, label.has_parameters, label.namings = id(layer), has_parameters, 0
+        label = _Label(layer, remover(_labels, id(layer)))
+        label.has_parameters, label.namings = has_parameters, 0
         label.outermost = _site(path or class_name, class_name, 1)
         label.inner = _site(path or class_name, class_name, level)
         # What is wrapped has the span of its outermost wrapper.
         label.level = level if layer is module else _NEVER
-        _labels[label.key] = label
+        _labels[id(layer)] = label
     return has_parameters
 
 

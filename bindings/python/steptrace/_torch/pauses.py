@@ -1,6 +1,7 @@
 """Records what makes a program pause without being asked to: garbage collection and compilation."""
 
 import atexit
+import functools
 import gc
 import threading
 from typing import Any
@@ -13,15 +14,7 @@ _COMPILATION = _native.Site("region", "compile")
 
 
 def install_in_collector() -> None:
-    # Python runs one collection at a time.
-    spans: list[_native.Guard] = []
-
-    def on_collection(phase: str, info: dict[str, int]) -> None:
-        if phase == "start":
-            if _native.torch_has_started():
-                spans.append(_COLLECTION.begin(info["generation"]))
-        elif spans:
-            spans.pop().end()
+    on_collection = functools.partial(_native.torch_on_collection, _COLLECTION)
 
     def uninstall() -> None:
         gc.callbacks[:] = [callback for callback in gc.callbacks if callback is not on_collection]

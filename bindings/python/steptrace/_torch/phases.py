@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from .steps import compiled, thread
 _LOADER = _native.Site("region", "DataLoader", category="input")
 _BACKWARD = _native.Site("region", "backward", category="backward")
 _OPTIMIZER = _native.Site("region", "optimizer", category="optimization", fields=["class"])
+_CLOSURE = _native.Site("region", "closure")
 
 
 def _run_inside(span: _native.Guard, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -43,7 +45,7 @@ def install_in_loader() -> None:
         steps = thread.steps
         if steps.is_inside:
             return _run_inside(_LOADER.begin(), fetch, self)
-        steps.batch_begins()
+        steps.batch_begins(self)
         try:
             return _run_inside(_LOADER.begin(), fetch, self)
         except StopIteration:
@@ -76,6 +78,27 @@ def install_in_backward() -> None:
 _stepped_in_backward: set[None] = set()
 
 
+def _wrap_closure(closure: Any) -> Any:
+    """A closure computes the loss inside the optimizer's step, and is no work of the optimizer."""
+    if not isinstance(closure, (FunctionType, MethodType, functools.partial)):
+        return closure
+
+    @functools.wraps(closure)
+    def recorded_closure(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return closure(*args, **kwargs)
+        span = _CLOSURE.begin()
+        try:
+            return closure(*args, **kwargs)
+        except BaseException as error:
+            mark_failed(span, error)
+            raise
+        finally:
+            span.end()
+
+    return recorded_closure
+
+
 def _run_step(step: Callable[..., Any], self: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_dynamo_compiling():
         # Dynamo mostly gives up inside a step, and then calls this function for real.
@@ -89,6 +112,10 @@ def _run_step(step: Callable[..., Any], self: Any, /, *args: Any, **kwargs: Any)
     if torch._C._current_graph_task_id() != -1:
         _stepped_in_backward.add(None)
         return step(self, *args, **kwargs)
+    if args:
+        args = (_wrap_closure(args[0]), *args[1:])
+    elif "closure" in kwargs:
+        kwargs["closure"] = _wrap_closure(kwargs["closure"])
     steps.optimizer_begins(self)
     span = _OPTIMIZER.begin(type(self).__name__)
     try:

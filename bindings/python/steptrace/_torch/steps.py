@@ -8,12 +8,15 @@ nothing, such as that after the last optimizer step, is discarded, and its id is
 """
 
 import atexit
+import functools
 import itertools
 import multiprocessing.util
 import os
 import sys
 import threading
 import weakref
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -21,6 +24,11 @@ from .. import _native
 
 _TRAINING = _native.Site("step")
 _INFERENCE = _native.Site("step", options=["session"])
+
+
+def remover(table: dict[int, Any], key: int) -> Callable[[Any], object]:
+    """A weak reference's callback. One in Python could run a signal's handler, whose exception would then be lost."""
+    return functools.partial(table.pop, key)
 
 
 class Steps:
@@ -38,10 +46,13 @@ class Steps:
         self.module_level = 1
         """The finest level of modules that was wanted when the thread last asked."""
 
+        self._thread = threading.get_ident()
         # Those that live. A WeakValueDictionary is written in Python, and would add a tenth to the cost of a step.
         self._optimizers: dict[int, weakref.ref[object]] = {}
         # The model that was last trained, if it was in training mode then.
         self._trained: weakref.ref[torch.nn.Module] | None = None
+        # The iterator of a loader whose batches have turned out to be for evaluation.
+        self._evaluated: weakref.ref[object] | None = None
         self._training_id = 0
         self._unused_inference_id: int | None = None
         # The optimizers that ended the last step. This step ends once all of them have been called.
@@ -50,12 +61,15 @@ class Steps:
         self._step: _native.Guard | None = None
         self._inference_id: int | None = None
         self._called: set[int] = set()
-        self._has_batch = False
+        # The iterator that the step's last batch came from.
+        self._batches: weakref.ref[object] | None = None
         self._has_work = False
+        self._has_gradients = False
         self._failure: str | None = None
 
     def __del__(self) -> None:
-        if self._step is not None:
+        # A fork and the end of the program drop those of other threads, whose steps only they can end.
+        if self._step is not None and self._thread == threading.get_ident():
             self.finish()
 
     def _is_evaluating(self) -> bool:
@@ -77,6 +91,8 @@ class Steps:
         elif not self._has_work and (is_training if self._inference_id is not None else self._is_evaluating()):
             self._discard()
             self._open(is_training)
+        # The program has caught it.
+        self._failure = None
         self.module_level = _native.torch_follow_level()
 
     def _open(self, is_training: bool) -> None:
@@ -105,9 +121,9 @@ class Steps:
             self._step.end()
             # The ops between steps are not sampled.
             _native.torch_follow_level()
-        self._step = self._inference_id = self._failure = None
+        self._step = self._inference_id = self._batches = self._failure = None
         self._called = set()
-        self._has_batch = self._has_work = False
+        self._has_work = self._has_gradients = False
 
     def fail(self, error: BaseException) -> None:
         """An exception has left a phase. The program may yet catch it, and go on with a training step."""
@@ -121,13 +137,19 @@ class Steps:
             self._discard()
         self._end()
 
-    def batch_begins(self) -> None:
+    def batch_begins(self, iterator: object) -> None:
+        # Python makes only one such reference to an object.
+        batches = weakref.ref(iterator)
         if self._called and not self.optimizer_depth:
             self._end()
+        elif batches is self._batches and self._has_work and not (self._has_gradients or compiled.has_stepped):
+            # A call without gradients can be a teacher's, so only now is it clear that the last batch trained nothing.
+            self._evaluated = batches
+            self._discard()
         # A thread that only prefetches never gets to the end of a step.
         if self._optimizers or threading.current_thread() is threading.main_thread():
-            self._begin(self._is_training())
-            self._has_batch = True
+            self._begin(batches is not self._evaluated and self._is_training())
+            self._batches = batches
 
     def batches_ran_out(self) -> None:
         if not self._has_work:
@@ -135,9 +157,13 @@ class Steps:
 
     def model_begins(self, model: torch.nn.Module) -> None:
         is_training = self._is_training()
+        if is_training and self._batches is self._evaluated:
+            self._evaluated = None
         self._begin(is_training)
-        if is_training and model.training:
-            self._trained = weakref.ref(model)
+        if is_training:
+            self._has_gradients = True
+            if model.training:
+                self._trained = weakref.ref(model)
         self._has_work = True
 
     def model_ends(self) -> None:
@@ -153,6 +179,7 @@ class Steps:
                 self._trained = None
             self._begin(True)
             self._has_work = True
+        self._has_gradients = True
 
     def transfer_begins(self) -> None:
         """A later stage of a pipeline starts its step with a receive, which joins its send only in the same step."""
@@ -160,8 +187,7 @@ class Steps:
             self._begin(True)
 
     def optimizer_made(self, optimizer: object) -> None:
-        key, optimizers = id(optimizer), self._optimizers
-        optimizers[key] = weakref.ref(optimizer, lambda _: optimizers.pop(key, None))
+        self._optimizers[id(optimizer)] = weakref.ref(optimizer, remover(self._optimizers, id(optimizer)))
         self._awaited = set()
 
     def optimizer_begins(self, optimizer: object) -> None:
@@ -172,11 +198,12 @@ class Steps:
         if self._step is None or not self._has_work or _native.has_explicit_steps():
             self._begin(True)
             self._has_work = True
+        self._has_gradients = True
 
     def optimizer_ends(self, optimizer: object) -> None:
         key = id(optimizer)
         is_unexpected = bool(self._awaited) and key not in self._awaited and not self._called
-        if is_unexpected and not self._has_batch:
+        if is_unexpected and self._batches is None:
             # It goes with the step that has ended, as a GAN's second optimizer does. Later steps will wait for it.
             self._awaited.add(key)
             self._discard()
