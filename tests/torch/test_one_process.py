@@ -12,6 +12,8 @@ STEPS = {
     "fetch_then_break": training_steps(3),
     "accumulation": training_steps(3),
     "two_optimizers": training_steps(3),
+    "rare_optimizer": training_steps(7),
+    "parametrized": training_steps(2),
     "one_model_after_another": training_steps(4),
     "closure": training_steps(3),
     "optimizer_in_backward": training_steps(3),
@@ -100,6 +102,11 @@ def test_what_follows_the_last_optimizer_step_is_in_no_step_also_in_an_archive(o
 def test_a_step_waits_for_all_of_its_optimizers(on):
     counts = on("two_optimizers").sql("SELECT step, count(*) FROM spans WHERE name = 'optimizer' GROUP BY 1 ORDER BY 1")
     assert counts == [(0, 1), (1, 2), (2, 2), (None, 1)]
+
+
+def test_an_optimizer_that_only_some_steps_call_is_in_those(on):
+    query = "SELECT step FROM spans WHERE name = 'optimizer' AND step IS NOT NULL GROUP BY 1 HAVING count(*) = 2"
+    assert sorted(on("rare_optimizer").sql(query)) == [(3,), (6,)]
 
 
 def test_a_teachers_call_stays_in_its_training_step(on):

@@ -131,6 +131,22 @@ def two_optimizers():
         step(*generator)
 
 
+def rare_optimizer():
+    critic, generator = training(nn.Linear(8, 8)), training(nn.Linear(8, 8))
+    for number, batch in enumerate(DataLoader(Noisy(7))):
+        step(*critic, batch)
+        if number % 3 == 0:
+            step(*generator, batch)
+
+
+def parametrized():
+    model, optimizer = training(nn.utils.parametrizations.weight_norm(nn.Linear(8, 1)))
+    for _ in range(2):
+        step(model, optimizer)
+        with torch.no_grad():
+            model.weight.norm()
+
+
 def one_model_after_another():
     kept = []
     for _ in range(2):

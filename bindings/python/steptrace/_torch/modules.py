@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.nn import Module
+from torch.nn.utils.parametrize import ParametrizationList
 
 from .. import _native
 from .hooking import mark_failed, may_record, say_missing
@@ -40,13 +41,14 @@ def _site(name: str, class_name: str, level: int) -> _native.Site:
 class _Label(weakref.ref[Module]):
     """How a module's calls are recorded. It leaves `_labels` with its module."""
 
-    __slots__ = ("has_parameters", "inner", "level", "namings", "outermost")
+    __slots__ = ("inner", "is_model", "level", "namings", "outermost")
 
     outermost: _native.Site
     inner: _native.Site
     # That of `inner`.
     level: int
-    has_parameters: bool
+    # Whether a call from outside any other module is a forward pass.
+    is_model: bool
     # How often it has been named as a model, or 0 if it is a part of one.
     namings: int
 
@@ -80,10 +82,12 @@ def _name(module: Module, path: str, depth: int, seen: set[int]) -> bool:
     for name, child in own._modules.items():
         if child is not None and id(child) not in seen:
             has_parameters |= _name(child, f"{path}.{name}" if path else name, child_depth, seen)
+    # Reading a parametrized weight calls one of these.
+    is_model = has_parameters and not isinstance(own, ParametrizationList)
     level = 1 if depth <= 1 else 2
     for layer in layers:
         label = _Label(layer, remover(_labels, id(layer)))
-        label.has_parameters, label.namings = has_parameters, 0
+        label.is_model, label.namings = is_model, 0
         label.outermost = _site(path or class_name, class_name, 1)
         label.inner = _site(path or class_name, class_name, level)
         # What is wrapped has the span of its outermost wrapper.
@@ -122,7 +126,7 @@ def _begin_outermost(module: Module, steps: Steps) -> tuple[_native.Guard, _nati
     if label is None:
         return None
     # A loss is no model. Nor is what a checkpoint computes again on one of autograd's threads.
-    if not label.has_parameters or torch._C._current_graph_task_id() != -1:
+    if not label.is_model or torch._C._current_graph_task_id() != -1:
         _native.torch_follow_backward()
         steps.module_level = _native.torch_follow_level()
         return label.outermost.begin(), None

@@ -57,6 +57,8 @@ class Steps:
         self._unused_inference_id: int | None = None
         # The optimizers that ended the last step. This step ends once all of them have been called.
         self._awaited: set[int] = set()
+        # Those that have come after the end of their step. Some are not called in each.
+        self._late: set[int] = set()
 
         self._step: _native.Guard | None = None
         self._inference_id: int | None = None
@@ -107,6 +109,9 @@ class Steps:
         if self._step is not None and self._inference_id is None:
             self._training_id += 1
             self._awaited = self._called
+            # Only a next batch can tell that one is not coming.
+            if self._late and self._batches is not None:
+                self._awaited |= self._late & self._optimizers.keys()
         self._close()
 
     def _discard(self) -> None:
@@ -188,7 +193,7 @@ class Steps:
 
     def optimizer_made(self, optimizer: object) -> None:
         self._optimizers[id(optimizer)] = weakref.ref(optimizer, remover(self._optimizers, id(optimizer)))
-        self._awaited = set()
+        self._awaited, self._late = set(), set()
 
     def optimizer_begins(self, optimizer: object) -> None:
         if id(optimizer) in self._called:
@@ -206,6 +211,7 @@ class Steps:
         if is_unexpected and self._batches is None:
             # It goes with the step that has ended, as a GAN's second optimizer does. Later steps will wait for it.
             self._awaited.add(key)
+            self._late.add(key)
             self._discard()
             return
         self._called.add(key)
