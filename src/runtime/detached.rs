@@ -34,20 +34,20 @@ struct Held {
 /// Detaches a span that has just begun in the file's ring alone, into the thread's usual slot.
 #[inline(always)]
 fn try_detach(ring: &mut ThreadRing, token: u64) -> Option<Held> {
-    let (index, position) = (ring.slot_hint, ring.position(token));
+    let index = ring.slot_hint;
     let writer = ring.hot_writer()?;
     let recording = writer.host().recording();
-    writer.try_detach_latest(position, recording.whole_slot(index)?)?;
-    Some(Held::new(writer.span_ref(position, SpanRef::DETACHED), Some(index)))
+    writer.try_detach_latest(token, recording.whole_slot(index)?)?;
+    Some(Held::new(writer.span_ref(token, SpanRef::DETACHED), Some(index)))
 }
 
 #[inline]
 fn detach(state: &mut State, destination: usize, token: u64) -> Option<Held> {
     let hint = state.rings[destination].slot_hint;
-    let (writer, position) = state.rings[destination].resolve(token)?;
+    let writer = state.rings[destination].writer_of(token)?;
     let (recording, mut slot) = (thread::recording(destination)?, None);
-    writer.detach(position, |saved| slot = recording.claim_slot(hint, saved));
-    let span = writer.span_ref(position, SpanRef::DETACHED);
+    writer.detach(token, |saved| slot = recording.claim_slot(hint, saved));
+    let span = writer.span_ref(token, SpanRef::DETACHED);
     state.rings[destination].slot_hint = slot.unwrap_or(hint);
     Some(Held::new(span, slot))
 }

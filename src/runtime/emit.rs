@@ -18,10 +18,11 @@ use crate::os::clock;
 use crate::runtime::collector::{self, Recipients, SpanId};
 use crate::runtime::gate::{self, sink};
 use crate::runtime::route::Route;
-use crate::runtime::thread::{self, DESTINATIONS, IN_FILES, IN_MEMORY, SharedSpan, State, ThreadRing};
+use crate::runtime::thread::{self, DESTINATIONS, IN_FILES, IN_MEMORY, SharedSpan, State};
 use crate::runtime::{lifecycle, process, registry};
+use crate::store::recording::RingWriter;
 use crate::store::site::Site;
-use crate::store::value::{Arg, Args, encode, encode_to_fit, encode_without_calls};
+use crate::store::value::{Arg, Args, encode, encode_to_fit};
 
 /// Set in the token of a span that is in the thread's table of shared spans. The rest is its key there.
 const SHARED: u64 = 1 << 63;
@@ -30,11 +31,11 @@ const CLEANUP: u64 = 1 << 62;
 
 /// Runs `work` on the thread's ring in the files, if the event is for that alone and its site is known.
 #[inline(always)]
-fn on_hot_path<R>(site: &Site, route: Route, work: impl FnOnce(&mut ThreadRing, u32) -> Option<R>) -> Option<R> {
+fn on_hot_path<R>(site: &Site, route: Route, work: impl FnOnce(&mut RingWriter, u32) -> Option<R>) -> Option<R> {
     let id = site.known_id().filter(|_| route.sinks() == sink::FILES)?;
     thread::with_state(
         #[inline(always)]
-        |state| work(&mut state.rings[IN_FILES], id),
+        |state| work(state.rings[IN_FILES].hot_writer()?, id),
     )?
 }
 
@@ -49,10 +50,7 @@ pub(crate) fn try_event<const KIND: u8>(
         site,
         route,
         #[inline(always)]
-        |ring, id| {
-            let position = ring.hot_writer()?.try_event(KIND, id, clock::counter_now(), fill)?;
-            Some(ring.token(position))
-        },
+        |writer, id| writer.try_event(KIND, id, clock::counter_now(), fill),
     )
 }
 
@@ -68,11 +66,9 @@ pub(crate) fn try_switch<const CHECKED: bool>(
         site,
         route,
         #[inline(always)]
-        |ring, id| {
-            let previous = ring.position(previous);
-            let writer = ring.hot_writer().filter(|writer| !CHECKED || writer.is_open_in_block(previous))?;
-            let position = writer.try_switch(previous, id, clock::counter_now(), fill)?;
-            Some(ring.token(position))
+        |writer, id| {
+            let is_open = !CHECKED || writer.is_open_in_block(previous);
+            if is_open { writer.try_switch(previous, id, clock::counter_now(), fill) } else { None }
         },
     )
 }
@@ -84,14 +80,14 @@ fn event<const KIND: u8>(site: &Site, route: Route, args: impl Args) -> u64 {
     #[inline(never)]
     fn general<const KIND: u8>(site: &Site, route: Route, args: impl Args) -> u64 {
         args.with_slice(|args| {
-            second_try(KIND, site, route, args).unwrap_or_else(|| any_event(KIND, site, route, args, None))
+            first_in_step(KIND, site, route, args).unwrap_or_else(|| any_event(KIND, site, route, args, None))
         })
     }
     let token = try_event::<KIND>(
         site,
         route,
         #[inline(always)]
-        |out| encode_without_calls(&args, out),
+        |out| encode(&args, out),
     );
     match token {
         Some(token) if KIND == kind::BEGIN => flag_cleanup(token),
@@ -131,17 +127,13 @@ pub fn point(site: &Site, route: Route, args: impl Args) {
     event::<{ kind::POINT }>(site, route, args);
 }
 
-/// Handles the usual reasons to miss the hot path: the ring has yet to hear of the thread's step, or a name has no hint.
+/// The usual reason to miss the hot path: the ring has to be told of the thread's step first.
 #[inline(never)]
-fn second_try(kind: u8, site: &Site, route: Route, args: &[Arg<'_>]) -> Option<u64> {
+fn first_in_step(kind: u8, site: &Site, route: Route, args: &[Arg<'_>]) -> Option<u64> {
     let id = site.known_id().filter(|_| route.sinks() == sink::FILES)?;
     thread::with_state(|state| {
-        if state.rings[IN_FILES].lacks_only_context() {
-            state.synced_writer(IN_FILES);
-        }
-        let writer = state.rings[IN_FILES].hot_writer()?;
-        let position = writer.try_event(kind, id, clock::counter_now(), |out| encode(&args, out))?;
-        Some(flag_cleanup(state.rings[IN_FILES].token(position)))
+        let writer = state.rings[IN_FILES].lacks_only_context().then(|| state.synced_writer(IN_FILES))??;
+        writer.try_event(kind, id, clock::counter_now(), |out| encode(&args, out)).map(flag_cleanup)
     })?
 }
 
@@ -214,29 +206,27 @@ fn write_event(state: &mut State, destination: usize, kind: u8, site: &Site, arg
             recording.keep_names(id, attributes).map(|()| writer.event(kind, id, ticks, attributes))
         })
     });
-    let position = written.unwrap_or_else(|| {
+    let token = written.unwrap_or_else(|| {
         if !writer.is_stopped() {
             recording.note_shortage_of_names();
         }
         writer.count_dropped();
         None
     });
-    position.map_or(0, |position| state.rings[destination].token(position))
+    token.unwrap_or(0)
 }
 
 /// Ends the span of a token that is not 0.
-#[inline(never)]
+///
+/// It is inline so that the caller's crate has a copy: a program finds its thread's variables faster than a library can.
+#[inline]
 pub(crate) fn end(token: u64) {
     if panicking() {
         return end_in_panic(token);
     }
     let ended = thread::with_state(
         #[inline(always)]
-        |state| {
-            let ring = &mut state.rings[IN_FILES];
-            let position = ring.position(token);
-            ring.hot_writer_for_ends()?.try_end(position, clock::counter_now())
-        },
+        |state| state.rings[IN_FILES].hot_writer_for_ends()?.try_end(token, clock::counter_now()),
     );
     if ended.flatten().is_none() {
         any_end(token);
@@ -249,10 +239,8 @@ pub(crate) fn try_end_if_open(token: u64) -> Option<()> {
     thread::with_state(
         #[inline(always)]
         |state| {
-            let ring = &mut state.rings[IN_FILES];
-            let position = ring.position(token);
-            let (writer, ticks) = (ring.hot_writer_for_ends()?, clock::counter_now());
-            if writer.is_open_in_block(position) { writer.try_end(position, ticks) } else { None }
+            let (writer, ticks) = (state.rings[IN_FILES].hot_writer_for_ends()?, clock::counter_now());
+            if writer.is_open_in_block(token) { writer.try_end(token, ticks) } else { None }
         },
     )?
 }
@@ -261,7 +249,7 @@ pub(crate) fn try_end_if_open(token: u64) -> Option<()> {
 #[inline]
 pub(crate) fn is_open(token: u64) -> bool {
     let is_open = |state: &mut State| match token & SHARED {
-        0 => state.rings[IN_FILES].resolve(token & !CLEANUP).is_some_and(|(writer, position)| writer.is_open(position)),
+        0 => state.rings[IN_FILES].writer_of(token & !CLEANUP).is_some_and(|writer| writer.is_open(token & !CLEANUP)),
         _ => state.is_shared(shared_key(token)),
     };
     thread::with_state(is_open).unwrap_or(false)
@@ -308,8 +296,8 @@ fn any_end(token: u64) -> Option<u64> {
     let (ticks, recipients) = thread::with_state(|state| {
         let (ticks, span) = (clock::now(), take_span(state, token));
         for (ring, token) in state.rings.iter_mut().zip(span.tokens) {
-            if let Some((writer, position)) = ring.resolve(token) {
-                writer.end(position, ticks);
+            if let Some(writer) = ring.writer_of(token) {
+                writer.end(token, ticks);
             }
         }
         (ticks, span.recipients)
@@ -330,10 +318,8 @@ pub(crate) fn amend_in_line(token: u64, args: impl Args) {
     let amended = thread::with_state(
         #[inline(always)]
         |state| {
-            let ring = &mut state.rings[IN_FILES];
-            let position = ring.position(token);
-            ring.hot_writer_for_ends()?.try_amend(
-                position,
+            state.rings[IN_FILES].hot_writer_for_ends()?.try_amend(
+                token,
                 #[inline(always)]
                 |out| encode(&args, out),
             )
@@ -356,10 +342,10 @@ fn any_amend(token: u64, args: &[Arg<'_>], need: Need) {
             _ => state.shared(shared_key(token))?,
         };
         for (ring, token) in state.rings.iter_mut().zip(span.tokens) {
-            let Some((writer, position)) = ring.resolve(token) else { continue };
+            let Some(writer) = ring.writer_of(token) else { continue };
             let recording = writer.host().recording();
-            if !recording.has_all_names() || writer.try_amend(position, |out| encode(&args, out)).is_none() {
-                let (span, mut buffer) = (writer.span_ref(position, 0), [0; AMENDMENT_WORDS]);
+            if !recording.has_all_names() || writer.try_amend(token, |out| encode(&args, out)).is_none() {
+                let (span, mut buffer) = (writer.span_ref(token, 0), [0; AMENDMENT_WORDS]);
                 let attributes = encode_to_fit(args, &mut buffer);
                 recording.keep_names(0, attributes).and_then(|()| writer.amend(span, 0, attributes, need));
             }

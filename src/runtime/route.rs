@@ -31,7 +31,7 @@ pub fn is_wanted(gate: Gate, category: Category, level: u8) -> bool {
     all_sinks(gate, category, level, false) != 0
 }
 
-#[inline(never)]
+#[inline(always)]
 fn all_sinks(gate: Gate, category: Category, level: u8, is_event: bool) -> u8 {
     let gate = if gate.is_unsettled() { settle(category, is_event) } else { gate };
     gate.sinks(thread::step_filter(), level)
@@ -42,26 +42,29 @@ fn all_sinks(gate: Gate, category: Category, level: u8, is_event: bool) -> u8 {
 pub struct Route(u32);
 
 impl Route {
+    const NOWHERE: Self = Self(0);
+    /// To the files alone, which have no use for the category and the level.
+    const TO_FILES: Self = Self(sink::FILES as u32);
+
     /// Who wants this thread's next event of this category and level.
     #[inline(always)]
     pub fn new(gate: Gate, category: Category, level: u8) -> Self {
-        if let Some(route) = Self::if_plain(gate, thread::step_filter(), category, level) {
+        if let Some(route) = Self::if_plain(gate, thread::step_filter(), level) {
             return route;
         }
         cold();
-        let sinks = if gate.is_unwanted(thread::step_filter()) { 0 } else { all_sinks(gate, category, level, true) };
-        Self::to(sinks, category, level)
+        if gate.is_unwanted(thread::step_filter()) { Self::NOWHERE } else { Self::any(gate, category, level) }
+    }
+
+    #[inline(never)]
+    fn any(gate: Gate, category: Category, level: u8) -> Self {
+        Self(u32::from_le_bytes([all_sinks(gate, category, level, true), category as u8, level, 0]))
     }
 
     /// The route, if it plainly leads to the files and nowhere else.
     #[inline(always)]
-    pub(crate) fn if_plain(gate: Gate, step: StepFilter, category: Category, level: u8) -> Option<Self> {
-        gate.is_plain(step, level).then(|| Self::to(sink::FILES, category, level))
-    }
-
-    #[inline(always)]
-    fn to(sinks: u8, category: Category, level: u8) -> Self {
-        Self(u32::from_le_bytes([sinks, category as u8, level, 0]))
+    pub(crate) fn if_plain(gate: Gate, step: StepFilter, level: u8) -> Option<Self> {
+        gate.is_plain(step, level).then_some(Self::TO_FILES)
     }
 
     /// Whether the event goes anywhere.

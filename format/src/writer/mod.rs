@@ -3,6 +3,9 @@
 //! The `try_` methods are the hot path: they only append to the current block, and decline when
 //! that is not enough. Their counterparts also change blocks and write anchors.
 //!
+//! The positions that a writer gives and takes are those of the format plus a **bias**, which is 0 until
+//! [`Writer::skip_to`]. A [`SpanRef`] has none.
+//!
 //! A ring can start as a **seed**, which has space only for its header's page and for the first page
 //! of each block. It works as any ring does, with few slots and short blocks, until it **sprouts**.
 
@@ -84,6 +87,7 @@ pub struct Writer<H> {
     context: Context,
     host: H,
     header: RingHeader,
+    bias: u64,
     /// How many words of a block can be used.
     room: usize,
     overwrite: bool,
@@ -112,6 +116,7 @@ impl<H: Host> Writer<H> {
             room: if host.is_seed() { RingHeader::SEED_BLOCK_WORDS } else { header.block_words as usize },
             host,
             header,
+            bias: 0,
             overwrite,
             context_changed_at: 0,
             slots: [0; RingHeader::MAX_SLOTS],
@@ -139,6 +144,13 @@ impl<H: Host> Writer<H> {
         self.base + self.used as u64
     }
 
+    /// Raises the bias until the next position is at least `position`. The caller must not name any earlier span again.
+    pub fn skip_to(&mut self, position: u64) {
+        let skipped = position.saturating_sub(self.position());
+        self.bias += skipped;
+        self.base += skipped;
+    }
+
     /// The step that records are now written under.
     #[inline]
     pub fn step(&self) -> &StepState {
@@ -154,7 +166,7 @@ impl<H: Host> Writer<H> {
     /// Names the span that began at `position`.
     #[inline]
     pub fn span_ref(&self, position: u64, flags: u32) -> SpanRef {
-        SpanRef { ring: self.header.number as u32, flags, position }
+        SpanRef { ring: self.header.number as u32, flags, position: position.wrapping_sub(self.bias) }
     }
 
     /// Appends a record whose body `fill` writes. Returns its offset.
@@ -422,7 +434,7 @@ impl<H: Host> Writer<H> {
         self.header.newest = sequence;
         self.select_block();
         self.used = BlockHeader::WORDS;
-        self.base = sequence * self.header.block_words;
+        self.base = sequence * self.header.block_words + self.bias;
         self.context_changed_at = 0;
         self.take_anchor();
         let Context { anchor, thread, step } = self.context;

@@ -105,7 +105,7 @@ impl LastingSite {
     fn plain_route(&self) -> Option<Route> {
         // Finding the thread's variables can be a call, so it comes before anything that would have to be saved.
         let step = thread::step_filter();
-        Route::if_plain(Gate::load(self.site.category), step, self.site.category, self.site.level)
+        Route::if_plain(Gate::load(self.site.category), step, self.site.level)
     }
 
     #[inline(always)]

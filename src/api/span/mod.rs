@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use steptrace_format::writer::Need;
 
 use crate::runtime::detached::Detached;
-use crate::runtime::gate::COMPILED_IN;
+use crate::runtime::gate::{COMPILED_IN, cold};
 use crate::runtime::route::Route;
 use crate::runtime::{emit, process};
 use crate::store::site::Site;
@@ -75,6 +75,8 @@ impl Drop for Span {
     #[inline(always)]
     fn drop(&mut self) {
         if self.is_recording() {
+            // Without it, every guard would get a copy of the whole end.
+            cold();
             emit::end(self.token);
         }
     }

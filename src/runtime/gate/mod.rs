@@ -262,3 +262,31 @@ pub(crate) mod sink {
     /// The event's name decides whether it does go to the files.
     pub(crate) const UNLESS_MUTED: u8 = 8;
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shortcuts_agree_with_the_sinks() {
+        let levels = || 0..=MAX_LEVEL;
+        let words = levels().flat_map(|recorder| levels().map(move |custom| recorder | custom << CUSTOM_SHIFT));
+        let gates = words.flat_map(|word| [0, MUTING, UNSETTLED].map(|flag| Gate(u32::from(word) | flag)));
+        let own_levels = || levels().map(Some).chain([None]);
+        for gate in gates {
+            for (own, traced) in own_levels().flat_map(|own| levels().map(move |traced| (own, traced))) {
+                let step = StepFilter::new(own, traced);
+                for level in 1..=MAX_LEVEL {
+                    let (sinks, is_settled) = (gate.sinks(step, level), !gate.is_unsettled());
+                    let is_plain = is_settled && sinks == sink::FILES;
+                    assert!(is_plain || !gate.is_plain(step, level));
+                    assert!(is_settled && sinks == 0 || !gate.is_unwanted(step));
+                    if gate.0 <= RECORDER_LEVEL && traced == 0 && own <= Some(1) {
+                        assert_eq!(gate.is_plain(step, level), is_plain);
+                        assert!(own != Some(0) || gate.is_unwanted(step));
+                    }
+                }
+            }
+        }
+    }
+}

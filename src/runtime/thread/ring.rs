@@ -39,13 +39,12 @@ impl Access {
     }
 }
 
-/// A guard holds a token for its span: the begin's position plus the ring's bias. Tokens never
+/// A guard holds a token for its span: the position that the writer gave. Tokens never
 /// repeat on a thread, so one from an earlier ring, as before a fork, cannot end another span.
 pub(crate) struct ThreadRing {
     ring: Access,
     /// Whether the clock is the cycle counter, and the recording's file has every name.
     is_ready: bool,
-    bias: u64,
     /// The lowest token of the current ring.
     first_token: u64,
     retry_in: u32,
@@ -60,7 +59,7 @@ pub(crate) fn recording(destination: usize) -> Option<&'static Recording> {
 
 impl ThreadRing {
     pub(super) const fn new() -> Self {
-        Self { ring: Access::NoRing, is_ready: false, bias: 0, first_token: TOKEN_GAP, retry_in: 0, slot_hint: 0 }
+        Self { ring: Access::NoRing, is_ready: false, first_token: TOKEN_GAP, retry_in: 0, slot_hint: 0 }
     }
 
     /// The writer, whichever step it is in.
@@ -90,22 +89,10 @@ impl ThreadRing {
         matches!(self.ring, Access::HotForOpenSpans(_))
     }
 
-    #[inline(always)]
-    pub(crate) fn token(&self, position: u64) -> u64 {
-        position.wrapping_add(self.bias)
-    }
-
-    /// The position of a token. That of a stale token is in no current block.
-    #[inline(always)]
-    pub(crate) fn position(&self, token: u64) -> u64 {
-        token.wrapping_sub(self.bias)
-    }
-
-    /// The writer and the position of a token, unless the token is stale.
+    /// The writer, unless the token is stale. A hot path need not ask, since a stale token is in no current block.
     #[inline]
-    pub(crate) fn resolve(&mut self, token: u64) -> Option<(&mut RingWriter, u64)> {
-        let position = self.position(token);
-        if token >= self.first_token { Some((self.writer()?, position)) } else { None }
+    pub(crate) fn writer_of(&mut self, token: u64) -> Option<&mut RingWriter> {
+        if token >= self.first_token { self.writer() } else { None }
     }
 
     /// Notes a change of the thread's identity or step. The ring hears of it with the next event,
@@ -145,8 +132,10 @@ impl ThreadRing {
             if waiting { None } else { recording.create_ring(thread) }
         });
         self.ring = ring.map_or(Access::NoRing, Access::Slow);
-        if let Some(position) = self.writer().map(|writer| writer.position()) {
-            self.bias = self.first_token.wrapping_sub(position);
+        let first_token = self.first_token;
+        if let Some(writer) = self.writer() {
+            writer.skip_to(first_token);
+            self.first_token = writer.position();
             self.slot_hint = thread.serial as usize % 8;
             self.retry_in = 0;
         }
@@ -155,7 +144,7 @@ impl ThreadRing {
     /// Takes the ring away, and makes its tokens stale.
     pub(super) fn take_ring(&mut self) -> Option<OwnedRing> {
         if let Some(position) = self.writer().map(|writer| writer.position()) {
-            self.first_token = self.token(position) + TOKEN_GAP;
+            self.first_token = position + TOKEN_GAP;
         }
         self.retry_in = 0;
         self.ring.take()

@@ -52,16 +52,13 @@ fn slot(bytes: &[u8]) -> &'static AtomicU64 {
     &HINTS[(hash as usize ^ bytes.len()) % SLOTS]
 }
 
-/// Compares texts of equal length. It calls nothing, which would make the hot path save registers.
+/// Compares texts of equal length.
 #[inline(always)]
 fn same(one: &[u8], other: &[u8]) -> bool {
     match one.len() {
         ..16 => ends(one) == ends(other),
         16..=32 => one.first_chunk::<16>() == other.first_chunk() && one.last_chunk::<16>() == other.last_chunk(),
-        _ => {
-            let mut chunks = one.as_chunks::<16>().0.iter().zip(other.as_chunks().0);
-            chunks.all(|(one, other)| one == other) && one.last_chunk::<16>() == other.last_chunk()
-        }
+        _ => one == other,
     }
 }
 

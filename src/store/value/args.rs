@@ -51,10 +51,9 @@ impl<'a> Arg<'a> {
 
     /// Does as `encode`, but gives up where that would have to cut a text or write a name out.
     #[inline(always)]
-    fn encode_hot<W: Word>(&self, out: &mut Encoder<'_, W>, only_hints: bool) -> Option<()> {
+    pub(crate) fn encode_hot<W: Word>(&self, out: &mut Encoder<'_, W>) -> Option<()> {
         match self.value.0 {
             Datum::Text(text) if text.len() > MAX_TEXT_BYTES => None,
-            Datum::Interned(text) if only_hints => out.name(self.key, names::hinted_id(text.as_bytes())?),
             Datum::Interned(text) => out.name(self.key, names::intern_dynamic(text)?),
             Datum::Name(name) => out.name(self.key, (name.id != 0).then_some(name.id)?),
             _ => self.encode(out, MAX_TEXT_BYTES),
@@ -173,31 +172,20 @@ impl<const N: usize> Args for &[Arg<'_>; N] {
     }
 }
 
-/// Encodes all of `args` and returns the number of words. Returns `None` if they do not fit, or if
+/// Encodes all of `args` and returns the number of words. Returns `None` if they might not fit, or if
 /// one of them is unusual.
 #[inline(always)]
-pub(crate) fn encode<W: Word>(args: &impl Args, out: &[W]) -> Option<usize> {
-    encode_all(args, out, false)
-}
-
-/// Does as [`encode`] with no call, and so with few registers. It also gives up at a dynamic name that has no hint.
-#[inline(always)]
-pub(crate) fn encode_without_calls<A: Args, W: Word>(args: &A, out: &[W]) -> Option<usize> {
+pub(crate) fn encode<A: Args, W: Word>(args: &A, out: &[W]) -> Option<usize> {
     const WORDS_OF_A_NUMBER: usize = 2;
     // This one check lets the compiler drop that of each word.
     if A::ROOM <= FEW_ARGS && out.len() < A::ROOM * WORDS_OF_A_NUMBER {
         return None;
     }
-    encode_all(args, out, true)
-}
-
-#[inline(always)]
-fn encode_all<W: Word>(args: &impl Args, out: &[W], only_hints: bool) -> Option<usize> {
     let mut encoder = Encoder::new(out);
     // An attribute can stand on a closure only where that is an argument.
     args.each(&mut std::convert::identity(
         #[inline(always)]
-        |arg: Arg<'_>| arg.encode_hot(&mut encoder, only_hints),
+        |arg: Arg<'_>| arg.encode_hot(&mut encoder),
     ))?;
     Some(encoder.used())
 }

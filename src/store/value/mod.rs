@@ -11,7 +11,7 @@ use std::fmt;
 use std::time::{Duration, Instant, SystemTime};
 
 pub use self::args::{Arg, Args};
-pub(crate) use self::args::{encode, encode_to_fit, encode_without_calls, name_id};
+pub(crate) use self::args::{encode, encode_to_fit, name_id};
 pub use self::name::AsName;
 use crate::os::clock;
 use crate::store::names::Handle;
