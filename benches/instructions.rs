@@ -6,7 +6,7 @@
 use std::hint::black_box;
 use std::process::Command;
 
-use steptrace::{CallSite, EventKind, Name, Op, Span, activity, region, step};
+use steptrace::{CallSite, EventKind, Name, Op, Span, activity, region, step, transfer};
 
 /// The most bytes of code that a call site may run when recording is off.
 const OFF_BYTES: i64 = 32;
@@ -14,18 +14,19 @@ const SPANS: u64 = 200_000;
 const COMPILED_IN: bool = cfg!(not(feature = "off"));
 
 /// Each case has its `STEPTRACE` and the most instructions that it may add to one iteration.
-const CASES: [(&str, &str, f64); 10] = [
+const CASES: [(&str, &str, f64); 11] = [
     ("static name", "0", 6.0),
     ("two fields", "0", 6.0),
-    ("static name", "1", 135.0),
-    ("two fields", "1", 200.0),
-    ("interned names", "1", 200.0),
-    ("dynamic name", "1", 290.0),
-    ("back to back", "1", 130.0),
-    ("amended field", "1", 245.0),
+    ("static name", "1", 115.0),
+    ("two fields", "1", 153.0),
+    ("interned names", "1", 145.0),
+    ("dynamic name", "1", 205.0),
+    ("back to back", "1", 95.0),
+    ("amended field", "1", 228.0),
     // This one moves a little with load, since a step notes CPU time at most once a millisecond.
-    ("step", "1", 1010.0),
-    ("run-time site", "1", 340.0),
+    ("step", "1", 930.0),
+    ("run-time site", "1", 325.0),
+    ("transfer", "1", 485.0),
 ];
 
 #[inline(never)]
@@ -57,6 +58,7 @@ fn run(case: &str, count: u64) {
         "dynamic name" => spans!(|index| region!(dynamic)),
         "back to back" if COMPILED_IN => spans!(|index| running = op.begin_after(std::mem::take(&mut running))),
         "amended field" => spans!(|index| region!("amended").field(name, index)),
+        "transfer" => spans!(|index| transfer!(name, from: name, to: name, bytes: index)),
         "step" => spans!(|index| step!(index)),
         "run-time site" if COMPILED_IN => spans!(|index| site.begin(&[index.into(), black_box(0.5).into()])),
         _ => spans!(|index| Span::is_recording),
@@ -75,6 +77,8 @@ fn profile(case: &str, filter: &str, count: u64) -> String {
         .args(["--child", case, &count.to_string()])
         .env("STEPTRACE", filter)
         .env("STEPTRACE_DIR", scratch.join("data"))
+        // No case may wrap the ring.
+        .env("STEPTRACE_BUFFER", "128M")
         .output()
         .expect("valgrind is installed");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

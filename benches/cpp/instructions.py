@@ -15,9 +15,9 @@ LIMITS = {
     ("static", "number", "0"): 3,
     ("static", "dynamic", "0"): 3,
     ("from_library", "static", "0"): 4,
-    ("static", "static", "1"): 185,
-    ("static", "number", "1"): 365,
-    ("from_library", "static", "1"): 240,
+    ("static", "static", "1"): 175,
+    ("static", "number", "1"): 280,
+    ("from_library", "static", "1"): 230,
 }
 
 

@@ -25,7 +25,7 @@ pub fn steady_state(meter: &mut Meter) {
     const FIRST_LAP_SPANS: u64 = 3_000_000;
     (0..FIRST_LAP_SPANS).for_each(plain_span);
     meter.case("static name", Some(1.10), Some("plain"), plain_span);
-    meter.case("two numeric fields", Some(1.15), Some("fields"), |index| {
+    meter.case("two numeric fields", Some(1.05), Some("fields"), |index| {
         let _span = region!("fields", index = index, ratio = black_box(0.5));
         black_box(index);
     });
@@ -35,7 +35,7 @@ pub fn steady_state(meter: &mut Meter) {
         black_box(index);
     });
     let dynamic = String::from("encoder/layer_11/attention/query");
-    meter.case("32-byte dynamic name", Some(1.30), Some(&dynamic), |index| {
+    meter.case("32-byte dynamic name", Some(1.15), Some(&dynamic), |index| {
         let _span = region!(black_box(dynamic.as_str()));
         black_box(index);
     });
@@ -60,7 +60,7 @@ pub fn steady_state(meter: &mut Meter) {
         running.output(Output::new(0, DataType::F32, black_box(&[64usize, 256][..])).bytes(index));
     });
     let (tensor, from, to) = (Name::new("tensor"), Name::new("/task:0"), Name::new("/task:1"));
-    meter.case("transfer with interned names", Some(2.5), Some("tensor"), |index| {
+    meter.case("transfer with interned names", Some(1.6), Some("tensor"), |index| {
         let _transfer = transfer!(black_box(&tensor), from: from, to: to, bytes: index);
         black_box(index);
     });
@@ -148,7 +148,7 @@ pub fn latency(meter: &mut Meter) {
     let (before, _) = meter::recorded("");
     let spans = sorted_ticks(plain_span);
     assert_eq!(meter::recorded("").0 - before, SAMPLES as u64);
-    for (title, per_mille, target) in [("p99 of a span", 990, None), ("p99.9 of a span", 999, Some(4.0))] {
+    for (title, per_mille, target) in [("p99 of a span", 990, None), ("p99.9 of a span", 999, Some(2.0))] {
         meter.add(title, (spans[SAMPLES / 1000 * per_mille] as f64 - overhead) / floor, target);
     }
 }

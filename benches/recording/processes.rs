@@ -67,7 +67,7 @@ fn in_child(case: &str, dir: &Path) -> f64 {
 pub fn first_laps_and_threads(meter: &mut Meter) {
     let on_disk = || tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("a temporary folder");
     let cases: [(_, _, fn() -> TempDir, _); 4] = [
-        ("first lap", "tmpfs", on_tmpfs, 1.6),
+        ("first lap", "tmpfs", on_tmpfs, 1.4),
         ("first lap", "disk", on_disk, 2.0),
         ("a thread's first event, in thread spawns,", "tmpfs", on_tmpfs, 5.0),
         ("a thread's first event, in thread spawns,", "disk", on_disk, 5.0),
