@@ -203,13 +203,7 @@ impl<'a> Inquiry<'a> {
     /// the error of the hosts' clocks.
     fn excused_ns(&self, step: &Timed) -> f64 {
         let is_first = self.timing.steps.first().is_some_and(|first| first.number == step.number);
-        if is_first { self.clock_error_ns() } else { self.timing.unsampled_ns(step) }
-    }
-
-    /// By how much the aligned clocks of two hosts can differ.
-    pub(super) fn clock_error_ns(&self) -> f64 {
-        let errors = self.run.processes().iter().filter_map(|process| process.correction().uncertainty_ns);
-        2.0 * errors.max().unwrap_or(0) as f64
+        if is_first { self.graph.clock_error_ns as f64 } else { self.timing.unsampled_ns(step) }
     }
 
     /// The excess of each item on a step's path, the largest first.

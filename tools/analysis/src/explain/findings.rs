@@ -27,7 +27,7 @@ impl<'a> Inquiry<'a> {
             PartKind::Uncovered => SlowCause::Uncovered,
         };
         let is_linked = match culprit.item().kind {
-            PartKind::Transfer | PartKind::Collective if culprit.ns <= self.clock_error_ns() => false,
+            PartKind::Transfer | PartKind::Collective if culprit.ns <= self.graph.clock_error_ns as f64 => false,
             PartKind::Transfer => culprit.item().from.is_some(),
             PartKind::Collective => self.graph.linked(&slice).is_some(),
             // A task's wait includes that for a thread, where others compete for those.

@@ -379,6 +379,8 @@ pub(super) struct Graph {
     windows: Vec<(u64, u64, StepNumber)>,
     /// The times of which all spans are loaded, apart and in order.
     pub(super) loaded: Vec<Range<u64>>,
+    /// By how much the aligned clocks of two hosts can differ.
+    pub(super) clock_error_ns: u64,
 }
 
 impl Graph {
@@ -411,7 +413,7 @@ impl Graph {
         }
         arrivals.values_mut().for_each(|all| all.sort_unstable());
         windows.sort_unstable();
-        Self { names, processes, arrivals, openings, windows, loaded: Vec::new() }
+        Self { names, processes, arrivals, openings, windows, loaded: Vec::new(), clock_error_ns: 0 }
     }
 
     pub(super) fn has_all_of(&self, during: &Range<u64>) -> bool {

@@ -85,6 +85,8 @@ pub(super) fn load(run: &Run, selection: &Selection, context: &Context, wanted: 
     let windows = wanted.steps.iter().map(|step| (step.window.end, step.window.start, step.number)).collect();
     let mut graph = Graph::new(texts, processes, windows);
     graph.loaded = plan.windows;
+    let errors = run.processes().iter().filter_map(|process| process.correction().uncertainty_ns);
+    graph.clock_error_ns = errors.max().unwrap_or(0).saturating_mul(2);
     Ok(graph)
 }
 

@@ -233,9 +233,7 @@ impl<'a, 'b> Judge<'a, 'b> {
                 .filter(|first| first.at == strikes[0].at)
                 .and_then(|first| top(first.at)?.longest.step),
             lost_ns,
-            is_clear: !matches!(lead.pattern, Pattern::Once | Pattern::Periodic | Pattern::WarmUp)
-                || sums[&example] > 2.0 * self.model.noise_ns
-                    && (!timing.is_loop || lost_ns > SCHEDULER_NS.max(2.0 * self.model.noise_ns)),
+            is_clear: self.is_clear(lasts, culprit.ns, &timing.steps[example], lost_ns),
             threads: if timing.is_loop { lanes.len().max(1) } else { 1 },
             strikes,
             example,
@@ -244,6 +242,18 @@ impl<'a, 'b> Judge<'a, 'b> {
             sharing,
             is_spread,
         })
+    }
+
+    /// Whether chance cannot have made a cause that added `ns` to `step`.
+    fn is_clear(&self, lasts: bool, ns: f64, step: &Timed, lost_ns: f64) -> bool {
+        let noise_ns = self.model.noise_ns;
+        // A step that other causes have made long varies more than a typical one.
+        let of_step_ns = noise_ns.max(LEAST_SHARE * (step.window_ns() - ns));
+        match (lasts, self.inquiry.timing.is_loop) {
+            (true, _) => ns > noise_ns,
+            (false, false) => ns > 2.0 * noise_ns,
+            (false, true) => ns > 2.0 * of_step_ns && lost_ns > SCHEDULER_NS.max(2.0 * noise_ns),
+        }
     }
 
     /// The process whose costs rose more than twice as much as any other's. In one step, or on the path, the noise of the

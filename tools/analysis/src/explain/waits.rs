@@ -50,7 +50,9 @@ impl Graph {
     /// The arrivals at a collective before this part of it ended, in order.
     pub(super) fn arrivals_for(&self, lane: LaneId, span: &Span) -> &[Moment] {
         let all = self.call(lane, span).and_then(|call| self.arrivals.get(&call)).map_or(&[][..], Vec::as_slice);
-        &all[..all.partition_point(|arrival| arrival.ns <= span.end_ns)]
+        // On another host's clock, the arrival that ended it can seem to come just after that.
+        let end_ns = span.end_ns.saturating_add(self.clock_error_ns.min((span.end_ns - span.start_ns) / 10));
+        &all[..all.partition_point(|arrival| arrival.ns <= end_ns)]
     }
 
     /// The starts of the flows that a span follows, its launch, and the ends of other work that it waited for.
