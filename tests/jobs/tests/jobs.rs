@@ -33,8 +33,8 @@ fn explain_is_right_on_jobs_that_need_a_rare_rule() {
         let verdict = Verdict::of(&job, &job.explain());
         assert!(verdict.failures().is_empty(), "{job}\n{verdict}");
     }
-    // Noise beside a large fault, and broadcasts that seem to end before their root came.
-    for job in [502899, 505985, 600038, 610131, 713957, 601950, 613024, 703481].map(Job::new) {
+    // Noise beside a fault, and broadcasts that seem to end before their root came.
+    for job in [502899, 505985, 600038, 610131, 713957, 801606, 804555, 813420, 601950, 613024, 703481].map(Job::new) {
         let verdict = Verdict::of(&job, &job.explain());
         assert!(!verdict.shows_wrong_cause, "{job}\n{verdict}");
     }

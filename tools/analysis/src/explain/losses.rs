@@ -226,6 +226,8 @@ impl<'a, 'b> Judge<'a, 'b> {
         let mut lanes: Vec<_> = cuts.iter().filter(is_alike).map(|cut| cut.lane).collect();
         lanes.sort_unstable();
         lanes.dedup();
+        // A lasting rise has a place, and what strikes most steps leaves too few to say what is usual.
+        let is_plain = if lasts { sharing != Some(Sharing::InTurn) } else { 2 * strikes.len() <= timing.steps.len() };
         Some(Loss {
             pattern: lead.pattern,
             first_in: own_strikes
@@ -233,7 +235,7 @@ impl<'a, 'b> Judge<'a, 'b> {
                 .filter(|first| first.at == strikes[0].at)
                 .and_then(|first| top(first.at)?.longest.step),
             lost_ns,
-            is_clear: self.is_clear(lasts, culprit.ns, &timing.steps[example], lost_ns),
+            is_clear: is_plain && self.is_clear(lasts, culprit.ns, &timing.steps[example], lost_ns),
             threads: if timing.is_loop { lanes.len().max(1) } else { 1 },
             strikes,
             example,
@@ -246,14 +248,11 @@ impl<'a, 'b> Judge<'a, 'b> {
 
     /// Whether chance cannot have made a cause that added `ns` to `step`.
     fn is_clear(&self, lasts: bool, ns: f64, step: &Timed, lost_ns: f64) -> bool {
-        let noise_ns = self.model.noise_ns;
+        let (noise_ns, is_loop) = (self.model.noise_ns, self.inquiry.timing.is_loop);
         // A step that other causes have made long varies more than a typical one.
-        let of_step_ns = noise_ns.max(LEAST_SHARE * (step.window_ns() - ns));
-        match (lasts, self.inquiry.timing.is_loop) {
-            (true, _) => ns > noise_ns,
-            (false, false) => ns > 2.0 * noise_ns,
-            (false, true) => ns > 2.0 * of_step_ns && lost_ns > SCHEDULER_NS.max(2.0 * noise_ns),
-        }
+        let rest_ns = if is_loop { step.window_ns() - ns } else { 0.0 };
+        let least_ns = if lasts { noise_ns } else { 2.0 * noise_ns.max(LEAST_SHARE * rest_ns) };
+        ns > least_ns && (!is_loop || lost_ns > SCHEDULER_NS.max(2.0 * noise_ns))
     }
 
     /// The process whose costs rose more than twice as much as any other's. In one step, or on the path, the noise of the
