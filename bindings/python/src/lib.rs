@@ -9,6 +9,7 @@ mod context;
 mod guard;
 mod hooks;
 mod library;
+mod may_run_python;
 mod place;
 mod py;
 mod site;

@@ -12,6 +12,8 @@ use std::ptr::{self, NonNull};
 use pyo3_ffi as ffi;
 use smallvec::SmallVec;
 
+use crate::may_run_python;
+
 /// Python's exception is set.
 #[derive(Debug)]
 pub(crate) struct Raised;
@@ -89,7 +91,7 @@ impl Drop for Object {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: this reference is ours.
-        unsafe { ffi::Py_DECREF(self.as_ptr()) };
+        unsafe { may_run_python::Py_DecRef(self.as_ptr()) };
     }
 }
 
@@ -146,7 +148,7 @@ impl Object {
     pub(crate) fn tuple(items: Vec<Self>) -> Result<Self> {
         // SAFETY: each place of the new tuple is filled once, and takes over the item's reference.
         unsafe {
-            let tuple = Self::from_new(ffi::PyTuple_New(items.len() as isize))?;
+            let tuple = Self::from_new(may_run_python::PyTuple_New(items.len() as isize))?;
             for (at, item) in items.into_iter().enumerate() {
                 ffi::PyTuple_SetItem(tuple.as_ptr(), at as isize, returned(Ok(item)));
             }
@@ -235,20 +237,20 @@ impl Object {
     /// Python's `operator.index`.
     pub(crate) fn index(&self) -> Result<Self> {
         // SAFETY: the call gives a new reference.
-        unsafe { Self::from_new(ffi::PyNumber_Index(self.as_ptr())) }
+        unsafe { Self::from_new(may_run_python::PyNumber_Index(self.as_ptr())) }
     }
 
     /// The item of a sequence.
     #[inline]
     pub(crate) fn item(&self, at: usize) -> Result<Self> {
         // SAFETY: the call gives a new reference.
-        unsafe { Self::from_new(ffi::PySequence_GetItem(self.as_ptr(), at as isize)) }
+        unsafe { Self::from_new(may_run_python::PySequence_GetItem(self.as_ptr(), at as isize)) }
     }
 
     /// The items of a sequence.
     pub(crate) fn items(&self) -> Result<Vec<Self>> {
         // SAFETY: the object is alive.
-        let count = usize::try_from(unsafe { ffi::PySequence_Size(self.as_ptr()) }).map_err(|_| Raised)?;
+        let count = usize::try_from(unsafe { may_run_python::PySequence_Size(self.as_ptr()) }).map_err(|_| Raised)?;
         (0..count).map(|at| self.item(at)).collect()
     }
 
@@ -257,13 +259,13 @@ impl Object {
         // SAFETY: each call gives a new reference.
         unsafe {
             let name = Self::from_new(ffi::PyUnicode_InternFromString(name.as_ptr()))?;
-            Self::from_new(ffi::PyObject_GetAttr(self.as_ptr(), name.as_ptr()))
+            Self::from_new(may_run_python::PyObject_GetAttr(self.as_ptr(), name.as_ptr()))
         }
     }
 
     pub(crate) fn set_attribute(&self, name: &CStr, value: &Self) -> Result<()> {
         // SAFETY: both objects are alive.
-        let status = unsafe { ffi::PyObject_SetAttrString(self.as_ptr(), name.as_ptr(), value.as_ptr()) };
+        let status = unsafe { may_run_python::PyObject_SetAttrString(self.as_ptr(), name.as_ptr(), value.as_ptr()) };
         if status == 0 { Ok(()) } else { Err(Raised) }
     }
 
@@ -272,7 +274,7 @@ impl Object {
         let function = self.attribute(name)?;
         let arguments = Self::tuple(arguments.iter().copied().cloned().collect())?;
         // SAFETY: the arguments are a tuple, and the call gives a new reference.
-        unsafe { Self::from_new(ffi::PyObject_CallObject(function.as_ptr(), arguments.as_ptr())) }
+        unsafe { Self::from_new(may_run_python::PyObject_CallObject(function.as_ptr(), arguments.as_ptr())) }
     }
 }
 
@@ -284,7 +286,7 @@ impl Frame {
     #[inline]
     pub(crate) fn current() -> Option<Self> {
         // SAFETY: the frame lives while its code runs.
-        unsafe { Object::borrow(&ffi::PyEval_GetFrame().cast()).cloned().map(Self) }
+        unsafe { Object::borrow(&may_run_python::PyEval_GetFrame().cast()).cloned().map(Self) }
     }
 
     #[inline]
@@ -451,7 +453,7 @@ impl<T> Class<T> {
                 let class = ffi::Py_TYPE(object);
                 ptr::drop_in_place(&raw mut (*object.cast::<Instance<T>>()).value);
                 ffi::PyObject_Free(object.cast());
-                ffi::Py_DECREF(class.cast());
+                may_run_python::Py_DecRef(class.cast());
             }
         }
         let common = [

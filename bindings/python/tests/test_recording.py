@@ -341,6 +341,31 @@ def test_blocks_end_and_begin_while_python_shuts_down(record):
     }
 
 
+@pytest.mark.parametrize("method", ["__float__", "__index__", "__del__"])
+def test_a_daemon_thread_can_be_inside_a_field_when_python_shuts_down(record, method):
+    recorded = record(f"""
+        import os, sys, threading, time
+        inside = threading.Event()
+        class Value:
+            def {method}(self, sleep=time.sleep):
+                inside.set()
+                while True:
+                    sleep(0.001)
+        class Late:
+            def __del__(self, sleep=time.sleep, write=os.write):
+                sleep(0.1)  # The thread asks for the GIL meanwhile.
+                write(1, b"done")
+        def work():
+            steptrace.region("unused", value=Value(), other=[3], more={{}})
+            with steptrace.region("used", value=Value()):
+                pass
+        sys.late = Late()
+        threading.Thread(target=work, daemon=True).start()
+        inside.wait()
+    """)
+    assert recorded.done.stdout == "done"
+
+
 def test_a_generator_can_put_its_loop_in_steps(record):
     recorded = record("""
         def batches():
