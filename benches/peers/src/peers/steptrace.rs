@@ -2,12 +2,13 @@
 //!
 //! Its warm-up is one lap of the ring, so most of its cost end to end is that of a first lap.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use steptrace::region;
 use steptrace_decode::{Catalog, Selection, Sink, Span, Status};
 
-use super::{Case, Kept, Name, Peer, files};
+use super::{Case, Kept, Name, Peer};
 
 pub struct Steptrace;
 
@@ -53,8 +54,9 @@ impl Peer for Steptrace {
         let overwritten = run.decode(&Selection::default(), &mut complete).events.overwritten;
         let processes =
             std::fs::read_dir(folder).expect("the data folder").map(|entry| entry.expect("an entry").path());
-        let bytes =
-            processes.filter(|path| path.is_dir()).map(|path| files(&path).map(|file| file.len()).sum::<usize>());
+        let files = processes.filter_map(|path| std::fs::read_dir(path).ok()).flatten();
+        // Spare rings are all holes, so their lengths do not count.
+        let bytes = files.map(|file| file.and_then(|file| file.metadata()).expect("a file").blocks() as usize * 512);
         Kept { spans: complete.0 as u64 + overwritten, ..Kept::new(complete.0, bytes.sum()) }
     }
 }
