@@ -88,11 +88,17 @@ impl<'a> Inquiry<'a> {
             |period: &usize| starts.len() > 2 && starts.windows(2).all(|pair| pair[1] - pair[0] == *period);
         let id = |at: usize| self.step_name(timing.steps[at].number).id;
         let last = starts[starts.len() - 1];
+        let is_between_steps = slice.span.is_none_or(|span| span.step.is_none())
+            && in_step.is_none_or(|(_, span)| span.end_ns <= slice.start_ns);
+        // Another session's steps can fill the gap, as a validation does between epochs.
+        let is_in_gap = delayed.unsampled == 0.0 && slice.end_ns <= delayed.window.start + delayed.gap_ns as u64;
         let story = Story {
             difference: &difference,
             waited_in: culprit.waited_in.map(|item| item.name.map(|name| self.graph.name(name))),
-            is_between_steps: slice.span.is_none_or(|span| span.step.is_none())
-                && in_step.is_none_or(|(_, span)| span.end_ns <= slice.start_ns),
+            is_between_steps,
+            late_ns: is_between_steps
+                .then_some(difference.added_ns)
+                .or(is_in_gap.then_some((delayed.gap_ns - timing.typical_gap_ns) as u64)),
             sharing: loss.sharing.filter(|_| is_known),
             is_spread: loss.is_spread,
             period: period.filter(is_regular).map(|_| id(starts[1]).abs_diff(id(starts[0]))),

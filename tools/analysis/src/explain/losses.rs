@@ -101,7 +101,9 @@ impl<'a, 'b> Judge<'a, 'b> {
         });
         let always = self.always_slow(&losses);
         losses.extend(always);
-        losses.retain(|loss| loss.lost_ns > HICCUP_NS);
+        // Over a short run, a busy scheduler can look like a change of level.
+        let is_change = |loss: &Loss<'_>| matches!(loss.pattern, Pattern::Since | Pattern::Drift);
+        losses.retain(|loss| loss.lost_ns > if is_change(loss) { SCHEDULER_NS } else { HICCUP_NS });
         // An op that has grown varies more, and moves the path about.
         let grown: Vec<_> = losses.iter().filter(|loss| loss.lasts()).map(|loss| loss.culprit.item()).collect();
         let is_any_spread = losses.iter().any(|loss| loss.lasts() && loss.is_spread);

@@ -44,6 +44,7 @@ fn what(kind: PartKind, name: Option<&str>) -> String {
         (PartKind::Transfer, None) => "transfers".to_owned(),
         (PartKind::Collective, name) => format!("collective {}", name.unwrap_or("")),
         (PartKind::Input, name) => format!("input wait in {}", name.unwrap_or("")),
+        (PartKind::Wait, Some("wait")) => "wait".to_owned(),
         (PartKind::Wait, name) => format!("wait in {}", name.unwrap_or("")),
         (PartKind::Wake, name) => format!("waking from {}", name.unwrap_or("")),
         (PartKind::LateStart, _) => "late start of the step".to_owned(),
@@ -161,6 +162,8 @@ pub(super) struct Story<'a> {
     /// The step waited for it without a link, in the span of this name if any.
     pub(super) waited_in: Option<Option<&'a str>>,
     pub(super) is_between_steps: bool,
+    /// How late the step began, if the cause came before it.
+    pub(super) late_ns: Option<u64>,
     pub(super) sharing: Option<Sharing>,
     pub(super) is_spread: bool,
     /// It strikes every so many steps.
@@ -195,10 +198,10 @@ pub(super) fn slowdown(found: &Slowdown, story: &Story<'_>) -> String {
             format!("{} {verb} the job back in every step. ", listed(&found.ranks).replacen("rank ", "Rank ", 1))
         }
     };
-    let time = match found.pattern {
-        Pattern::Always => format!("A typical step takes {typical}."),
-        _ if story.step_ns < story.typical_ns.saturating_add(found.added_ns / 2) && story.is_between_steps => {
-            format!("{} began {} late.", delayed.title(), duration(found.added_ns))
+    let time = match (found.pattern, story.late_ns) {
+        (Pattern::Always, _) => format!("A typical step takes {typical}."),
+        (_, Some(late_ns)) if story.step_ns < story.typical_ns.saturating_add(found.added_ns / 2) => {
+            format!("{} began {} late.", delayed.title(), duration(late_ns))
         }
         _ => format!("{} took {}, where a typical step takes {typical}.", delayed.title(), duration(story.step_ns)),
     };
@@ -374,7 +377,10 @@ pub(super) fn tail(tail: &Tail) -> String {
 pub(super) fn session(session: &SessionTimes, has_devices: bool) -> impl Iterator<Item = String> {
     let is_telling = !has_devices && session.steps > 1;
     let waiting = session.waiting_share.filter(|&share| is_telling && share > LEAST_SHARE).map(|share| {
-        format!("In a typical step, a rank computes nothing for {:.0}% of the time (the bubble).", share * 100.0)
+        let share = format!("{:.0}%", share * 100.0);
+        format!(
+            "A rank is in no span of computation or input for {share} of a typical step (in a pipeline, the bubble)."
+        )
     });
     let examined = (session.examined_steps + 1 < session.steps).then(|| {
         let (examined, all) = (count(session.examined_steps), counted(session.steps, "step"));

@@ -76,7 +76,7 @@ fn the_stage_that_holds_a_pipeline_back_is_found_and_its_fix_gives_the_even_pipe
     assert_ms(&mean_ns(&uneven, uneven["findings"][0]["lost_ns"].as_f64().unwrap()).into(), mean_ns(&even, 0.0) / 1e6);
     // Four stages and four microbatches leave each stage idle for 3 slots of 7.
     assert!((0.40..0.45).contains(&even["session"]["waiting_share"].as_f64().unwrap()), "{}", even["session"]);
-    assert_says(path_of("pipeline-even"), "(the bubble)");
+    assert_says(path_of("pipeline-even"), "(in a pipeline, the bubble)");
 }
 
 #[test]
