@@ -202,7 +202,8 @@ impl CallSiteBuilder {
     /// Declares options, whose values follow those that have been declared so far.
     ///
     /// They are spelled as in the kind's macro, whose positional arguments are `name`, `op_type` and a counter's
-    /// `value`. A value of another type than its option takes is left out. In place of `step:`, enter a [`StepContext`].
+    /// `value`. A value of another type than its option takes is left out. In place of `step:`, enter a
+    /// [`StepContext`](crate::StepContext).
     pub fn options(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
         for name in names {
             let name = name.as_ref();

@@ -206,6 +206,13 @@ impl<'a> Inquiry<'a> {
         if is_first { self.graph.clock_error_ns as f64 } else { self.timing.unsampled_ns(step) }
     }
 
+    /// Another session's work before a step, such as a validation, is usual only as far as the gap's length is.
+    fn usual_share_of_gap(&self, step: &Timed, part: &Stretch<'_>) -> f64 {
+        let is_other = part.step.is_some_and(|own| self.session_of(own) != self.session);
+        let usual_ns = self.timing.typical_gap_ns.max(self.excused_ns(step));
+        if is_other && step.began_after(part.slice.end_ns) { (usual_ns / step.gap_ns).min(1.0) } else { 1.0 }
+    }
+
     /// The excess of each item on a step's path, the largest first.
     pub(super) fn excesses(&self, step: &Timed) -> Vec<Excess<'a>> {
         let mut path = self.path(step);
@@ -229,7 +236,11 @@ impl<'a> Inquiry<'a> {
                     let share = on_path_ns / gaps_ns[usize::from(item.kind == GAPS[1])];
                     (Cost { ns: on_path_ns, count: 0.0 }, Cost { ns: usual_ns * share, count: 0.0 })
                 }
-                None => self.cost(process, item, own_step.unwrap_or(step.number)),
+                None => {
+                    let (cost, usual) = self.cost(process, item, own_step.unwrap_or(step.number));
+                    let share = self.usual_share_of_gap(step, &longest);
+                    (cost, Cost { ns: usual.ns * share, count: (usual.count * share).round() })
+                }
             };
             let cost = Cost { ns: cost.ns.max(on_path_ns), ..cost };
             let ns = (cost.ns - usual.ns).min(on_path_ns);

@@ -91,7 +91,7 @@ impl<'a> Inquiry<'a> {
         let is_between_steps = slice.span.is_none_or(|span| span.step.is_none())
             && in_step.is_none_or(|(_, span)| span.end_ns <= slice.start_ns);
         // Another session's steps can fill the gap, as a validation does between epochs.
-        let is_in_gap = delayed.unsampled == 0.0 && slice.end_ns <= delayed.window.start + delayed.gap_ns as u64;
+        let is_in_gap = delayed.unsampled == 0.0 && delayed.began_after(slice.end_ns);
         let story = Story {
             difference: &difference,
             waited_in: culprit.waited_in.map(|item| item.name.map(|name| self.graph.name(name))),

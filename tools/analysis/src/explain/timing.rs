@@ -54,6 +54,11 @@ impl Timed {
         (self.window.end - self.window.start) as f64
     }
 
+    /// Whether a time in the window is in the gap.
+    pub(super) fn began_after(&self, ns: u64) -> bool {
+        self.gap_ns > 0.0 && ns <= self.window.start + self.gap_ns as u64
+    }
+
     /// The window without the gap.
     pub(super) fn own_ns(&self) -> f64 {
         self.window_ns() - self.gap_ns
