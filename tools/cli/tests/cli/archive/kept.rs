@@ -36,3 +36,15 @@ fn version_1_1_still_decodes() {
     assert_eq!((&info["sampling"][0], &info["processes"][1]["captures"][0]["step"]), (&"2".into(), &"4".into()));
     assert_eq!(run.processes()[2].left_out_steps().len(), 1);
 }
+
+#[test]
+fn an_imported_trace_and_a_discarded_step_of_version_1_1_still_decode() {
+    let kept = |name| Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/data/archive-v1.1-{name}.steptrace"));
+    let info = crate::tool::json(&["info"], kept("imported"));
+    assert_eq!(crate::tool::column(&info["processes"], "state"), serde_json::json!(["imported", "imported"]));
+    assert_eq!(Decoded::whole(&super::load(&kept("imported"))).events.len(), 20);
+
+    let decoded = Decoded::whole(&super::load(&kept("discarded")));
+    let events: Vec<_> = decoded.events.iter().map(|event| (&*event.name, event.step)).collect();
+    assert_eq!(events, [("work", Some(0)), ("step", Some(0)), ("work", None)]);
+}
