@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::io::Read;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use steptrace_format::layout::mix;
 
@@ -70,6 +71,14 @@ fn read_start(path: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes[..length]).into_owned())
 }
 
+/// The pid that the recorder was loaded in, or 0. It is written before there is a thread to read it.
+static LOADED_IN: AtomicU32 = AtomicU32::new(0);
+
+/// Lets this process's forks know themselves where `/proc` does not tell them, as under an emulator.
+pub(crate) fn note_loading() {
+    LOADED_IN.store(std::process::id(), Relaxed);
+}
+
 /// Where a process stands among others.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Ancestry {
@@ -91,7 +100,8 @@ impl Ancestry {
         let Some(own) = line.first() else { return Self { lineage: bare_pids(), ..Self::default() } };
         // A daemon has not executed either since it forked, but it has another parent by now.
         let is_alike = |parent: &Status| parent.name == own.name || own.stack != 0 && parent.stack == own.stack;
-        let is_fork = own.has_not_executed && line.get(1).is_some_and(is_alike);
+        let is_fork = own.has_not_executed && line.get(1).is_some_and(is_alike)
+            || own.parent != 0 && own.parent == u64::from(LOADED_IN.load(Relaxed));
         Self {
             lineage: line.iter().map(|status| status.id).collect(),
             is_fork,

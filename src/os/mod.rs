@@ -37,7 +37,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use steptrace_format::layout::mix;
 
-pub(crate) use ancestry::Ancestry;
+pub(crate) use ancestry::{Ancestry, note_loading};
 #[cfg(target_os = "linux")]
 use bus_errors::BusErrorGuard;
 #[cfg(target_os = "linux")]

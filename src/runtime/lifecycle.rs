@@ -180,7 +180,7 @@ static AFTER_EXIT_HANDLERS: extern "C" fn() = after_exit_handlers;
 
 #[cfg_attr(any(not(target_os = "linux"), feature = "off"), allow(dead_code))]
 extern "C" fn before_main() {
-    as_recorder(|| Settings::filter_if_switched_on().map(|_| family()));
+    as_recorder(|| Settings::filter_if_switched_on().inspect(|_| os::note_loading()).map(|_| family()));
 }
 
 extern "C" fn after_exit_handlers() {
