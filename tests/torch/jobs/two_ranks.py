@@ -1,5 +1,6 @@
 """Cases for two ranks under torchrun. Its arguments name them."""
 
+import contextlib
 import functools
 import time
 
@@ -83,7 +84,9 @@ def pending_at_exit():
     global pending
     pending = [dist.all_reduce(torch.ones(4), async_op=True) for _ in range(3)]
     if dist.get_rank():
-        pending[-1].wait()
+        # The other rank is leaving, and can close its connection before all has been read.
+        with contextlib.suppress(RuntimeError):
+            pending[-1].wait()
 
 
 def pipeline():
