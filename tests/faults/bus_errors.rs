@@ -173,5 +173,6 @@ fn a_later_handler_that_passes_signals_back_to_the_recorders_runs_once() {
         libc::raise(libc::SIGBUS);
     });
     let recorded = program.start().wait();
-    assert_eq!((recorded.status.signal(), recorded.stderr.as_str()), (Some(libc::SIGBUS), "handled\n"));
+    let said: Vec<_> = recorded.stderr.lines().filter(|line| !line.starts_with("qemu: ")).collect();
+    assert_eq!((recorded.status.signal(), said), (Some(libc::SIGBUS), vec!["handled"]));
 }

@@ -160,7 +160,7 @@ fn a_fork_with_one_span_takes_little_and_one_that_lives_on_gets_a_whole_ring() {
 #[test]
 fn threads_that_get_busy_after_others_have_filled_the_budget_have_their_windows() {
     // The defaults, or the rings of `record -o`, all divided by this.
-    let scale = sized(64, 32, 1);
+    let scale = sized(32, 32, 1);
     let (budget, window_events) = ((512 << 20) / scale, (4 << 20) / scale / 16);
     let program = program(|| {
         let (buffer_events, done) = (crate::support::case().parse::<u64>().unwrap() / 16, Barrier::new(2));
