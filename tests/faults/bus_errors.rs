@@ -5,13 +5,16 @@ use std::os::unix::process::ExitStatusExt;
 
 use steptrace::{Name, instant, region, transfer};
 use steptrace_decode::Shortage;
-use steptrace_testkit::Decoded;
+use steptrace_testkit::{Decoded, lacks_under};
 
 use crate::support::mounts::Mount;
 use crate::support::{Launch, case, os, program, ticks};
 
 #[test]
 fn truncating_a_live_file_does_not_kill_the_host() {
+    if lacks_under("valgrind", "to signal a thread that has given up its signal stack") {
+        return;
+    }
     let program = program(|| {
         let (_open, _pending) = (region!("open"), transfer!("pending", from: "a", to: "b"));
         ticks(5_000);
@@ -150,6 +153,9 @@ fn a_fork_tells_of_its_own_severed_mapping_and_not_of_its_parents() {
 
 #[test]
 fn a_later_handler_that_passes_signals_back_to_the_recorders_runs_once() {
+    if lacks_under("valgrind", "to nest signals on Rust's small signal stack") {
+        return;
+    }
     static EARLIER: std::sync::OnceLock<libc::sigaction> = std::sync::OnceLock::new();
     /// Does as Python's `faulthandler`.
     extern "C" fn pass_back(signal: i32) {

@@ -171,8 +171,7 @@ fn one_stall_of_nine_requests_is_one_capture() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_process_and_its_forks_share_the_caps_whether_or_not_it_records() {
-    let is_qemu = std::env::var("STEPTRACE_TEST_RUNNER").is_ok_and(|runner| runner.contains("qemu"));
-    if steptrace_testkit::lacks(!is_qemu, "threads in a fork, which abort qemu") {
+    if steptrace_testkit::lacks_under("qemu", "to start a thread in a fork") {
         return;
     }
     let in_fork = |body: &dyn Fn()| {

@@ -21,6 +21,6 @@ pub mod synthetic;
 mod tmux;
 
 pub use decoded::{Decoded, OwnedEvent};
-pub use needs::{announce, lacks, lacks_program, wait_until};
+pub use needs::{announce, lacks, lacks_program, lacks_under, wait_until};
 pub use scenario::{Recorded, Running, Scenario, command};
 pub use tmux::Tmux;

@@ -23,6 +23,12 @@ pub fn lacks_program(name: &str) -> bool {
     lacks(std::process::Command::new(name).arg("--version").output().is_ok(), name)
 }
 
+/// [`lacks`], for what this emulator cannot do.
+pub fn lacks_under(emulator: &str, what: &str) -> bool {
+    let is_under = std::env::var(crate::scenario::RUNNER).is_ok_and(|runner| runner.starts_with(emulator));
+    lacks(!is_under, &format!("{what}, which {emulator} cannot do"))
+}
+
 /// Waits for as long as it takes, short of a hang.
 #[track_caller]
 pub fn wait_until(mut is_done: impl FnMut() -> bool) {

@@ -13,7 +13,7 @@ use crate::Decoded;
 /// In a child, says which of the test's scenarios to run.
 const CHILD: &str = "STEPTRACE_TEST_SCENARIO";
 /// Words to put before a test binary, such as an emulator and its options.
-const RUNNER: &str = "STEPTRACE_TEST_RUNNER";
+pub(crate) const RUNNER: &str = "STEPTRACE_TEST_RUNNER";
 /// What launchers set, which would change a recording's identity.
 const LAUNCHER_PREFIXES: [&str; 8] =
     ["STEPTRACE", "RANK", "MASTER_", "WORLD_SIZE", "SLURM_", "OMPI_", "PMI", "TORCHELASTIC_"];
