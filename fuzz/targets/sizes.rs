@@ -11,7 +11,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
     if let Ok(ns) = parse_duration(text) {
         assert_eq!(parse_duration(&format!("{}.{:09}s", ns / 1_000_000_000, ns % 1_000_000_000)), Ok(ns));
-        assert_eq!(parse_duration(&decorated), Ok(ns));
+        // A capital M could mean months, and is refused.
+        assert_eq!(parse_duration(&decorated.replace('M', "m")), Ok(ns));
     }
     if let Ok(number) = text.parse::<u64>()
         && !text.starts_with('+')
