@@ -32,6 +32,7 @@ STATICS = {
     "store/recording/location.rs": ("HAS_WARNED", "A fork keeps it, so that a server warns once."),
     "store/snapshot.rs": ("NEXT", "Only makes names differ, beside the pid."),
     "os/mod.rs": ("GENERATION WRITTEN ZEROS", "Counts the forks. A fork does not repeat the warnings."),
+    "os/ancestry.rs": ("LOADED_IN", "A fork keeps it, to know its parent."),
     "os/clock.rs": (
         "USE_COUNTER CHOICE ORIGIN KEPT INSTANT_ORIGIN",
         "A fork keeps the clock. The last has a generation.",
