@@ -22,6 +22,8 @@ impl Stock {
     /// What is free beyond the reserve, and beyond a `margin` of up to as much again.
     fn spare(self, most_reserve: u64, margin: u64) -> Option<u64> {
         let reserve = (self.all / 4).min(most_reserve);
+        // A folder keeps the block that it grew by for an entry that is given back, so a little more stays free.
+        let reserve = reserve + reserve / 128;
         if self.all == 0 { Some(u64::MAX) } else { self.free.checked_sub(reserve + margin.min(reserve)) }
     }
 }
