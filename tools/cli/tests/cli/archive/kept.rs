@@ -44,7 +44,7 @@ fn an_imported_trace_and_a_discarded_step_of_version_1_1_still_decode() {
     assert_eq!(crate::tool::column(&info["processes"], "state"), serde_json::json!(["imported", "imported"]));
     assert_eq!(Decoded::whole(&super::load(&kept("imported"))).events.len(), 20);
 
-    let decoded = Decoded::whole(&super::load(&kept("discarded")));
+    let decoded = Decoded::select(&super::load(&kept("discarded")), &Default::default());
     let events: Vec<_> = decoded.events.iter().map(|event| (&*event.name, event.step)).collect();
     assert_eq!(events, [("work", Some(0)), ("step", Some(0)), ("work", None)]);
 }
