@@ -128,19 +128,23 @@ fn main() {
     {
         return run(case, count.parse().expect("a count"));
     }
-    let (empty, mut over) = (per_iteration("empty", "0"), false);
+    let (empty, mut over) = (per_iteration("empty", "0"), Vec::new());
     println!("| Case | STEPTRACE | Instructions | Limit |\n|---|---|---|---|");
     for (case, filter, limit) in CASES {
         let (added, limit) = ((per_iteration(case, filter) - empty).round(), if COMPILED_IN { limit } else { 0.0 });
         println!("| {case} | {filter} | {} | {limit} |", added + 0.0);
-        over |= added > limit;
+        if added > limit {
+            over.push(format!("{case} takes {added} instructions, and may take {limit}"));
+        }
     }
     let empty = loop_bytes("empty");
     println!("\n| Case | Bytes run when off | Limit |\n|---|---|---|");
     for case in ["static name", "two fields", "interned names", "dynamic name"] {
         let (added, limit) = (loop_bytes(case) - empty, if COMPILED_IN { OFF_BYTES } else { 0 });
         println!("| {case} | {added} | {limit} |");
-        over |= added > limit;
+        if added > limit {
+            over.push(format!("{case} runs {added} bytes when off, and may run {limit}"));
+        }
     }
-    assert!(!over, "a case is over its limit");
+    assert!(over.is_empty(), "{}", over.join("; "));
 }

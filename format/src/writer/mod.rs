@@ -321,6 +321,7 @@ impl<H: Host> Writer<H> {
     }
 
     /// Puts later records in this step.
+    #[inline]
     pub fn set_step(&mut self, step: StepState) -> Option<()> {
         self.change_context(kind::STEP, &step.words(), Need::Ordinary)?;
         self.context.step = step;
@@ -337,6 +338,8 @@ impl<H: Host> Writer<H> {
         Some(())
     }
 
+    /// Inline, since the length of `body` is then known and its copy needs no loop.
+    #[inline(always)]
     fn change_context(&mut self, kind: u8, body: &[u64], need: Need) -> Option<()> {
         self.make_room(1 + body.len(), need)?;
         self.context_changed_at = self.append_words(kind, 0, 0, [body, &[]])?;

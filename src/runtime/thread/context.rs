@@ -37,6 +37,7 @@ impl StepContext {
     pub(crate) const NONE: Self = Self { id: 0, serial: 0, session: 0, level: None, traced_level: 0 };
 
     /// A new step. `level` is the caller's choice for it; without one, sampling decides.
+    #[inline]
     pub(crate) fn begin(id: u64, session: Option<Value<'_>>, level: Option<u8>, traced_level: u8) -> Self {
         process::mark_took_part();
         Self {
@@ -47,6 +48,7 @@ impl StepContext {
         }
     }
 
+    #[inline]
     fn by_id(id: u64, level: Option<u8>) -> Self {
         let sampled = || process::recording().is_none_or(|recording| recording.settings().sampling.records(id));
         let level = level.map(|level| level.min(MAX_LEVEL)).or_else(|| (!sampled()).then_some(0));

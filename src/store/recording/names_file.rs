@@ -117,6 +117,7 @@ impl Recording {
     }
 
     /// Does the same for a thread and its step. A name that finds no room decodes as unknown.
+    #[inline]
     pub(crate) fn keep_context_names(&self, thread: &ThreadState, step: &StepState) {
         if let Some(packer) = self.packer() {
             let _host = os::Undisturbed::new();
