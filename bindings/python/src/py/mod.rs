@@ -3,15 +3,18 @@
 //! PyO3's classes would add half as much again to a `with` block. All code in this crate that has an [`Object`] was
 //! called by Python, and so holds the GIL. An `Object` cannot be sent to another thread.
 
+mod class;
+mod functions;
+
 use std::cell::Cell;
-use std::ffi::{CStr, CString, c_int, c_ulong, c_void};
-use std::marker::PhantomData;
+use std::ffi::{CStr, CString};
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
 
 use pyo3_ffi as ffi;
-use smallvec::SmallVec;
 
+pub(crate) use self::class::Class;
+pub(crate) use self::functions::{Arguments, function, table};
 use crate::may_run_python;
 
 /// Python's exception is set.
@@ -321,184 +324,4 @@ impl Frame {
 #[inline]
 pub(crate) fn returned(result: Result<Object>) -> *mut ffi::PyObject {
     result.map_or(ptr::null_mut(), |object| std::mem::ManuallyDrop::new(object).as_ptr())
-}
-
-/// The arguments of a call.
-#[derive(Clone, Copy)]
-pub(crate) struct Arguments<'a> {
-    pub(crate) positional: &'a [Object],
-    /// A tuple of the keywords, and their values.
-    keywords: Option<(*mut ffi::PyObject, &'a [Object])>,
-}
-
-impl<'a> Arguments<'a> {
-    /// # Safety
-    ///
-    /// These are the arguments of a running `METH_FASTCALL | METH_KEYWORDS` function.
-    #[inline]
-    pub(crate) unsafe fn new(values: *const *mut ffi::PyObject, count: isize, names: *mut ffi::PyObject) -> Self {
-        // SAFETY: the keywords' values follow the positional ones, and the caller keeps them all alive.
-        unsafe {
-            let part = |from: isize, count: isize| match count {
-                0 => &[][..],
-                _ => std::slice::from_raw_parts(values.offset(from).cast(), count as usize),
-            };
-            let keywords = (!names.is_null()).then(|| (names, part(count, ffi::PyTuple_Size(names))));
-            Self { positional: part(0, count), keywords }
-        }
-    }
-
-    #[inline]
-    pub(crate) fn has_keywords(&self) -> bool {
-        self.keywords.is_some_and(|(_, values)| !values.is_empty())
-    }
-
-    pub(crate) fn keywords(&self) -> SmallVec<[(Object, &'a Object); 4]> {
-        let Some((names, values)) = self.keywords else { return SmallVec::new() };
-        // SAFETY: the tuple has a name for each value.
-        let name = |at: usize| unsafe { Object::borrow(&ffi::PyTuple_GetItem(names, at as isize)).cloned() };
-        values.iter().enumerate().filter_map(|(at, value)| Some((name(at)?, value))).collect()
-    }
-
-    /// The positional arguments of a function that takes no keywords.
-    #[inline]
-    pub(crate) fn all(&self) -> Result<&'a [Object]> {
-        if self.has_keywords() {
-            Err(type_error("this function takes no keyword arguments"))
-        } else {
-            Ok(self.positional)
-        }
-    }
-
-    #[inline]
-    pub(crate) fn exactly<const N: usize>(&self) -> Result<&'a [Object; N]> {
-        let given = self.all()?;
-        given.try_into().map_err(|_| type_error(&format!("expected {N} arguments, and got {}", given.len())))
-    }
-}
-
-/// Defines a function or a method from its name, its docstring, and a `fn(&Object, Arguments) -> Result<Object>`,
-/// whose first argument is the module or the instance.
-macro_rules! function {
-    ($name:expr, $doc:expr, $body:expr) => {{
-        unsafe extern "C" fn call(
-            this: *mut pyo3_ffi::PyObject,
-            values: *const *mut pyo3_ffi::PyObject,
-            count: isize,
-            names: *mut pyo3_ffi::PyObject,
-        ) -> *mut pyo3_ffi::PyObject {
-            use $crate::py;
-            let body: fn(&py::Object, py::Arguments<'_>) -> py::Result<py::Object> = $body;
-            // SAFETY: Python gives the module or an instance.
-            let this = unsafe { py::Object::borrow(&this).unwrap_unchecked() };
-            // SAFETY: Python calls this as the flags below say.
-            let arguments = unsafe { py::Arguments::new(values, count, names) };
-            py::returned(body(this, arguments))
-        }
-        pyo3_ffi::PyMethodDef {
-            ml_name: $name.as_ptr(),
-            ml_meth: pyo3_ffi::PyMethodDefPointer { PyCFunctionFastWithKeywords: call },
-            ml_flags: pyo3_ffi::METH_FASTCALL | pyo3_ffi::METH_KEYWORDS,
-            ml_doc: $doc.as_ptr(),
-        }
-    }};
-}
-pub(crate) use function;
-
-/// Python keeps such a table for good, and wants zeros at its end.
-pub(crate) fn table(functions: &[ffi::PyMethodDef]) -> *mut ffi::PyMethodDef {
-    [functions, &[ffi::PyMethodDef::zeroed()]].concat().leak().as_mut_ptr()
-}
-
-#[repr(C)]
-struct Instance<T> {
-    head: ffi::PyObject,
-    value: T,
-}
-
-/// A Python class whose instances each hold a `T`. It has no subclasses, and the collector of cycles does not see in.
-pub(crate) struct Class<T>(Guarded<Cell<*mut ffi::PyTypeObject>>, PhantomData<fn() -> T>);
-
-impl<T> Class<T> {
-    pub(crate) const fn new() -> Self {
-        Self(Guarded(Cell::new(ptr::null_mut())), PhantomData)
-    }
-
-    /// Makes the class, whose `name` has its module's in front, and adds it to `module`.
-    pub(crate) fn define(
-        &self,
-        module: &Object,
-        about: (&'static CStr, &'static CStr),
-        methods: &[ffi::PyMethodDef],
-        slots: &[(c_int, *mut c_void)],
-    ) -> Result<()> {
-        self.define_with(ffi::Py_TPFLAGS_IMMUTABLETYPE, module, about, methods, slots).map(drop)
-    }
-
-    /// Where the `T` is in an instance.
-    pub(crate) const OFFSET: usize = std::mem::offset_of!(Instance<T>, value);
-
-    /// Does as [`Self::define`], with the caller's flags, and returns the class.
-    pub(crate) fn define_with(
-        &self,
-        flags: c_ulong,
-        module: &Object,
-        (name, doc): (&'static CStr, &'static CStr),
-        methods: &[ffi::PyMethodDef],
-        slots: &[(c_int, *mut c_void)],
-    ) -> Result<Object> {
-        unsafe extern "C" fn free<T>(object: *mut ffi::PyObject) {
-            // SAFETY: `make` made the object, which holds a reference to its class.
-            unsafe {
-                let class = ffi::Py_TYPE(object);
-                ptr::drop_in_place(&raw mut (*object.cast::<Instance<T>>()).value);
-                ffi::PyObject_Free(object.cast());
-                may_run_python::Py_DecRef(class.cast());
-            }
-        }
-        let common = [
-            (ffi::Py_tp_dealloc, free::<T> as *mut c_void),
-            (ffi::Py_tp_methods, table(methods).cast()),
-            (ffi::Py_tp_doc, doc.as_ptr().cast_mut().cast()),
-            (0, ptr::null_mut()),
-        ];
-        let has_new = slots.iter().any(|&(slot, _)| slot == ffi::Py_tp_new);
-        let flags = flags | if has_new { 0 } else { ffi::Py_TPFLAGS_DISALLOW_INSTANTIATION };
-        let mut slots: Vec<_> =
-            slots.iter().chain(&common).map(|&(slot, pfunc)| ffi::PyType_Slot { slot, pfunc }).collect();
-        let mut spec = ffi::PyType_Spec {
-            name: name.as_ptr(),
-            basicsize: size_of::<Instance<T>>() as c_int,
-            itemsize: 0,
-            flags: flags as _,
-            slots: slots.as_mut_ptr(),
-        };
-        // SAFETY: each slot has the type that its number asks for, and the last is zeros.
-        let class = unsafe { Object::from_new(ffi::PyType_FromSpec(&mut spec)) }?;
-        // This reference is never released.
-        self.0.set(returned(Ok(class.clone())).cast());
-        // SAFETY: both objects are alive.
-        if unsafe { ffi::PyModule_AddType(module.as_ptr(), self.0.get()) } == 0 { Ok(class) } else { Err(Raised) }
-    }
-
-    #[inline(always)]
-    pub(crate) fn make(&self, value: T) -> Result<Object> {
-        // SAFETY: the class was defined when the module was, with this size. Python aligns memory to 16 bytes.
-        unsafe {
-            let instance = ffi::PyObject_Malloc(size_of::<Instance<T>>()).cast::<Instance<T>>();
-            let object = Object::from_new(ffi::PyObject_Init(instance.cast(), self.0.get()))?;
-            (&raw mut (*instance).value).write(value);
-            Ok(object)
-        }
-    }
-
-    /// What an instance holds.
-    #[inline]
-    pub(crate) fn of<'a>(&self, object: &'a Object) -> Result<&'a T> {
-        if object.class() != self.0.get() {
-            return Err(type_error("the object is of another class"));
-        }
-        // SAFETY: only `make` makes instances.
-        Ok(unsafe { &(*object.as_ptr().cast::<Instance<T>>()).value })
-    }
 }
