@@ -22,7 +22,7 @@ STEPS = {
     "caught": inference_steps(0, 1),
     "crash": training_steps(2),
 }
-COMPARED = ["bystander", "epochs", "profiled", "compiled", "traced", "crash"]
+COMPARED = ["bystander", "epochs", "profiled", "compiled", "traced", "crash", "checkpoints"]
 OTHERS = ["serving", "sampled", "controlled", "autograd_threads", "range_tied_to_future", "device_backend"]
 OTHERS += ["interrupted", "daemon_in_a_step"]
 
@@ -136,6 +136,21 @@ def test_no_hook_swallows_the_exception_of_a_signal_handler(on):
 def test_a_fork_and_the_exit_leave_the_step_of_another_thread_alone(on):
     assert on("daemon_in_a_step").status() == 0
     assert "steptrace:" not in on("daemon_in_a_step").stderr()
+
+
+def test_explain_names_the_saving_of_checkpoints(on):
+    findings = on("checkpoints").ask("explain")["findings"]
+    assert [(found["pattern"], found["steps"]) for found in findings if found["name"] == "torch.save"] == [
+        ("periodic", 3)
+    ]
+    assert on("checkpoints").sql("SELECT name, failure FROM spans WHERE failure IS NOT NULL") == [
+        ("torch.save", "RuntimeError")
+    ]
+
+
+def test_the_children_of_a_sequential_model_are_not_bare_numbers(on):
+    names = on("checkpoints").sql("SELECT name FROM spans WHERE op_type IS NOT NULL AND step = 0 ORDER BY 1")
+    assert names == [("Sequential",), ("Sequential.0",), ("Sequential.1",)]
 
 
 def test_a_recomputation_is_no_failure(on):

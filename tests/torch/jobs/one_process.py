@@ -90,6 +90,23 @@ def epochs():
     return losses, len(pickle.dumps(model))
 
 
+class SlowToSave:
+    def __reduce__(self):
+        time.sleep(1)
+        return int, (7,)
+
+
+def checkpoints():
+    model, optimizer = training(nn.Sequential(nn.Linear(8, 1), nn.ReLU()))
+    for number in range(30):
+        step(model, optimizer)
+        if number % 10 == 4:
+            torch.save({"model": model.state_dict(), "slow": SlowToSave()}, "checkpoint.pt")
+    with contextlib.suppress(RuntimeError):
+        torch.save(X, "no such folder/checkpoint.pt")
+    return torch.load("checkpoint.pt", weights_only=False)["slow"], pickle.loads(pickle.dumps(torch.save)) is torch.save
+
+
 def evaluated_copy():
     """The model that is trained never gets into `eval()` mode, and the copy is also its teacher."""
     model, optimizer = training(nn.Linear(8, 1))

@@ -10,7 +10,7 @@ Each module hooks one part of torch. A hook that does not fit this version is le
 | `collectives` | Collectives, sends and receives |
 | `waits` | The waits for them |
 | `callbacks` | Ops and `record_function` ranges, which the extension records |
-| `pauses` | Garbage collection and compilation |
+| `pauses` | Garbage collection, compilation and `torch.save` |
 """
 
 from collections.abc import Callable
@@ -39,6 +39,7 @@ def install() -> None:
             "collectives": collectives.install,
             "waits for collectives": waits.install,
             "garbage collection": pauses.install_in_collector,
+            "torch.save": pauses.install_in_save,
         }
     )
 

@@ -81,7 +81,9 @@ def _name(module: Module, path: str, depth: int, seen: set[int]) -> bool:
     has_parameters = any(layer._parameters for layer in layers)
     for name, child in own._modules.items():
         if child is not None and id(child) not in seen:
-            has_parameters |= _name(child, f"{path}.{name}" if path else name, child_depth, seen)
+            # The children of a Sequential are numbered, and a number alone reads as no name.
+            parent = path or (class_name if name.isdigit() else "")
+            has_parameters |= _name(child, f"{parent}.{name}" if parent else name, child_depth, seen)
     # Reading a parametrized weight calls one of these.
     is_model = has_parameters and not isinstance(own, ParametrizationList)
     level = 1 if depth <= 1 else 2

@@ -1,4 +1,4 @@
-"""Records what makes a program pause without being asked to: garbage collection and compilation."""
+"""Records what makes a program pause now and then: garbage collection, compilation and checkpoints."""
 
 import atexit
 import functools
@@ -6,11 +6,15 @@ import gc
 import threading
 from typing import Any
 
+import torch
+
 from .. import _native
+from .hooking import mark_failed
 from .steps import thread
 
 _COLLECTION = _native.Site("region", "gc", category="memory", fields=["generation"])
 _COMPILATION = _native.Site("region", "compile")
+_SAVE = _native.Site("region", "torch.save")
 
 
 def install_in_collector() -> None:
@@ -51,3 +55,23 @@ def install_in_compiler() -> None:
         end(*args)
 
     handler.run_start_callbacks, handler.run_end_callbacks = run_start_callbacks, run_end_callbacks
+
+
+def install_in_save() -> None:
+    save = torch.save
+
+    @functools.wraps(save)
+    def recorded_save(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling() or not _native.torch_has_started():
+            return save(*args, **kwargs)
+        span = _SAVE.begin()
+        try:
+            return save(*args, **kwargs)
+        except BaseException as error:
+            mark_failed(span, error)
+            raise
+        finally:
+            span.end()
+
+    # Pickle looks for the function under the second name.
+    torch.save = torch.serialization.save = recorded_save
