@@ -74,6 +74,7 @@ pub(super) struct Inquiry<'a> {
     sessions: FxHashMap<StepNumber, SessionNumber>,
     /// Time in no span has no cost but that on the path.
     usual_gaps: OnceCell<[f64; 2]>,
+    pub(super) usual_other_steps: OnceCell<[f64; 1]>,
 }
 
 /// So many other processes say what is usual for one that cannot.
@@ -118,6 +119,7 @@ impl<'a> Inquiry<'a> {
             costs: graph.processes.iter().map(|_| OnceCell::new()).collect(),
             overruns: OnceCell::new(),
             usual_gaps: OnceCell::new(),
+            usual_other_steps: OnceCell::new(),
             run,
             graph,
             timing,
@@ -185,45 +187,40 @@ impl<'a> Inquiry<'a> {
         end.map(|end| self.graph.critical_path(step.window.start, end)).unwrap_or_default()
     }
 
-    fn usual_gap_ns(&self, kind: PartKind) -> Option<f64> {
+    /// The medians of some measures over the paths of usual steps.
+    pub(super) fn usual_on_path<const N: usize>(
+        &self,
+        measure: impl Fn(&Timed, &[Stretch<'a>]) -> [f64; N],
+    ) -> [f64; N] {
         const ENOUGH_STEPS: usize = 101;
+        let steps = spaced(&self.usual_steps, ENOUGH_STEPS).into_iter().map(|at| &self.timing.steps[at]);
+        let measured: Vec<_> = steps.map(|step| measure(step, &self.path(step))).collect();
+        std::array::from_fn(|at| median(measured.iter().map(|measures| measures[at])))
+    }
+
+    fn usual_gap_ns(&self, kind: PartKind) -> Option<f64> {
         let at = GAPS.iter().position(|&gap| gap == kind)?;
-        let measure = || {
-            let totals = |at: usize| {
-                let path = self.path(&self.timing.steps[at]);
-                GAPS.map(|kind| path.iter().filter(|part| part.item.kind == kind).map(Stretch::ns).sum::<f64>())
-            };
-            let totals: Vec<_> = spaced(&self.usual_steps, ENOUGH_STEPS).into_iter().map(totals).collect();
-            [0, 1].map(|gap| median(totals.iter().map(|totals| totals[gap])))
-        };
-        Some(self.usual_gaps.get_or_init(measure)[at])
+        Some(self.usual_gaps.get_or_init(|| self.usual_on_path(|_, path| gaps_ns(path)))[at])
     }
 
     /// How late a step can seem to start for no fault: after steps that sampling left out, or, if it is the first, by
     /// the error of the hosts' clocks.
-    fn excused_ns(&self, step: &Timed) -> f64 {
+    pub(super) fn excused_ns(&self, step: &Timed) -> f64 {
         let is_first = self.timing.steps.first().is_some_and(|first| first.number == step.number);
         if is_first { self.graph.clock_error_ns as f64 } else { self.timing.unsampled_ns(step) }
-    }
-
-    /// Another session's work before a step, such as a validation, is usual only as far as the gap's length is.
-    fn usual_share_of_gap(&self, step: &Timed, part: &Stretch<'_>) -> f64 {
-        let is_other = part.step.is_some_and(|own| self.session_of(own) != self.session);
-        let usual_ns = self.timing.typical_gap_ns.max(self.excused_ns(step));
-        if is_other && step.began_after(part.slice.end_ns) { (usual_ns / step.gap_ns).min(1.0) } else { 1.0 }
     }
 
     /// The excess of each item on a step's path, the largest first.
     pub(super) fn excesses(&self, step: &Timed) -> Vec<Excess<'a>> {
         let mut path = self.path(step);
-        let gaps_ns = GAPS.map(|kind| path.iter().filter(|part| part.item.kind == kind).map(Stretch::ns).sum::<f64>());
+        let mut found = Vec::from_iter(self.take_other_steps(step, &mut path));
+        let gaps_ns = gaps_ns(&path);
         let key = |part: &Stretch<'_>| {
             let is_idle = |span: &Span| part.item.kind == PartKind::Wait && span.step.is_none();
             let is_outside = part.slice.span.is_some_and(|span| is_idle(span) || span.origin == Origin::LostLaunch);
             (part.slice.lane.process, part.item, part.step.filter(|_| !GAPS.contains(&part.item.kind)), is_outside)
         };
         path.sort_by_key(key);
-        let mut found = Vec::new();
         for parts in path.chunk_by(|one, other| key(one) == key(other)) {
             let longest = *largest(parts, |part| part.ns()).unwrap_or(&parts[0]);
             let ((process, item, own_step, is_outside), on_path_ns) =
@@ -236,11 +233,7 @@ impl<'a> Inquiry<'a> {
                     let share = on_path_ns / gaps_ns[usize::from(item.kind == GAPS[1])];
                     (Cost { ns: on_path_ns, count: 0.0 }, Cost { ns: usual_ns * share, count: 0.0 })
                 }
-                None => {
-                    let (cost, usual) = self.cost(process, item, own_step.unwrap_or(step.number));
-                    let share = self.usual_share_of_gap(step, &longest);
-                    (cost, Cost { ns: usual.ns * share, count: (usual.count * share).round() })
-                }
+                None => self.cost(process, item, own_step.unwrap_or(step.number)),
             };
             let cost = Cost { ns: cost.ns.max(on_path_ns), ..cost };
             let ns = (cost.ns - usual.ns).min(on_path_ns);
@@ -266,6 +259,10 @@ impl<'a> Inquiry<'a> {
         found.sort_by(|one, other| other.ns.total_cmp(&one.ns));
         found
     }
+}
+
+fn gaps_ns(path: &[Stretch<'_>]) -> [f64; 2] {
+    GAPS.map(|kind| path.iter().filter(|part| part.item.kind == kind).map(Stretch::ns).sum())
 }
 
 pub(super) fn overlap_ns(slice: &Slice<'_>, during: Range<u64>) -> f64 {

@@ -24,6 +24,7 @@ impl<'a> Inquiry<'a> {
             PartKind::Input => SlowCause::InputWait,
             PartKind::Wait | PartKind::Wake => SlowCause::Wait,
             PartKind::LateStart => SlowCause::LateStart,
+            PartKind::OtherSteps => SlowCause::OtherSteps,
             PartKind::Uncovered => SlowCause::Uncovered,
         };
         let is_linked = match culprit.item().kind {
@@ -33,7 +34,7 @@ impl<'a> Inquiry<'a> {
             // A task's wait includes that for a thread, where others compete for those.
             // Sampling can hide those others.
             PartKind::Input => timing.is_loop && (delayed.unsampled == 0.0 || !matches!(lane.kind, LaneKind::Task(_))),
-            kind => matches!(kind, PartKind::Op | PartKind::Queue),
+            kind => matches!(kind, PartKind::Op | PartKind::Queue | PartKind::OtherSteps),
         };
         let step = self.run.steps().get(delayed.number);
         let is_shown = is_known
@@ -55,7 +56,9 @@ impl<'a> Inquiry<'a> {
         let in_step = in_step.and_then(|openings| openings.iter().find(|(_, span)| span.start_ns <= slice.start_ns));
         let during = in_step.map_or(delayed.window.clone(), |(_, span)| span.start_ns..span.end_ns.max(slice.end_ns));
 
-        let span = slice.span.filter(|span| is_known && span.role != Role::Step);
+        // No one span or step stands for all of another session's.
+        let own_span = slice.span.filter(|_| cause != SlowCause::OtherSteps);
+        let span = own_span.filter(|span| is_known && span.role != Role::Step);
         let mut slowdown = Slowdown {
             cause,
             culprit: (is_known && loss.sharing.is_none()).then(|| self.who(culprit.blamed())),
@@ -66,7 +69,7 @@ impl<'a> Inquiry<'a> {
             step: step.map(|step| self.step_name(step).id),
             steps: strikes.iter().map(|strike| timing.steps[strike.at].weight).sum::<f64>() as u64,
             delayed_step: Some(self.step_name(delayed.number)),
-            culprit_step: slice.span.and_then(|span| span.step).map(|step| self.step_name(step)),
+            culprit_step: own_span.and_then(|span| span.step).map(|step| self.step_name(step)),
             lost_ns: (loss.lost_ns.round() as u64).min(self.run_ns()),
             confidence: if is_shown { Confidence::Shown } else { Confidence::Likely },
             added_ns: difference.added_ns,
@@ -90,15 +93,15 @@ impl<'a> Inquiry<'a> {
         let last = starts[starts.len() - 1];
         let is_between_steps = slice.span.is_none_or(|span| span.step.is_none())
             && in_step.is_none_or(|(_, span)| span.end_ns <= slice.start_ns);
-        // Another session's steps can fill the gap, as a validation does between epochs.
+        // Other causes can have their share of the gap too.
         let is_in_gap = delayed.unsampled == 0.0 && delayed.began_after(slice.end_ns);
         let story = Story {
             difference: &difference,
             waited_in: culprit.waited_in.map(|item| item.name.map(|name| self.graph.name(name))),
             is_between_steps,
-            late_ns: is_between_steps
+            late_ns: (is_between_steps || cause == SlowCause::OtherSteps)
                 .then_some(difference.added_ns)
-                .or(is_in_gap.then_some((delayed.gap_ns - timing.typical_gap_ns) as u64)),
+                .max(is_in_gap.then_some((delayed.gap_ns - timing.typical_gap_ns) as u64)),
             sharing: loss.sharing.filter(|_| is_known),
             is_spread: loss.is_spread,
             period: period.filter(is_regular).map(|_| id(starts[1]).abs_diff(id(starts[0]))),

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `timing`, `series` | How long is each step, which are usual, and which to examine? |
 //! | `load`, `graph`, `streams`, `waits` | What ran on each thread, task and stream, and what did it wait for? |
-//! | `path`, `costs`, `excess`, `meanwhile`, `evidence` | What on a step's critical path took longer than usual? |
+//! | `path`, `costs`, `excess`, `meanwhile`, `other_steps`, `evidence` | What on a step's critical path took longer than usual? |
 //! | `patterns`, `peers` | Which causes struck which steps, and what is slow in all of them? |
 //! | `losses`, `replay` | What did the run lose to each? |
 //! | `bound` | What keeps a device from computing? |
@@ -28,6 +28,7 @@ mod load;
 mod losses;
 mod meanwhile;
 mod model;
+mod other_steps;
 mod path;
 mod patterns;
 mod peers;

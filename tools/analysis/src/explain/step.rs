@@ -45,7 +45,11 @@ impl Graph {
 
 impl<'a> Inquiry<'a> {
     pub(super) fn place(&self, stretch: &Stretch<'_>) -> Place {
-        self.graph.part(self.run, stretch).place
+        let place = self.graph.part(self.run, stretch).place;
+        match stretch.step.filter(|_| place.kind == PartKind::OtherSteps) {
+            Some(step) => Place { name: self.step_name(step).session, ..place },
+            None => place,
+        }
     }
 
     /// What a step is bound by, if it has device work.
@@ -113,13 +117,14 @@ impl<'a> Inquiry<'a> {
 
     pub(super) fn difference(&self, excess: &Excess<'_>) -> Difference {
         let count = |count: f64| excess.item().name.map(|_| count as u64);
+        let steps = (excess.item().kind == PartKind::OtherSteps).then_some(excess.cost.count as u64);
         let is_large = excess.longest.ns() > excess.ns / 2.0 && excess.ns > self.timing.least_ns();
         Difference {
             place: self.place(&excess.longest),
             added_ns: excess.ns as u64,
             duration_ns: excess.cost.ns as u64,
             typical_ns: excess.usual.ns as u64,
-            count: count(excess.cost.count),
+            count: count(excess.cost.count).or(steps),
             typical_count: count(excess.usual.count),
             meanwhile: self.graph.ran_instead(&excess.longest).map(str::to_owned),
             ended_with: is_large.then(|| self.graph.ended_with(&excess.longest)).flatten().map(str::to_owned),

@@ -14,6 +14,8 @@ use super::losses::Sharing;
 use super::model::*;
 use crate::units::{count, counted, duration};
 
+const UNNAMED_SESSION: &str = "the session without a name";
+
 impl fmt::Display for StepName {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "step {}", self.id)?;
@@ -48,6 +50,7 @@ fn what(kind: PartKind, name: Option<&str>) -> String {
         (PartKind::Wait, name) => format!("wait in {}", name.unwrap_or("")),
         (PartKind::Wake, name) => format!("waking from {}", name.unwrap_or("")),
         (PartKind::LateStart, _) => "late start of the step".to_owned(),
+        (PartKind::OtherSteps, name) => format!("steps of {}", name.unwrap_or(UNNAMED_SESSION)),
         (PartKind::Uncovered, _) => "time in no span".to_owned(),
     }
 }
@@ -91,6 +94,13 @@ fn blame(difference: &Difference, who: &str, usually: &str) -> String {
         (PartKind::Wait, _) => format!("{who} waited {time} in {name}"),
         (PartKind::Wake, _) => format!("threads on {who} took {time} to wake"),
         (PartKind::LateStart, _) => format!("{who} spent {time} in no span before the step"),
+        (PartKind::OtherSteps, _) => {
+            let (steps, time) = (counted(difference.count.unwrap_or(0), "step"), duration(difference.duration_ns));
+            return format!(
+                "{steps} of {} ran before it, for {time}",
+                if name.is_empty() { UNNAMED_SESSION } else { &name }
+            );
+        }
         (PartKind::Uncovered, _) => format!("{who} spent {time} in no span"),
     };
     // The count is worth a mention if it accounts for a good part of the added time.
@@ -234,7 +244,7 @@ pub(super) fn slowdown(found: &Slowdown, story: &Story<'_>) -> String {
         _ if found.confidence == Confidence::Likely => format!("That is likely because {blame}{within}."),
         _ => format!("That is because {blame}{within}."),
     };
-    let in_turn = story.sharing == Some(Sharing::InTurn);
+    let in_turn = story.sharing == Some(Sharing::InTurn) && place.kind != PartKind::OtherSteps;
     let logged = |logged: &Message| format!("It logged {}: {}.", logged.severity, logged.message.trim_end_matches('.'));
     let fixed = duration(story.total_ns - found.lost_ns);
     let details = [

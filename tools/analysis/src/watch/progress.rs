@@ -1,12 +1,13 @@
 //! How far one process has come, and what it is in.
 //!
-//! Its *main session* is the one whose steps have held most events. Its *focus* is the oldest open step of that, or
+//! Its *main session* is the one with the greatest [`Session::weight`]. Its *focus* is the oldest open step of that, or
 //! else the thread of the latest. What other threads do, such as sending heartbeats, does not keep it from being stuck.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use steptrace_decode::index::Session;
 use steptrace_decode::{Batch, Category, Description, EventCounts, EventKind, Flags, Process, Span, State, StepRef};
 
 use super::recent::Recent;
@@ -215,6 +216,8 @@ impl Progress {
     /// Its name, and its steps.
     pub(super) fn main_session(&self) -> Option<(&str, &Steps)> {
         let begun = self.steps.iter().filter(|(_, steps)| steps.latest.is_some());
-        begun.max_by_key(|(_, steps)| steps.events).map(|(name, steps)| (&**name, steps))
+        begun
+            .max_by_key(|(name, steps)| Session::weight(name, steps.ended.count(), steps.events))
+            .map(|(name, steps)| (&**name, steps))
     }
 }

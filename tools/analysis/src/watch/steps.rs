@@ -46,7 +46,7 @@ pub(super) struct Steps {
     pub(super) open: Vec<Begun>,
     /// By id, those that another thread may yet end too.
     joining: FxHashMap<u64, Joined>,
-    ended: Distribution,
+    pub(super) ended: Distribution,
     buckets: Recent<Bucket>,
     first_start_ns: Option<u64>,
     counted_until_ns: Option<u64>,

@@ -10,6 +10,7 @@ mod kineto;
 mod links;
 mod patterns;
 mod sends;
+mod sessions;
 mod slow_steps;
 mod stalls;
 mod stopped;

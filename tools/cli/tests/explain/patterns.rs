@@ -86,22 +86,6 @@ fn a_pause_that_one_rank_has_before_every_step_is_found() {
 }
 
 #[test]
-fn another_sessions_steps_between_two_make_the_second_late_and_not_slow() {
-    let dir = tempfile::tempdir().unwrap();
-    rank(0).write(&dir, |recording| {
-        let (mut main, mut now_ns) = (recording.thread("main"), MS);
-        let train = |ids: std::ops::Range<u64>| ids.map(|id| (id, None));
-        for (id, session) in train(0..20).chain((0..4).map(|id| (id, Some("validate")))).chain(train(20..40)) {
-            let (step, _) = main.begin_step(id, session, now_ns);
-            main.span(Site::region("dense"), now_ns..now_ns + 30 * MS, &[]);
-            now_ns += 30 * MS;
-            main.end(step, now_ns);
-        }
-    });
-    assert_says(&dir, "Step 20 began 120 ms late. ");
-}
-
-#[test]
 fn a_change_of_level_must_cost_the_run_more_than_a_busy_scheduler_can() {
     let found =
         |steps| patterns(&explain(&[], one_thread(steps, |id| vec![("dense", (1 + u64::from(id >= 30)) * MS)])));

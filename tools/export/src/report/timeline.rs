@@ -35,7 +35,9 @@ fn look(kind: PartKind) -> (&'static str, &'static str) {
         PartKind::Transfer => ("transfer", "transfers"),
         PartKind::Collective => ("collective", "collectives"),
         PartKind::Input => ("input", "input"),
-        PartKind::Queue | PartKind::Wait | PartKind::Wake | PartKind::LateStart => ("wait", "waiting"),
+        PartKind::Queue | PartKind::Wait | PartKind::Wake | PartKind::LateStart | PartKind::OtherSteps => {
+            ("wait", "waiting")
+        }
         PartKind::Uncovered => ("uncovered", "in no span"),
     }
 }

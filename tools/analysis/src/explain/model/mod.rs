@@ -132,6 +132,8 @@ pub enum SlowCause {
     Wait,
     /// Time in no span, before a step.
     LateStart,
+    /// Another session's steps before a step, such as a validation.
+    OtherSteps,
     /// Time in no span, within a step.
     Uncovered,
     /// The events that would show the cause are missing.

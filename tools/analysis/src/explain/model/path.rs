@@ -28,6 +28,8 @@ pub enum PartKind {
     Wake,
     /// In no span, before the process began the step.
     LateStart,
+    /// In another session's steps, taken together. Only a difference has this kind.
+    OtherSteps,
     /// In no span.
     Uncovered,
 }
@@ -44,6 +46,7 @@ impl PartKind {
             Self::Wait => "wait",
             Self::Wake => "wake",
             Self::LateStart => "late_start",
+            Self::OtherSteps => "other_steps",
             Self::Uncovered => "uncovered",
         }
     }
@@ -61,7 +64,7 @@ impl Serialize for PartKind {
 pub struct Place {
     /// What kind of thing it is.
     pub kind: PartKind,
-    /// The op, tensor or collective. For a queue, the op that was in it.
+    /// The op, tensor or collective. For a queue, the op that was in it. For other steps, their session.
     pub name: Option<String>,
     /// For a transfer, the receiver.
     #[serde(flatten)]

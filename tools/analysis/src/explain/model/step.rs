@@ -21,7 +21,7 @@ pub struct Difference {
     pub duration_ns: u64,
     /// The same in a typical step.
     pub typical_ns: u64,
-    /// For what is compared by name, how many spans it has in this step.
+    /// For what is compared by name, how many spans it has in this step. For other steps, how many they are.
     pub count: Option<u64>,
     /// The same in a typical step.
     pub typical_count: Option<u64>,

@@ -78,9 +78,17 @@ impl Session {
         self.name.as_deref().unwrap_or("") == name
     }
 
-    /// The main session is the greatest by this.
+    /// Of sessions with these names and so many steps and events, the main one is the greatest by this.
+    ///
+    /// A program names what it does besides its main loop, and a validation can have more events than the training.
+    pub fn weight(name: &str, steps: u64, events: u64) -> impl Ord + use<> {
+        const FEWEST_STEPS: u64 = 5;
+        (name.is_empty() && steps >= FEWEST_STEPS, events)
+    }
+
     fn importance(&self) -> impl Ord {
-        (self.helper.is_none(), self.events + self.steps, Reverse(self.number))
+        let weight = Self::weight(self.name.as_deref().unwrap_or(""), self.steps, self.events + self.steps);
+        (self.helper.is_none(), weight, Reverse(self.number))
     }
 }
 
@@ -392,7 +400,7 @@ impl Steps {
     /// The session that is meant where one is needed.
     ///
     /// It is the one that the selection names. Otherwise it is the *main* one: of the ranks' sessions,
-    /// the one whose steps hold most events. For a step's id alone, only those with that id count.
+    /// the greatest by [`Session::weight`]. For a step's id alone, only those with that id count.
     pub fn session(&self, selection: &Selection) -> Option<&Session> {
         if selection.step.is_some() {
             return self.chosen(selection).first().map(|&number| self.session_of(number));

@@ -1,0 +1,73 @@
+//! A training loop with another session's steps between its own.
+
+use serde_json::json;
+use steptrace_testkit::synthetic::Site;
+use tempfile::TempDir;
+
+use crate::job::*;
+
+/// Two ranks train for 60 steps of 30 ms. `before` gives, for a rank and a step, the lengths of the steps of `validate`
+/// that come before it. Each of those is followed by 0.1 ms in no span.
+fn job(before: impl Fn(u64, u64) -> Vec<u64>) -> TempDir {
+    const PAUSE_NS: u64 = 100 * US;
+    let dir = tempfile::tempdir().unwrap();
+    for number in 0..2 {
+        rank(number).write(&dir, |recording| {
+            let (mut main, mut ids, mut now_ns) = (recording.thread("main"), 0.., MS);
+            for id in 0..60 {
+                let delay = |rank| before(rank, id).iter().map(|ns| ns + PAUSE_NS).sum::<u64>();
+                // Rank 1 ends last, so that a delay of rank 0 alone is in no gap between the steps' ends and starts.
+                let end_ns = MS.max(now_ns - number * US) + delay(0).max(delay(1)) + 30 * MS + number * US;
+                for (ns, id) in before(number, id).into_iter().zip(&mut ids) {
+                    let (step, _) = main.begin_step(id, Some("validate"), now_ns);
+                    main.span(Site::region("dense"), now_ns..now_ns + ns, &[]);
+                    main.end(step, now_ns + ns);
+                    now_ns += ns + PAUSE_NS;
+                }
+                main.step(id, now_ns..end_ns, |main| {
+                    main.span(Site::region("dense"), now_ns..now_ns + 28 * MS, &[]);
+                    main.span(Site::collective("AllReduce"), now_ns + 28 * MS..end_ns, &call(id, 2, 4096));
+                });
+                now_ns = end_ns;
+            }
+        });
+    }
+    dir
+}
+
+#[test]
+fn a_validation_is_one_cause_however_short_its_steps_and_whoever_runs_it() {
+    for ranks in [0..2, 0..1] {
+        let dir = job(|rank, id| vec![900 * US; if ranks.contains(&rank) && id % 20 == 10 { 300 } else { 0 }]);
+        let found = explain(&[], &dir);
+        assert_eq!(
+            found["session"]["name"],
+            json!(null),
+            "the validation has more events, and is not the main session"
+        );
+        let [finding] = &found["findings"].as_array().unwrap()[..] else { panic!("{found:#}") };
+        assert_eq!(
+            json!(["cause", "name", "pattern", "steps", "confidence"].map(|key| &finding[key])),
+            json!(["other_steps", "validate", "periodic", 3, "shown"])
+        );
+        assert!((895 * MS..=900 * MS).contains(&finding["lost_ns"].as_u64().unwrap()), "{finding:#}");
+        assert_says(&dir, " 300 steps of validate ran before it, for 300 ms. ");
+    }
+}
+
+#[test]
+fn other_steps_before_every_step_are_usual_and_a_slow_op_in_one_is_named() {
+    for ranks in [0..2, 0..1] {
+        let lengths = |slow_ns| {
+            let ranks = ranks.clone();
+            move |rank, id| match ranks.contains(&rank) {
+                true => vec![5 * MS, 5 * MS + if (rank, id) == (0, 40) { slow_ns } else { 0 }, 5 * MS],
+                false => Vec::new(),
+            }
+        };
+        let is_of_one_step = |finding: &String| !finding.contains("always");
+        assert_eq!(patterns(&explain(&[], job(lengths(0)))).into_iter().find(is_of_one_step), None);
+        let found = patterns(&explain(&[], job(lengths(200 * MS))));
+        assert_eq!(found.into_iter().filter(is_of_one_step).collect::<Vec<_>>(), ["slow_op 0 dense once 40"]);
+    }
+}
