@@ -27,6 +27,7 @@ pub mod loss;
 mod note;
 #[allow(missing_docs)]
 pub mod sampling;
+mod sessions;
 pub mod stacks;
 pub mod steps;
 pub mod summary;

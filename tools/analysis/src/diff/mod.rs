@@ -66,6 +66,9 @@ pub struct Side {
     /// When its window ends.
     #[serde(serialize_with = "json::optional_text")]
     pub to_unix_ns: Option<u64>,
+    /// A sentence on the sessions that are left out.
+    #[serde(skip)]
+    pub other_sessions: Option<String>,
     /// How many of the session's steps are whole.
     pub steps: u64,
     /// How many are open, failed, partly lost or cut by the window.
@@ -231,6 +234,7 @@ impl Side {
             step: selection.step.as_ref().map(|choice| choice.id),
             from_unix_ns: selection.from_ns,
             to_unix_ns: selection.to_ns,
+            other_sessions: crate::sessions::left_out(run.steps(), selection, series.session),
             steps: series.whole,
             steps_left_out: series.len() - series.whole,
             completeness: (&report).into(),

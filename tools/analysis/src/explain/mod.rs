@@ -75,7 +75,7 @@ fn is_helper(process: &Process) -> bool {
 /// Judges the session that `selection` means. The step that it names, or that a capture is for, comes first.
 pub fn explain(run: &Run, selection: &Selection, context: &Context, options: &Options) -> Result<Explanation> {
     context.links(run)?;
-    let (steps, mut selection) = (context.steps(run)?, selection.clone());
+    let (steps, given, mut selection) = (context.steps(run)?, selection, selection.clone());
     let asked = selection.step.as_ref().map(|step| step.id);
     selection.step = selection.step.or_else(|| crate::captured::step(run));
     let chosen = steps.chosen(&selection).first().copied();
@@ -123,6 +123,7 @@ pub fn explain(run: &Run, selection: &Selection, context: &Context, options: &Op
     if let Some(session) = session {
         let request = Request { run, selection: &selection, context, options, session, chosen, stopped: &stopped };
         request.judge(&timing, &mut explanation)?;
+        explanation.remarks.extend(crate::sessions::left_out(steps, given, session.name.as_deref()));
     } else if run.processes().iter().any(|process| process.may_have(EventKind::DeviceWork)) && load::fits_whole(run) {
         let wanted = load::Wanted { steps: &[], is_whole: true, shortest_ns: 0, long_ns: u64::MAX };
         let graph = load::load(run, &selection, context, &wanted)?;

@@ -1,15 +1,16 @@
 //! Another session's steps between two steps of a loop, such as a validation between epochs.
 //!
-//! Each of them can be as long as usual and far under the noise, so they are one cause together. An op that was slow in
-//! one of them stays a cause of its own.
+//! Each of them can be as long as usual and far under the noise, so they are one cause together. What happens between
+//! them is a part of that. Only what is far slower than its like stays a cause of its own.
 
 use std::collections::BTreeSet;
 
 use super::costs::Cost;
 use super::excess::{Excess, GAPS, Inquiry};
+use super::limits::SCHEDULER_NS;
 use super::model::PartKind;
 use super::path::Stretch;
-use super::series::largest;
+use super::series::{largest, median};
 use super::timing::Timed;
 use super::waits::Item;
 
@@ -17,9 +18,11 @@ use super::waits::Item;
 struct OtherSteps<'a> {
     longest: Stretch<'a>,
     count: usize,
-    /// Their time, with that in no span among them, and without the excess of slow ops.
+    /// From the first to the last, without the excess of what is far slower than its like.
     ns: f64,
-    /// The rest of the path, which has the slow ops.
+    /// The same without any excess.
+    plain_ns: f64,
+    /// The rest of the path, which has what is far slower.
     rest: Vec<Stretch<'a>>,
 }
 
@@ -34,40 +37,50 @@ impl<'a> Inquiry<'a> {
                 && part.step.is_some_and(|own| self.session_of(own) != self.session)
                 && is_before_step(part)
         };
-        let mut parts: Vec<_> = path.iter().copied().filter(is_other).collect();
-        let longest = *largest(&parts, |part| part.ns())?;
-        let first_ns = parts.iter().map(|part| part.slice.start_ns).min()?;
-        let last_ns = parts.iter().map(|part| part.slice.end_ns).max()?;
-        let count = parts.iter().map(|part| part.step).collect::<BTreeSet<_>>().len();
+        let others = || path.iter().copied().filter(is_other);
+        let longest = largest(others(), Stretch::ns)?;
+        let first_ns = others().map(|part| part.slice.start_ns).min()?;
+        let last_ns = others().map(|part| part.slice.end_ns).max()?;
+        let count = others().map(|part| part.step).collect::<BTreeSet<_>>().len();
+        let is_within = |part: &Stretch<'_>| first_ns <= part.slice.start_ns && part.slice.end_ns <= last_ns;
+        let (mut within, rest): (Vec<_>, Vec<_>) = path.iter().copied().partition(is_within);
 
-        let is_gap_within = |part: &Stretch<'_>| {
-            GAPS.contains(&part.item.kind) && first_ns <= part.slice.start_ns && part.slice.end_ns <= last_ns
+        let mut found = OtherSteps { longest, count, ns: 0.0, plain_ns: 0.0, rest };
+        let mut add = |parts: &[Stretch<'a>], excess_ns: f64| {
+            let ns = parts.iter().map(Stretch::ns).sum::<f64>();
+            let plain_ns = ns - excess_ns.clamp(0.0, ns);
+            let stays = ns - plain_ns > self.timing.typical_ns.max(SCHEDULER_NS);
+            found.plain_ns += plain_ns;
+            found.ns += if stays { plain_ns } else { ns };
+            found.rest.extend(parts.iter().filter(|_| stays));
         };
-        let mut ns = path.iter().filter(|part| is_gap_within(part)).map(Stretch::ns).sum::<f64>();
-        let mut rest: Vec<_> = path.iter().copied().filter(|part| !is_gap_within(part) && !is_other(part)).collect();
-
-        let key = |part: &Stretch<'_>| (part.step, part.slice.lane.process, part.item);
-        parts.retain(|part| !is_gap_within(part));
-        parts.sort_by_key(key);
-        for same in parts.chunk_by(|one, next| key(one) == key(next)) {
-            let ((own, process, item), on_path_ns) = (key(&same[0]), same.iter().map(Stretch::ns).sum::<f64>());
-            let (cost, usual) = self.cost(process, item, own?);
-            let excess_ns = (cost.ns - usual.ns).min(on_path_ns);
-            ns += on_path_ns;
-            if excess_ns > self.timing.least_ns() {
-                ns -= excess_ns;
-                rest.extend(same);
+        let key = |part: &Stretch<'_>| {
+            (
+                part.item,
+                part.step.filter(|_| is_other(part) && !GAPS.contains(&part.item.kind)),
+                part.slice.lane.process,
+            )
+        };
+        within.sort_by_key(key);
+        for same in within.chunk_by(|one, next| key(one) == key(next)) {
+            if let (item, Some(own), process) = key(&same[0]) {
+                let (cost, usual) = self.cost(process, item, own);
+                add(same, cost.ns - usual.ns);
+            } else {
+                // What has no cost in those steps is compared with its like here, if it has any.
+                let usual_ns = if same.len() > 2 { median(same.iter().map(Stretch::ns)) } else { 0.0 };
+                same.chunks(1).for_each(|part| add(part, part[0].ns() - usual_ns));
             }
         }
-        Some(OtherSteps { longest, count, ns, rest })
+        Some(found)
     }
 
-    /// Takes them out of the path, if they add enough to what a usual step has of them.
+    /// Takes them out of the path, if even at their usual lengths they add enough to what a usual step has of them.
     pub(super) fn take_other_steps(&self, step: &Timed, path: &mut Vec<Stretch<'a>>) -> Option<Excess<'a>> {
-        let OtherSteps { longest, count, ns, rest } = self.other_steps(step, path)?;
+        let OtherSteps { longest, count, ns, plain_ns, rest } = self.other_steps(step, path)?;
         let measure = || self.usual_on_path(|step, path| [self.other_steps(step, path).map_or(0.0, |found| found.ns)]);
         let usual_ns = self.usual_other_steps.get_or_init(measure)[0].max(self.excused_ns(step));
-        (ns - usual_ns > self.timing.least_ns()).then(|| {
+        (plain_ns - usual_ns > self.timing.least_ns()).then(|| {
             *path = rest;
             Excess {
                 longest: Stretch { item: Item::whole(PartKind::OtherSteps), ..longest },

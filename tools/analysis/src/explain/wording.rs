@@ -9,7 +9,7 @@ use steptrace_decode::index::MissingCause;
 
 use super::Who;
 use super::evidence::Unseen;
-use super::limits::{LEAST_SHARE, SCHEDULER_NS};
+use super::limits::{LEAST_SHARE, MOST, SCHEDULER_NS};
 use super::losses::Sharing;
 use super::model::*;
 use crate::units::{count, counted, duration};
@@ -97,7 +97,7 @@ fn blame(difference: &Difference, who: &str, usually: &str) -> String {
         (PartKind::OtherSteps, _) => {
             let (steps, time) = (counted(difference.count.unwrap_or(0), "step"), duration(difference.duration_ns));
             return format!(
-                "{steps} of {} ran before it, for {time}",
+                "{steps} of {} came before it, and took {time} with the time between them",
                 if name.is_empty() { UNNAMED_SESSION } else { &name }
             );
         }
@@ -210,7 +210,9 @@ pub(super) fn slowdown(found: &Slowdown, story: &Story<'_>) -> String {
     };
     let time = match (found.pattern, story.late_ns) {
         (Pattern::Always, _) => format!("A typical step takes {typical}."),
-        (_, Some(late_ns)) if story.step_ns < story.typical_ns.saturating_add(found.added_ns / 2) => {
+        (_, Some(late_ns))
+            if story.step_ns < story.typical_ns.saturating_add((MOST * found.added_ns as f64) as u64) =>
+        {
             format!("{} began {} late.", delayed.title(), duration(late_ns))
         }
         _ => format!("{} took {}, where a typical step takes {typical}.", delayed.title(), duration(story.step_ns)),
@@ -228,7 +230,9 @@ pub(super) fn slowdown(found: &Slowdown, story: &Story<'_>) -> String {
     let blame = if found.cause == SlowCause::SlowCollective { blame + " after every rank had arrived" } else { blame };
     let within = match &found.culprit_step {
         Some(step) if step != delayed && found.pattern != Pattern::Always => format!(", in {step}"),
-        None if story.is_between_steps && place.kind != PartKind::LateStart => ", between steps".to_owned(),
+        None if story.is_between_steps && !matches!(place.kind, PartKind::LateStart | PartKind::OtherSteps) => {
+            ", between steps".to_owned()
+        }
         _ => String::new(),
     };
     let reason = match (&found.missing, story.waited_in) {

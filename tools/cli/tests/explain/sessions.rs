@@ -5,6 +5,7 @@ use steptrace_testkit::synthetic::Site;
 use tempfile::TempDir;
 
 use crate::job::*;
+use crate::tool;
 
 /// Two ranks train for 60 steps of 30 ms. `before` gives, for a rank and a step, the lengths of the steps of `validate`
 /// that come before it. Each of those is followed by 0.1 ms in no span.
@@ -51,7 +52,9 @@ fn a_validation_is_one_cause_however_short_its_steps_and_whoever_runs_it() {
             json!(["other_steps", "validate", "periodic", 3, "shown"])
         );
         assert!((895 * MS..=900 * MS).contains(&finding["lost_ns"].as_u64().unwrap()), "{finding:#}");
-        assert_says(&dir, " 300 steps of validate ran before it, for 300 ms. ");
+        assert_says(&dir, " 300 steps of validate came before it, and took 300 ms with the time between them. ");
+        assert_says(&dir, "The run also has the session validate (900 steps).");
+        assert!(!explain(&["--session", ""], &dir).to_string().contains("also has"));
     }
 }
 
@@ -70,4 +73,51 @@ fn other_steps_before_every_step_are_usual_and_a_slow_op_in_one_is_named() {
         let found = patterns(&explain(&[], job(lengths(200 * MS))));
         assert_eq!(found.into_iter().filter(is_of_one_step).collect::<Vec<_>>(), ["slow_op 0 dense once 40"]);
     }
+}
+
+/// One thread trains for 60 steps of 30 ms. Before every twentieth it runs 100 steps of `rollout`, each followed by `act`
+/// and by time in no span. `added` lengthens one of those three, by the rollout's id.
+fn rollouts(added: impl Fn(u64, &str) -> u64) -> TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    rank(0).write(&dir, |recording| {
+        let (mut main, mut ids, mut now_ns) = (recording.thread("main"), 0.., MS);
+        for id in 0..60 {
+            for id in ids.by_ref().take(if id % 20 == 10 { 100 } else { 0 }) {
+                let [policy, act, idle] = ["policy", "act", "idle"].map(|name| MS + added(id, name));
+                let (step, _) = main.begin_step(id, Some("rollout"), now_ns);
+                main.span(Site::region("policy"), now_ns..now_ns + policy, &[]);
+                main.end(step, now_ns + policy);
+                main.span(Site::region("act"), now_ns + policy..now_ns + policy + act, &[]);
+                now_ns += policy + act + idle;
+            }
+            let during = now_ns..now_ns + 30 * MS;
+            main.step(id, during.clone(), |main| _ = main.span(Site::region("dense"), during.clone(), &[]));
+            now_ns = during.end;
+        }
+    });
+    dir
+}
+
+#[test]
+fn what_happens_among_other_steps_is_a_part_of_them_unless_it_takes_a_step_longer() {
+    let whole = "other_steps 0 rollout";
+    assert_eq!(
+        findings(&explain(&[], rollouts(|id, _| u64::from(id % 7 == 3) * 8 * MS * u64::from(id % 100 < 90)))),
+        [whole]
+    );
+    for (place, cause) in [("policy", "slow_op 0 policy"), ("act", "slow_op 0 act"), ("idle", "late_start 0 null")] {
+        let found = explain(&[], rollouts(|id, name| u64::from((id, name) == (150, place)) * 2000 * MS));
+        assert_eq!(findings(&found), [cause, whole]);
+        assert!((1990..2010).contains(&(found["findings"][0]["lost_ns"].as_u64().unwrap() / MS)), "{found:#}");
+    }
+}
+
+#[test]
+fn diff_says_which_sessions_it_leaves_out() {
+    let dir = rollouts(|_, _| 0);
+    let says = |flags: &[&str]| {
+        let words = [&["diff", dir.path().to_str().unwrap()], flags].concat();
+        tool::steptrace(&words, &dir).exits(0).stdout.contains("The run also has the session rollout (300 steps).")
+    };
+    assert_eq!([says(&[]), says(&["--session", "rollout"])], [true, false]);
 }

@@ -46,6 +46,19 @@ fn panic_in(main: &mut Thread<'_>, site: Site<'_>, ms: u64, attributes: &[(u32, 
 const ALL: &[u64] = &[0, 1, 2, 3];
 
 #[test]
+fn a_rank_that_stops_in_another_session_is_named_with_that_session() {
+    let dir = tempfile::tempdir().unwrap();
+    rank(0).dies().write(&dir, |recording| {
+        let mut main = recording.thread("main");
+        (0..5).for_each(|id| _ = main.step(id, id * STEP_NS..(id + 1) * STEP_NS, |_| {}));
+        let _ = main.begin_step(3, Some("validate"), LAST_NS);
+        main.begin(Site::region("forward"), LAST_NS, &[]);
+    });
+    assert_eq!(explain(&[], &dir)["findings"][0]["culprit_step"], json!({"id": "3", "session": "validate"}));
+    assert_says(&dir, "died in forward in step 3 of validate.");
+}
+
+#[test]
 fn the_rank_that_did_not_join_is_named_with_what_it_was_in() {
     let last = |number, main: &mut Thread<'_>| match number {
         2 => {

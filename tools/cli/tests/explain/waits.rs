@@ -339,3 +339,19 @@ fn nothing_is_shown_of_a_rank_whose_events_are_missing() {
 fn sender_device() -> &'static str {
     "/job:localhost/replica:0/task:1/device:CPU:0"
 }
+
+#[test]
+fn a_rank_that_still_moves_may_only_be_slow() {
+    for (since_ns, confidence) in [(NOW_NS - 4 * MS, "likely"), (LAST_NS, "shown")] {
+        let dir = job(2, |number, main| {
+            call(main, "Barrier", ("world", 2, number), 0, MS, true);
+            match number {
+                0 => _ = main.begin(Site::region("validate"), since_ns, &[]),
+                _ => call(main, "Barrier", ("world", 2, number), 1, LAST_NS, false),
+            }
+        });
+        let found = explain(&[], &dir);
+        assert_has(&found["findings"][0], json!({"cause": "hung", "rank": 0, "confidence": confidence}));
+        assert_eq!(found["text"].as_str().unwrap().contains("it may only be slow"), confidence == "likely");
+    }
+}

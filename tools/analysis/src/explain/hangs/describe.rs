@@ -12,7 +12,7 @@ use super::job::{Doing, Job, Party};
 use super::meetings::{Absentee, Meeting, Meetings};
 use super::roots::{self, Root};
 use super::wording;
-use crate::explain::{Compared, Confidence, Who};
+use crate::explain::{Compared, Confidence, StepName, Who};
 use crate::stacks::Stream;
 
 /// Only so many findings list the waits that are held up through others.
@@ -83,14 +83,14 @@ pub(super) fn stalls(job: &Job<'_>) -> (Vec<Finding>, Option<String>) {
     (cases.iter().map(|case| scene.finding(case)).collect(), idle.first().map(|case| wording::idle(&scene, case)))
 }
 
-impl Case<'_> {
-    /// The id of the step that it is in, if sampling left that out.
-    pub(super) fn left_out_step(&self) -> Option<u64> {
-        Some(self.doing.as_ref().filter(|doing| doing.innermost.is_left_out())?.innermost.step.as_ref()?.id)
+impl<'a> Case<'a> {
+    /// The step that it is in, if sampling left that out.
+    pub(super) fn left_out_step(&self) -> Option<&'a StepName> {
+        self.doing.as_ref().filter(|doing| doing.innermost.is_left_out())?.innermost.step.as_ref()
     }
 
     /// The culprit's streams that have unreported work.
-    pub(super) fn streams<'a>(&self, job: &Job<'a>) -> Vec<&'a Stream> {
+    pub(super) fn streams(&self, job: &Job<'a>) -> Vec<&'a Stream> {
         self.party.filter(|_| self.alike.is_empty()).map_or(Vec::new(), |party| job.unreported(party.process))
     }
 
@@ -216,7 +216,7 @@ impl<'a> Scene<'a> {
     /// Makes one of the cases that the recording cannot tell apart: those in one step that sampling left out,
     /// and guesses that outnumber the absent.
     fn join_alike(&self, cases: Vec<Case<'a>>) -> Vec<Case<'a>> {
-        let likeness = |case: &Case<'_>| {
+        let likeness = |case: &Case<'a>| {
             let party = case.party?;
             let guess = case.meetings.first().copied().filter(|&(tie, at)| {
                 let is_one_of_many = self.meeting(at).guessed.len() > self.meeting(at).unnamed.max(1);
@@ -335,7 +335,8 @@ impl<'a> Scene<'a> {
             (_, Some(party)) if case.alike.is_empty() => (&who(party.process)).into(),
             _ => Culprit::default(),
         };
-        (finding.name, finding.step) = (name, span.and_then(|span| Some(span.step.as_ref()?.id)));
+        finding.name = name;
+        finding.set_step(span.and_then(|span| span.step.clone()));
         if let Some(party) = case.party.filter(|_| case.alike.is_empty()) {
             let thread = span.map(|span| span.thread).or(party.thread);
             finding.thread_name = thread.and_then(|thread| job.thread_name(party.process, thread)).map(str::to_owned);

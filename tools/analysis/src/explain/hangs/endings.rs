@@ -12,6 +12,7 @@ use steptrace_format::key;
 
 use super::finding::Awaited;
 use super::panics::Panics;
+use crate::explain::StepName;
 use crate::stacks::{Stream, streams};
 use crate::{Result, json};
 
@@ -49,13 +50,6 @@ impl Occupation {
             _ => Self::Region,
         }
     }
-}
-
-/// A step as its process names it. The unnamed session is the empty text.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct StepName {
-    pub(super) session: String,
-    pub(super) id: u64,
 }
 
 /// What the index says of the far end of a meeting.
@@ -100,7 +94,7 @@ impl Unfinished {
             occupation: Occupation::of(span),
             waits_for_device: streams::waits_for_device(span),
             thread: span.thread_serial(),
-            step: span.step().map(|step| StepName { session: step.session.unwrap_or("").to_owned(), id: step.id }),
+            step: span.step().map(|step| StepName { session: step.session.map(str::to_owned), id: step.id }),
             step_number: run.steps().of(span),
             start_ns: span.start_ns(),
             end_ns: span.end_ns(),
@@ -116,7 +110,7 @@ impl Unfinished {
             occupation: Occupation::Step,
             waits_for_device: false,
             thread,
-            step: Some(StepName { session: step.session.unwrap_or("").to_owned(), id: step.id }),
+            step: Some(StepName { session: step.session.map(str::to_owned), id: step.id }),
             step_number: None,
             start_ns: step.start_ns,
             end_ns: step.panicked_ns.unwrap_or(last_ns).max(step.start_ns),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::explain::{Compared, Confidence, Who};
+use crate::explain::{Compared, Confidence, StepName, Who};
 use crate::json;
 use crate::stacks::Stream;
 
@@ -69,6 +69,8 @@ pub struct Finding {
     /// The id of that span's step.
     #[serde(serialize_with = "json::optional_text")]
     pub step: Option<u64>,
+    /// That step with its session, which need not be the one that is judged.
+    pub culprit_step: Option<StepName>,
     /// Whether the recording proves it.
     pub confidence: Confidence,
     /// The name of that span's thread.
@@ -96,6 +98,7 @@ impl Finding {
             culprit: Culprit::default(),
             name: None,
             step: None,
+            culprit_step: None,
             confidence,
             thread_name: None,
             fields: BTreeMap::new(),
@@ -105,6 +108,10 @@ impl Finding {
             details,
             text: String::new(),
         }
+    }
+
+    pub(super) fn set_step(&mut self, step: Option<StepName>) {
+        (self.step, self.culprit_step) = (step.as_ref().map(|step| step.id), step);
     }
 
     /// The finding in words.

@@ -134,7 +134,7 @@ impl<'a> Job<'a> {
     pub(super) fn is_in_main_step(&self, process: usize, span: &Unfinished) -> bool {
         let is_of_helpers = self.session.is_some_and(|session| session.helper.is_some());
         self.is_helper(process) == is_of_helpers
-            && span.step.as_ref().is_some_and(|step| step.session == self.session_name())
+            && span.step.as_ref().is_some_and(|step| step.session_name() == self.session_name())
     }
 
     pub(super) fn is_overdue(&self, span: &Unfinished) -> bool {

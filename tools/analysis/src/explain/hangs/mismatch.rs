@@ -10,7 +10,7 @@ use steptrace_decode::{Context, EventKind, Run, Selection, Status};
 use super::finding::{Cause, Details, Finding, Mismatch, Variant};
 use super::wording;
 use crate::Result;
-use crate::explain::{Confidence, Who};
+use crate::explain::{Confidence, StepName, Who};
 
 /// Of all groups together, about so many of the latest calls are compared.
 const MOST_CALLS: u64 = 50_000;
@@ -28,7 +28,7 @@ struct Way {
 struct Call {
     /// Each with its first process, and how many members called so.
     ways: Vec<(Way, usize, u32)>,
-    step: Option<u64>,
+    step: Option<StepName>,
     last_arrival_ns: u64,
     is_unfinished: bool,
 }
@@ -42,7 +42,7 @@ impl Call {
                 None => {}
             }
         }
-        self.step = self.step.max(other.step);
+        self.step = self.step.take().max(other.step);
         self.last_arrival_ns = self.last_arrival_ns.max(other.last_arrival_ns);
         self.is_unfinished |= other.is_unfinished;
     }
@@ -93,7 +93,7 @@ impl BatchSink for Calls<'_> {
                 let way = Way { row: span.row(), bytes: span.bytes(), size: collective.size };
                 self.found.entry(call.id).or_default().merge(Call {
                     ways: vec![(way, batch.process().index(), 1)],
-                    step: span.step().map(|step| step.id),
+                    step: span.step().map(|step| StepName { id: step.id, session: step.session.map(str::to_owned) }),
                     last_arrival_ns: span.start_ns(),
                     is_unfinished: span.status() == Status::Open || span.failure().is_some(),
                 });
@@ -132,7 +132,7 @@ pub(super) fn find(run: &Run, selection: &Selection, context: &Context) -> Resul
         });
         let (seq, call, calls) = all.next()?;
         let mismatch = Mismatch { group: group.name.to_owned(), seq, calls, later: all.count() as u64 };
-        Some((call.last_arrival_ns, finding(mismatch, call.step)))
+        Some((call.last_arrival_ns, finding(mismatch, call.step.clone())))
     };
     let mut found: Vec<_> = groups.iter().filter_map(first_of).collect();
     found.sort_by_key(|(at_ns, _)| *at_ns);
@@ -140,13 +140,14 @@ pub(super) fn find(run: &Run, selection: &Selection, context: &Context) -> Resul
 }
 
 /// The rarest call is blamed, if there is one.
-fn finding(mismatch: Mismatch, step: Option<u64>) -> Finding {
-    let (rarest, text) = (mismatch.calls[0].clone(), wording::mismatch(&mismatch, step));
+fn finding(mismatch: Mismatch, step: Option<StepName>) -> Finding {
+    let (rarest, text) = (mismatch.calls[0].clone(), wording::mismatch(&mismatch, step.as_ref()));
     let is_rarest = rarest.processes < mismatch.calls[1].processes;
     let mut finding = Finding::new(Cause::Mismatch, Confidence::Shown, Details::Mismatch(mismatch));
     if is_rarest {
         finding.culprit = (&rarest.first).into();
     }
-    (finding.name, finding.step, finding.text) = (Some(rarest.name), step, text);
+    (finding.name, finding.text) = (Some(rarest.name), text);
+    finding.set_step(step);
     finding
 }

@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 use steptrace_decode::index::Steps;
 use steptrace_decode::{Span, Status};
 
-use super::endings::{Ending, Occupation, StepName, Unfinished};
+use super::endings::{Ending, Occupation, Unfinished};
 use super::job::Doing;
+use crate::explain::StepName;
 use crate::last_panic::{LastPanic, stayed_on_its_thread};
 
 const MOST_KEPT: usize = 64;
@@ -50,7 +51,7 @@ impl Panics {
         let mut all: Vec<_> = self.kept.iter().map(|(scope, panic)| (panic.at_ns().unwrap_or(0), scope)).collect();
         all.sort_unstable();
         let is_overcome = |(at_ns, (_, step)): &&(u64, &Scope)| {
-            step.as_ref().is_none_or(|step| self.went_well_since(&step.session, *at_ns))
+            step.as_ref().is_none_or(|step| self.went_well_since(step.session_name(), *at_ns))
         };
         let scope = all.iter().find(is_overcome).unwrap_or(&all[all.len() / 2]).1.clone();
         self.kept.remove(&scope);
@@ -82,7 +83,7 @@ impl Panics {
 /// Later ones tend to come from it.
 pub(super) fn first_lasting<'a>(ending: &'a Ending, steps: &Steps, main_session: &str) -> Option<Doing<'a>> {
     let is_overcome = |span: &Unfinished| {
-        ending.panics.went_well_since(span.step.as_ref().map_or(main_session, |step| &step.session), span.end_ns)
+        ending.panics.went_well_since(span.step.as_ref().map_or(main_session, StepName::session_name), span.end_ns)
     };
     let lasting = |((thread, step), panic): (&Scope, &'a LastPanic<Unfinished>)| {
         let innermost = panic.spans().next_back()?;

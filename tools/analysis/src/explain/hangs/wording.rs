@@ -10,7 +10,7 @@ use super::finding::{Awaited, Cause, Mismatch, Variant};
 use super::job::Job;
 use super::meetings::Absentee;
 use super::roots::Root;
-use crate::explain::Who;
+use crate::explain::{StepName, Who};
 use crate::units::{self, duration};
 
 /// A list names so many things, or one fewer and how many more there are.
@@ -60,7 +60,7 @@ fn place(scene: &Scene<'_>, case: &Case<'_>) -> String {
     let places = [
         doing.is_none().then(|| "outside any span".to_owned()),
         doing.filter(|doing| !doing.stack.is_empty()).map(|doing| format!("in {}", doing.stack.join(" > "))),
-        doing.and_then(|doing| doing.innermost.step.as_ref()).map(|step| format!("in step {}", step.id)),
+        doing.and_then(|doing| doing.innermost.step.as_ref()).map(|step| format!("in {step}")),
         thread.map(|name| format!("on thread {name}")),
     ];
     places.into_iter().flatten().collect::<Vec<_>>().join(" ")
@@ -122,9 +122,9 @@ fn state(scene: &Scene<'_>, case: &Case<'_>, is_job_dead: bool) -> String {
         if case.alike.is_empty() { ("has", "where in it") } else { ("have", "which of them stopped first") };
     let unsampled = format!("Sampling left that step out, so the recording cannot say {unknown}.");
     match (case.cause, case.left_out_step(), time) {
-        (Cause::Died, Some(step), _) => format!("{who} hung or died in step {step}. {unsampled}"),
-        (Cause::Panicked, Some(step), _) => format!("{who} panicked in step {step}. {unsampled}"),
-        (Cause::Hung, Some(step), Some(time)) => format!("{who} {has} been in step {step} for {time}. {unsampled}"),
+        (Cause::Died, Some(step), _) => format!("{who} hung or died in {step}. {unsampled}"),
+        (Cause::Panicked, Some(step), _) => format!("{who} panicked in {step}. {unsampled}"),
+        (Cause::Hung, Some(step), Some(time)) => format!("{who} {has} been in {step} for {time}. {unsampled}"),
         (_, None, _) if !case.alike.is_empty() => format!("{who} wait for nobody."),
         (Cause::Died, ..) if is_job_dead => format!("The whole job is dead. {who} hung or died {place}."),
         (Cause::Died, ..) => format!("{who} died {place}."),
@@ -183,6 +183,12 @@ pub(super) fn stall(scene: &Scene<'_>, case: &Case<'_>, is_shown: bool) -> Strin
     let mut sentences = vec![state(scene, case, is_job_dead)];
     if case.party.is_some_and(|party| scene.job.is_stopped(party.process)) && case.alike.is_empty() {
         sentences.push("Its process is stopped, by a signal or a debugger.".to_owned());
+    } else if case.cause == Cause::Hung
+        && !is_shown
+        && case.alike.is_empty()
+        && case.doing.as_ref().is_some_and(|doing| !scene.job.is_overdue(doing.innermost))
+    {
+        sentences.push("It is still moving from span to span, so it may only be slow.".to_owned());
     }
     let direct = meetings.iter().take_while(|meeting| meeting.tie != Tie::Behind).count();
     let (told, rest) = meetings.split_at(direct.clamp(1, MOST_TOLD).min(meetings.len()));
@@ -253,7 +259,7 @@ pub(super) fn idle(scene: &Scene<'_>, case: &Case<'_>) -> String {
     )
 }
 
-pub(super) fn mismatch(mismatch: &Mismatch, step: Option<u64>) -> String {
+pub(super) fn mismatch(mismatch: &Mismatch, step: Option<&StepName>) -> String {
     let first = &mismatch.calls[0];
     let differ_in_name = mismatch.calls.iter().any(|call| call.name != first.name);
     let differ_in_size = mismatch.calls.iter().any(|call| call.size != first.size);
@@ -265,7 +271,7 @@ pub(super) fn mismatch(mismatch: &Mismatch, step: Option<u64>) -> String {
         format!("{}{others} called {}{bytes}{size}", call.first, call.name)
     };
     let how = if differ_in_name { "in different orders" } else { "with different sizes" };
-    let step = step.map(|id| format!(", in step {id}")).unwrap_or_default();
+    let step = step.map(|step| format!(", in {step}")).unwrap_or_default();
     let (Mismatch { group, seq, .. }, calls) = (mismatch, Vec::from_iter(mismatch.calls.iter().map(describe)));
     format!("The ranks of group {group} called collectives {how}. At number {seq}{step}, {}.", calls.join(", but "))
 }

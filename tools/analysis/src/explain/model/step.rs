@@ -98,13 +98,20 @@ pub enum Verdict {
 }
 
 /// What a program calls a step. It displays as `step 7 of train`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct StepName {
     /// Its id.
     #[serde(serialize_with = "json::text")]
     pub id: u64,
     /// Its session.
     pub session: Option<String>,
+}
+
+impl StepName {
+    /// The empty text stands for the session without a name.
+    pub(crate) fn session_name(&self) -> &str {
+        self.session.as_deref().unwrap_or("")
+    }
 }
 
 /// One step in full.

@@ -138,6 +138,7 @@ pub(super) fn write(out: &mut dyn Write, diff: &Diff, top: usize) -> io::Result<
     for (letter, side) in [('A', &diff.a), ('B', &diff.b)] {
         write_side(out, letter, side, diff.a.attempt + diff.b.attempt > 0)?;
     }
+    diff.b.other_sessions.iter().try_for_each(|text| writeln!(out, "{}", plain(text)))?;
     match diff.basis {
         Basis::Calls => writeln!(out, "Times are self times in the whole run.")?,
         Basis::Batches(size @ 2..) => {
