@@ -34,7 +34,7 @@ impl CapturedStep {
         };
         let Raw::Uints(&[id, serial]) = find(key::CAPTURED_STEP)? else { return None };
         let duration_ns = if let Some(Raw::Uint(ns)) = find(key::CAPTURED_NS) { Some(ns) } else { None };
-        let step = StepChoice { id, session: text(key::SESSION), serial: Some(serial) };
+        let step = StepChoice { id, session: text(key::SESSION).filter(|name| !name.is_empty()), serial: Some(serial) };
         Some(Self { step, cause: text(key::CAPTURED_AS), duration_ns })
     }
 

@@ -42,7 +42,7 @@ impl Process {
             let origin = slot.saved.origin();
             LeftOutStep {
                 id: origin.step.id,
-                session: self.names.text(origin.step.session),
+                session: self.names.session(origin.step.session),
                 thread: origin.thread.serial,
                 is_detached: origin.span.flags & SpanRef::DETACHED != 0,
                 start_ns: self.unix_ns(origin.anchor_ns),

@@ -205,6 +205,12 @@ impl Names {
         (id != 0).then(|| self.text_at(self.text_index(id)))
     }
 
+    /// The name of a session. An empty one is no name.
+    #[inline]
+    pub(crate) fn session(&self, id: u32) -> Option<&str> {
+        self.text(id).filter(|name| !name.is_empty())
+    }
+
     /// The text of an attribute that is one, inline or not.
     #[inline]
     pub(crate) fn resolve<'a>(&'a self, value: Raw<'a>) -> Option<&'a str> {

@@ -120,10 +120,12 @@ pub fn explain(run: &Run, selection: &Selection, context: &Context, options: &Op
         report: steps.report().clone(),
         is_chosen: chosen.is_some(),
     };
+    let other_sessions = session.and_then(|session| crate::sessions::left_out(steps, given, session.name.as_deref()));
+    let has_other_sessions = other_sessions.is_some();
     if let Some(session) = session {
         let request = Request { run, selection: &selection, context, options, session, chosen, stopped: &stopped };
         request.judge(&timing, &mut explanation)?;
-        explanation.remarks.extend(crate::sessions::left_out(steps, given, session.name.as_deref()));
+        explanation.remarks.extend(other_sessions);
     } else if run.processes().iter().any(|process| process.may_have(EventKind::DeviceWork)) && load::fits_whole(run) {
         let wanted = load::Wanted { steps: &[], is_whole: true, shortest_ns: 0, long_ns: u64::MAX };
         let graph = load::load(run, &selection, context, &wanted)?;
@@ -136,7 +138,7 @@ pub fn explain(run: &Run, selection: &Selection, context: &Context, options: &Op
         let name = StepName { id: latest.id, session: latest.session.name.clone() };
         explanation.remarks.push(wording::failed_steps(explanation.failed_steps, &name));
     }
-    explanation.text = headline(run, &explanation, stalls.headline);
+    explanation.text = headline(run, &explanation, stalls.headline, has_other_sessions);
     Ok(explanation)
 }
 
@@ -158,9 +160,11 @@ impl Explanation {
     }
 }
 
-fn headline(run: &Run, explanation: &Explanation, of_stalls: Option<String>) -> String {
+fn headline(run: &Run, explanation: &Explanation, of_stalls: Option<String>, has_other_sessions: bool) -> String {
     match (explanation.findings.first(), explanation.steps.first(), of_stalls) {
-        (None, Some(step), None) if step.verdict == Verdict::Normal => format!("Nothing stands out. {}", step.text),
+        (None, Some(step), None) if step.verdict == Verdict::Normal => {
+            format!("Nothing stands out{}. {}", if has_other_sessions { " in the main session" } else { "" }, step.text)
+        }
         (_, Some(step), _) if explanation.is_chosen => step.text.clone(),
         (Some(first), ..) => first.text().to_owned(),
         (_, _, Some(text)) => text,

@@ -96,8 +96,9 @@ fn blame(difference: &Difference, who: &str, usually: &str) -> String {
         (PartKind::LateStart, _) => format!("{who} spent {time} in no span before the step"),
         (PartKind::OtherSteps, _) => {
             let (steps, time) = (counted(difference.count.unwrap_or(0), "step"), duration(difference.duration_ns));
+            let between = if difference.count > Some(1) { " with the time between them" } else { "" };
             return format!(
-                "{steps} of {} came before it, and took {time} with the time between them",
+                "{steps} of {} came before it, and took {time}{between}",
                 if name.is_empty() { UNNAMED_SESSION } else { &name }
             );
         }

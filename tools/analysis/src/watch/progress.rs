@@ -1,6 +1,6 @@
 //! How far one process has come, and what it is in.
 //!
-//! Its *main session* is the one with the greatest [`Session::weight`]. Its *focus* is the oldest open step of that, or
+//! Its *main session* is the one with the greatest `Session::weight`. Its *focus* is the oldest open step of that, or
 //! else the thread of the latest. What other threads do, such as sending heartbeats, does not keep it from being stuck.
 
 use std::collections::BTreeMap;

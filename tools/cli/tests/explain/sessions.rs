@@ -53,7 +53,7 @@ fn a_validation_is_one_cause_however_short_its_steps_and_whoever_runs_it() {
         );
         assert!((895 * MS..=900 * MS).contains(&finding["lost_ns"].as_u64().unwrap()), "{finding:#}");
         assert_says(&dir, " 300 steps of validate came before it, and took 300 ms with the time between them. ");
-        assert_says(&dir, "The run also has the session validate (900 steps).");
+        assert_says(&dir, "The run also has the session validate (900 steps, typically 900 us, up to 900 us).");
         assert!(!explain(&["--session", ""], &dir).to_string().contains("also has"));
     }
 }
@@ -91,7 +91,7 @@ fn rollouts(added: impl Fn(u64, &str) -> u64) -> TempDir {
                 now_ns += policy + act + idle;
             }
             let during = now_ns..now_ns + 30 * MS;
-            main.step(id, during.clone(), |main| _ = main.span(Site::region("dense"), during.clone(), &[]));
+            main.step(id, during.clone(), |main| main.span(Site::region("dense"), during.clone(), &[]));
             now_ns = during.end;
         }
     });
@@ -117,7 +117,26 @@ fn diff_says_which_sessions_it_leaves_out() {
     let dir = rollouts(|_, _| 0);
     let says = |flags: &[&str]| {
         let words = [&["diff", dir.path().to_str().unwrap()], flags].concat();
-        tool::steptrace(&words, &dir).exits(0).stdout.contains("The run also has the session rollout (300 steps).")
+        tool::steptrace(&words, &dir).exits(0).stdout.contains("The run also has the session rollout (300 steps, ")
     };
     assert_eq!([says(&[]), says(&["--session", "rollout"])], [true, false]);
+}
+
+#[test]
+fn a_slow_step_of_another_session_is_pointed_out_and_an_empty_name_is_none() {
+    let dir = tempfile::tempdir().unwrap();
+    rank(0).write(&dir, |recording| {
+        for (thread, sessions) in [("main", [None, Some("")]), ("a", [Some("even"); 2]), ("b", [Some("spiky"); 2])] {
+            let mut thread = recording.thread(thread);
+            for id in 0..20 {
+                let session = sessions[id as usize % 2];
+                let (step, _) = thread.begin_step(id, session, id * 10 * MS);
+                thread.end(step, (id + 1) * 10 * MS + if (session, id) == (Some("spiky"), 19) { 390 * MS } else { 0 });
+            }
+        }
+    });
+    let found = explain(&[], &dir);
+    assert_eq!([&found["session"]["name"], &found["session"]["steps"]], [&json!(null), &json!(20)]);
+    assert_says(&dir, "Nothing stands out in the main session.");
+    assert_says(&dir, "the session spiky (20 steps, typically 10.0 ms, up to 400 ms), and 1 more.");
 }

@@ -197,7 +197,7 @@ impl<'a> Event<'a> {
         (serial != 0).then(|| StepRef {
             id,
             serial: (serial != StepState::BY_ID).then_some(serial),
-            session: self.process().names.text(session),
+            session: self.process().names.session(session),
             level: level.checked_sub(1).map(|level| level as u8),
         })
     }

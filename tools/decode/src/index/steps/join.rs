@@ -161,7 +161,7 @@ impl Joiner<'_> {
         let Sighting { execution, process, serial, start_ns, duration_ns, session_text, thread, marks, events, .. } =
             *sighting;
         let session = *self.known_sessions.entry((process, session_text)).or_insert_with(|| {
-            let name = self.run.processes()[process as usize].names.text(session_text as u32);
+            let name = self.run.processes()[process as usize].names.session(session_text as u32);
             self.all.session((execution, sighting.has(mark::HELPERS).then_some(process as usize), name))
         });
         Opening { session, start_ns, process, thread, serial, duration_ns, marks, events, step: 0 }

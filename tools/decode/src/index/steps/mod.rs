@@ -81,6 +81,7 @@ impl Session {
     /// Of sessions with these names and so many steps and events, the main one is the greatest by this.
     ///
     /// A program names what it does besides its main loop, and a validation can have more events than the training.
+    #[doc(hidden)]
     pub fn weight(name: &str, steps: u64, events: u64) -> impl Ord + use<> {
         const FEWEST_STEPS: u64 = 5;
         (name.is_empty() && steps >= FEWEST_STEPS, events)
@@ -400,7 +401,8 @@ impl Steps {
     /// The session that is meant where one is needed.
     ///
     /// It is the one that the selection names. Otherwise it is the *main* one: of the ranks' sessions,
-    /// the greatest by [`Session::weight`]. For a step's id alone, only those with that id count.
+    /// the one without a name if it has 5 steps, or else the one whose steps hold most events. For a step's id alone,
+    /// only those with that id count.
     pub fn session(&self, selection: &Selection) -> Option<&Session> {
         if selection.step.is_some() {
             return self.chosen(selection).first().map(|&number| self.session_of(number));
