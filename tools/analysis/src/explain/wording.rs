@@ -283,7 +283,7 @@ pub(super) fn step(step: &StepExplanation, wait: Option<MainWait<'_>>) -> String
         (Verdict::Unfinished, _) => format!("{title} did not finish; it had run for {time}."),
         (Verdict::Alone, _) => {
             // Of thousands of launches and kernels, what the step is bound by says more than the largest few.
-            let says_much = |total: &&Total| step.bound.is_none() || 4 * total.duration_ns > step.duration_ns();
+            let says_much = |total: &&Total| step.bound.is_none() || total.duration_ns > step.duration_ns() / 4;
             let longest = step.totals().first().filter(says_much).map(|Total { place, duration_ns, .. }| {
                 format!(
                     " The longest part of its critical path is {place} on {}, at {}.",

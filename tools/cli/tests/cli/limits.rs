@@ -215,6 +215,28 @@ fn no_declared_number_of_ranks_is_trusted() {
     }
 }
 
+/// A damaged clock gives such times, and a few of them add up to more than 64 bits hold.
+#[test]
+fn steps_and_spans_of_centuries_overflow_no_sum() {
+    const CENTURIES_NS: u64 = 7 << 60;
+    for (steps, has_ops) in [(1, true), (8, true), (8, false)] {
+        let dir = tempdir().unwrap();
+        let folder = Process::new().write(&dir, |recording| {
+            for id in 0..steps {
+                let mut thread = recording.thread("worker");
+                let (step, _) = thread.begin_step(id, (id > 5).then_some("other"), id);
+                let end_ns = CENTURIES_NS / (1 + id % 2);
+                if has_ops {
+                    thread.span(Site::activity("op", "Op"), 10..end_ns - 10, &[]);
+                }
+                thread.end(step, end_ns);
+            }
+        });
+        let failed: Vec<_> = EVERY_COMMAND.iter().filter_map(|words| capped(words, &folder).err()).collect();
+        assert_eq!(failed, [""; 0]);
+    }
+}
+
 #[test]
 fn files_that_are_mostly_holes_cost_little() {
     let dir = tempdir().unwrap();

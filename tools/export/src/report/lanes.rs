@@ -19,9 +19,9 @@ pub(super) fn processes(run: &Run, explanation: &Explanation) -> Vec<usize> {
         Finding::Slow(slowdown) => Some(slowdown.culprit.as_ref()?.index),
         Finding::Stall(_) => None,
     });
-    let mut path_ns = BTreeMap::<usize, u64>::new();
+    let mut path_ns = BTreeMap::<usize, u128>::new();
     for part in explanation.steps.iter().flat_map(|step| &step.path) {
-        *path_ns.entry(part.place.who.index).or_default() += part.duration_ns();
+        *path_ns.entry(part.place.who.index).or_default() += u128::from(part.duration_ns());
     }
     let mut on_paths: Vec<usize> = path_ns.keys().copied().collect();
     on_paths.sort_by_key(|process| Reverse(path_ns[process]));
