@@ -107,6 +107,9 @@ def train(strategy, fault):
         losses.append(loss.item().hex())
     dist.barrier()
     dist.destroy_process_group()
+    # FSDP keeps gloo's threads alive, and they need the GIL to free their last tensors. If Python is shutting down by
+    # then, torch aborts, with or without a recorder.
+    time.sleep(0.5)
     return losses
 
 
