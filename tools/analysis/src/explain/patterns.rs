@@ -213,7 +213,11 @@ impl<'a> RunModel<'a> {
             let spike_ns = if is_spike(at, series[at]) { series[at] - shift.level(at).max(0.0) } else { 0.0 };
             series[at] = shift.base + spike_ns.max(0.0);
         }
-        let pattern = if shift.is_gradual() { Pattern::Drift } else { Pattern::Since };
+        let pattern = match shift.during.start {
+            _ if shift.is_gradual() => Pattern::Drift,
+            0 if inquiry.timing.has_first_step => Pattern::WarmUp,
+            _ => Pattern::Since,
+        };
         self.suspects.push(Suspect { cause, pattern, strikes: strikes.clone() });
         strikes
     }

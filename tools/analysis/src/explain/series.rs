@@ -85,7 +85,7 @@ pub(super) fn is_apart(below: &[f64], value: f64, least_gap: f64) -> bool {
     value - top > least_gap && chance() < CHANCE
 }
 
-/// A lasting rise of a series.
+/// A stretch in which a series stays above its level.
 #[derive(Clone, Debug)]
 pub(super) struct Shift {
     pub(super) during: Range<usize>,
@@ -97,8 +97,23 @@ pub(super) struct Shift {
 }
 
 impl Shift {
-    /// The rise by more than `least` that fits best, if there is one. What is high from the start is none.
     pub(super) fn find(values: &[f64], least: f64) -> Option<Self> {
+        Self::rise(values, least).or_else(|| Self::before_fall(values, least))
+    }
+
+    /// A high start that takes most of the series, and so would pass for its level. Read backwards, it is a sudden rise.
+    fn before_fall(values: &[f64], least: f64) -> Option<Self> {
+        let backwards: Vec<_> = values.iter().rev().copied().collect();
+        let rise = Self::rise(&backwards, least).filter(|rise| !rise.is_gradual())?;
+        let (count, after) = (values.len(), &backwards[..rise.during.start]);
+        let is_lasting = 2 * rise.during.len() > count && after.len() >= count / 10;
+        let is_from_start = count - rise.during.end < IN_A_ROW;
+        (is_lasting && is_from_start && rise.height > Ordinary::of(after.iter().copied(), least).noise)
+            .then(|| Self { during: 0..count - after.len(), ..rise })
+    }
+
+    /// The rise by more than `least` that fits best, if there is one. What is high from the start is none.
+    fn rise(values: &[f64], least: f64) -> Option<Self> {
         let windows = || values.windows(IN_A_ROW).map(|window| window.iter().copied());
         let high = windows().map(|window| window.fold(f64::MAX, f64::min)).reduce(f64::max)?;
         let lowest = values.iter().copied().fold(f64::MAX, f64::min);

@@ -104,6 +104,23 @@ fn a_warm_up_does_not_hide_where_a_drift_began() {
 }
 
 #[test]
+fn a_slow_start_is_found_even_if_it_takes_most_of_the_run() {
+    let job = |slow_steps| {
+        one_thread(100, |id| {
+            vec![("load", if id < slow_steps { 40 * MS } else { MS } + id % 3 * US), ("dense", 10 * MS)]
+        })
+    };
+    for slow_steps in [30, 55, 75, 90] {
+        let found = explain(&[], job(slow_steps));
+        assert_eq!(patterns(&found), ["slow_op 0 load warm_up 0"]);
+        let in_ms = |ns: &serde_json::Value| (ns.as_f64().unwrap() / MS as f64).round() as u64;
+        assert_eq!(in_ms(&found["findings"][0]["lost_ns"]), slow_steps * 39);
+        assert_eq!(in_ms(&found["session"]["typical_ns"]), 11);
+    }
+    assert_eq!(explain(&[], job(94))["findings"], json!([]), "a few short last steps are no level");
+}
+
+#[test]
 fn what_recurs_hides_nothing_and_can_itself_strike_harder() {
     let ops = |id| {
         let sync = (id % 2 == 1).then_some(("sync", if id == 31 { 500 * MS } else { 200 * MS }));
