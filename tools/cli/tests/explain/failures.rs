@@ -39,6 +39,18 @@ fn the_first_panic_is_named_and_not_the_one_that_followed_from_it() {
 }
 
 #[test]
+fn an_exit_in_a_step_is_said_and_is_no_finding() {
+    let recorded = Scenario::new().run(|| {
+        (0..9).for_each(|id| train(id, false));
+        let (_step, _op) = (step!(9), region!("check loss"));
+        std::process::exit(0);
+    });
+    let found = explain(&[], &recorded.dir);
+    assert!(stalls(&found).is_empty() && !found.to_string().contains("Nothing stands out"), "{found:#}");
+    assert_says(&recorded.dir, " exited in check loss in step 9.");
+}
+
+#[test]
 fn panics_that_were_overcome_are_only_counted() {
     let recorded = Scenario::new().run(|| (0..9).for_each(|id| _ = catch_unwind(|| train(id, id % 4 == 1))));
     let found = explain(&[], &recorded.dir);

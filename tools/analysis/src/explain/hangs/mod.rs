@@ -86,9 +86,9 @@ pub(super) fn find(
         // Ranks that disagree wait for each other, which is no second fault.
         let has_mismatch = !hangs.findings.is_empty();
         hangs.findings.extend(stalls.into_iter().filter(|stall| !has_mismatch || stall.cause != Cause::Deadlock));
-        hangs.remarks.extend(idle.clone());
+        hangs.headline = idle.or_else(|| wording::exit_in_step(&job).filter(|_| hangs.findings.is_empty()));
+        hangs.remarks.extend(hangs.headline.clone());
         hangs.remarks.extend(wording::unreported(&job, !hangs.findings.is_empty()));
-        hangs.headline = idle;
     }
     hangs.remarks.extend(wording::missing_ranks(&hangs.missing_ranks));
     Ok(hangs)

@@ -6,8 +6,9 @@ use steptrace_decode::State;
 use steptrace_decode::index::MissingCause;
 
 use super::describe::{Case, Scene, Tie};
+use super::endings::{Occupation, Unfinished};
 use super::finding::{Awaited, Cause, Mismatch, Variant};
-use super::job::Job;
+use super::job::{Doing, Job, Party};
 use super::meetings::Absentee;
 use super::roots::Root;
 use crate::explain::{StepName, Who};
@@ -56,7 +57,10 @@ fn awaited(awaited: &Awaited) -> String {
 /// Where the culprit is, such as `in forward > dense in step 5`.
 fn place(scene: &Scene<'_>, case: &Case<'_>) -> String {
     let thread = case.party.and_then(|party| scene.job.thread_name(party.process, party.thread?));
-    let doing = case.doing.as_ref();
+    place_of(case.doing.as_ref(), thread)
+}
+
+fn place_of(doing: Option<&Doing<'_>>, thread: Option<&str>) -> String {
     let places = [
         doing.is_none().then(|| "outside any span".to_owned()),
         doing.filter(|doing| !doing.stack.is_empty()).map(|doing| format!("in {}", doing.stack.join(" > "))),
@@ -244,6 +248,21 @@ pub(super) fn unreported(job: &Job<'_>, is_stalled: bool) -> Option<String> {
             units::count(all)
         )
     })
+}
+
+/// Who called `exit` in a step of the main session. That can be an error, or the way in which the program ends.
+pub(super) fn exit_in_step(job: &Job<'_>) -> Option<String> {
+    let is_in_step = |&process: &usize| {
+        let is_main_step =
+            |span: &Unfinished| span.occupation == Occupation::Step && job.is_in_main_step(process, span);
+        job.state(process) == State::Exited && job.open(Party::whole(process)).any(is_main_step)
+    };
+    let first = job.holders().filter(is_in_step).min_by_key(|&process| job.last_ns(process))?;
+    let others = job.holders().filter(is_in_step).filter(|&process| process != first);
+    let others = listed(Vec::from_iter(others).into_iter().map(|process| Who::of(job.run, process).to_string()));
+    let also = if others.is_empty() { String::new() } else { format!(" Then {others} exited in a step too.") };
+    let who = capital(&Who::of(job.run, first).to_string());
+    Some(format!("{who} exited {}.{also}", place_of(job.doing(Party::whole(first)).as_ref(), None)))
 }
 
 pub(super) fn idle(scene: &Scene<'_>, case: &Case<'_>) -> String {
