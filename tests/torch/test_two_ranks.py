@@ -7,7 +7,7 @@ import pytest
 from torch_jobs import JOBS, PATIENCE_SECONDS, Case, training_steps
 
 STALLS = {"hang": "hung", "mismatch": "mismatch"}
-OTHERS = ["every_collective", "pipeline", "compiled_ddp", "pending_at_exit"]
+OTHERS = ["every_collective", "pipeline", "compiled_ddp", "pending_at_exit", "late_gloo_thread"]
 # A busy machine makes real delays of its own. A planted one takes three times this.
 LEAST_FAULT_NS = 500e6
 
@@ -145,6 +145,11 @@ def test_explain_says_why_a_job_was_restarted(torch, tmp_path, how):
 def test_results_and_exit_codes_are_the_same_without_the_recorder(on, off):
     for name, rank in itertools.product(off, (0, 1)):
         assert (on[name].status(rank), on[name].result(rank)) == (off[name].status(rank), off[name].result(rank))
+
+
+def test_freeing_ddp_neither_waits_for_ever_on_gloo_nor_leaves_its_bucket(on):
+    case = on["late_gloo_thread"]
+    assert [(case.status(rank), case.result(rank)) for rank in (0, 1)] == [(0, 0), (0, 0)]
 
 
 def test_paths_leave_out_the_wrappers_of_compile_and_ddp(on):

@@ -2,6 +2,9 @@
 
 import contextlib
 import functools
+import gc
+import os
+import signal
 import time
 
 import forking
@@ -9,6 +12,8 @@ import torch
 import torch.distributed as dist
 import train
 from torch.distributed import _functional_collectives as functional
+
+DEADLOCK_SECONDS = 120
 
 
 def every_collective():
@@ -89,6 +94,30 @@ def pending_at_exit():
             pending[-1].wait()
 
 
+def late_gloo_thread():
+    """Gloo's threads give way as soon as they have woken this one, and so still hold DDP's bucket when DDP is freed.
+
+    Returns how many tensors of the bucket's size are left once the next step has begun.
+    """
+    train.join()
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+    for _ in range(2):
+        model(torch.ones(4)).sum().backward()
+    processor = sorted(os.sched_getaffinity(0))[-dist.get_rank()]
+    for thread in map(int, os.listdir("/proc/self/task")):
+        os.sched_setaffinity(thread, [processor])
+        if thread != os.getpid():
+            os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
+    signal.alarm(DEADLOCK_SECONDS)
+    model(torch.ones(4)).sum().backward()
+    bucket_size = sum(parameter.numel() for parameter in model.parameters())
+    dist.destroy_process_group()
+    del model
+    gc.collect()
+    torch.nn.Linear(1, 1)(torch.ones(1))
+    return sum(type(found) is torch.Tensor and found.numel() == bucket_size for found in gc.get_objects())
+
+
 def pipeline():
     train.join()
     stage, rank = torch.nn.Linear(4, 4), dist.get_rank()
@@ -110,4 +139,5 @@ def pipeline():
 
 FAULTS = ("none", "loader", "module", "gc", "hang", "kill", "mismatch")
 CASES = {f"{how}-{fault}": functools.partial(train.train, how, fault) for how in ("ddp", "fsdp") for fault in FAULTS}
-forking.run_named(CASES | {case.__name__: case for case in (every_collective, compiled_ddp, pending_at_exit, pipeline)})
+OTHERS = (every_collective, compiled_ddp, pending_at_exit, pipeline, late_gloo_thread)
+forking.run_named(CASES | {case.__name__: case for case in OTHERS})

@@ -9,6 +9,7 @@ Each module hooks one part of torch. A hook that does not fit this version is le
 | `steps` | Nothing. It finds the steps from what those two tell it |
 | `collectives` | Collectives, sends and receives |
 | `waits` | The waits for them |
+| `borrowed` | Nothing. It keeps the hook of collectives from changing which thread needs the GIL |
 | `callbacks` | Ops and `record_function` ranges, which the extension records |
 | `pauses` | Garbage collection, compilation and `torch.save` |
 """

@@ -9,6 +9,7 @@ Other backends hand the work to a device, and only its launch is known here.
 """
 
 import collections
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,7 @@ import torch
 import torch.distributed as dist
 
 from .. import _native
-from . import callbacks, waits
+from . import borrowed, callbacks, waits
 from .hooking import mark_failed, may_record, say_missing
 from .steps import thread
 
@@ -148,6 +149,7 @@ def _kernel(op: _Op, overload: Any) -> Callable[..., Any]:
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         try:
+            borrowed.keep(args, sys._getframe().f_back)
             begun = op.begin(args)
         except Exception as error:  # noqa: BLE001 - the program must run on.
             say_missing(op.name, error)

@@ -21,6 +21,7 @@ from typing import Any
 import torch
 
 from .. import _native
+from . import borrowed
 
 _TRAINING = _native.Site("step")
 _INFERENCE = _native.Site("step", options=["session"])
@@ -86,6 +87,8 @@ class Steps:
         if compiled.has_stepped:
             compiled.has_stepped = False
             self._end()
+        if self._step is None:
+            borrowed.release_unused()
         if _native.has_explicit_steps():
             self._discard()
         elif self._step is None:
