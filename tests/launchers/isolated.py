@@ -1,4 +1,4 @@
-"""Runs a command as in a fresh container: with its own pids, its own host name, and only loopback.
+"""Runs a command as in a fresh container: with its own pids, host name and /dev/shm, and only loopback.
 
 Launchers listen on every interface, so none may be started in any other way.
 """
@@ -7,6 +7,7 @@ import fcntl
 import os
 import socket
 import struct
+import subprocess
 import sys
 
 SIOCSIFFLAGS = 0x8914
@@ -24,6 +25,8 @@ def run_inside(command: list[str]) -> None:
     if os.getpid() != 1:
         sys.exit("this is no fresh namespace")
     socket.sethostname("localhost")
+    # OpenMP makes a file there for each pid, and aborts if a process of another namespace is making the same one.
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/dev/shm"], check=True)
     with socket.socket() as handle:
         fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
     os.execvp(command[0], command)
