@@ -4,6 +4,7 @@ Passing through a Python kernel gives such a tensor a Python object, and freeing
 must not be the one to do that: DDP's destructor can be waiting for it with the GIL held, or Python can be shutting down.
 """
 
+from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
@@ -18,17 +19,21 @@ _kept: dict[int, tuple[torch.Tensor, object]] = {}
 
 
 def keep(arguments: tuple[Any, ...], caller: FrameType | None) -> None:
-    if caller is None or caller.f_globals.get("__name__") not in _PYTHON_CALLERS:
-        _keep_within(list(arguments))
-
-
-def _keep_within(value: Any) -> None:
-    if type(value) is list:
-        for item in value:
-            _keep_within(item)
-    elif type(value) is torch.Tensor and id(value) not in _kept:
+    if caller is not None and caller.f_globals.get("__name__") in _PYTHON_CALLERS:
+        return
+    if new := _not_kept(arguments):
         release_unused()
-        _kept[id(value)] = value, torch._C.ScriptList([value])
+        _kept.update((id(tensor), (tensor, torch._C.ScriptList([tensor]))) for tensor in new)
+
+
+def _not_kept(values: Iterable[Any]) -> list[torch.Tensor]:
+    found = []
+    for value in values:
+        if type(value) is list:
+            found += _not_kept(value)
+        elif type(value) is torch.Tensor and id(value) not in _kept:
+            found.append(value)
+    return found
 
 
 def release_unused() -> None:
